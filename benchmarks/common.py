@@ -1,0 +1,82 @@
+"""What the benchmarks share: arguments, timing, test images and tables."""
+
+import argparse
+import platform
+import statistics
+import time
+from pathlib import Path
+
+import torch
+
+import csaol_torch as cs
+from csaol_torch.data.images import image_files
+
+
+def parser(description, data=True):
+    options = argparse.ArgumentParser(description=description)
+    if data:
+        options.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
+    options.add_argument("--threads", type=int, default=torch.get_num_threads())
+    return options
+
+
+def start(options):
+    """Parse the arguments, give every library the same threads, and say what the machine is."""
+    arguments = options.parse_args()
+    torch.set_num_threads(arguments.threads)
+    try:
+        from threadpoolctl import threadpool_limits
+
+        threadpool_limits(arguments.threads)
+    except ImportError:  # it comes with the peers, and only they need it
+        pass
+    name = torch.cpu.get_capabilities().get("cpu_name", platform.processor())
+    capability = torch.backends.cpu.get_cpu_capability()
+    print(f"{name} ({capability}), {arguments.threads} threads, torch {torch.__version__}")
+    return arguments
+
+
+def timed(function):
+    """The result of one call, and its seconds."""
+    began = time.perf_counter()
+    result = function()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return result, time.perf_counter() - began
+
+
+def seconds(function, budget=1.0):
+    """The median time of a call, after one to warm up, over at least three and `budget` seconds."""
+    timed(function)
+    times = []
+    while len(times) < 3 or sum(times) < budget:
+        times.append(timed(function)[1])
+    return statistics.median(times)
+
+
+def images(folder):
+    return [cs.read_image(path) for path in image_files(folder)]
+
+
+def mean_psnr(restore, cleans, sigma):
+    """The mean PSNR of `restore(noisy)`; image number i gets the noise of seed i."""
+    return statistics.mean(
+        cs.psnr(restore(cs.add_noise(clean, sigma, seed=seed)), clean)
+        for seed, clean in enumerate(cleans)
+    )
+
+
+def table(header, rows):
+    """Print a Markdown table, a row at a time, and return its text."""
+    lines = []
+
+    def emit(cells):
+        lines.append("| " + " | ".join(map(str, cells)) + " |")
+        print(lines[-1], flush=True)
+
+    print()
+    emit(header)
+    emit(["---"] * len(header))
+    for row in rows:
+        emit(row)
+    return "\n".join(lines)

@@ -1,0 +1,32 @@
+from .checkpoint import load as load
+from .checkpoint import save as save
+from .data.images import ImageInfo as ImageInfo
+from .data.images import image_info as image_info
+from .data.images import read_image as read_image
+from .data.images import write_image as write_image
+from .data.patches import PatchStream as PatchStream
+from .kernels.choice import backend_for as backend_for
+from .kernels.choice import use_backend as use_backend
+from .learning.denoiser import DenoiserResult as DenoiserResult
+from .learning.denoiser import train_denoiser as train_denoiser
+from .learning.fit import FitResult as FitResult
+from .learning.fit import fit as fit
+from .metrics import psnr as psnr
+from .metrics import ssim as ssim
+from .nn.conv import AnalysisConv as AnalysisConv
+from .nn.loss import CosparseLoss as CosparseLoss
+from .nn.operator import AnalysisOperator as AnalysisOperator
+from .nn.prior import AnalysisPrior as AnalysisPrior
+from .nn.unrolled import UnrolledDenoiser as UnrolledDenoiser
+from .noise import add_noise as add_noise
+from .noise import estimate_noise as estimate_noise
+from .optim.groups import param_groups as param_groups
+from .optim.sgd import RiemannianSGD as RiemannianSGD
+from .optim.stopping import RelativeVariation as RelativeVariation
+from .restore.denoising import denoise as denoise
+from .restore.inverse import deblur as deblur
+from .restore.inverse import inpaint as inpaint
+from .restore.inverse import reconstruct as reconstruct
+from .solvers import ConvergenceWarning as ConvergenceWarning
+
+__version__: str

@@ -1,0 +1,1 @@
+"""The hot operations, each behind one signature; `choice` picks the implementation."""

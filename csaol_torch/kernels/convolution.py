@@ -1,0 +1,133 @@
+"""Ω, Ωᵀ and `Ωᵀφ(Ωx)` on signals with one to three axes, built from the kernels of `ops`."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import padding
+from ..tensors import working_dtype
+from . import ops, reference
+from .spec import Stage
+
+_SLAB_VALUES = 2**22
+
+
+def analyse(x: Tensor, factors: Sequence[Tensor], taps: Sequence[int], zero_mean: bool) -> Tensor:
+    """The responses of every patch that lies inside x: (N, *spatial) to (N, m, *smaller)."""
+    if len(factors) != len(taps):
+        patches = analyse(x, _identities(taps, x), taps, False)
+        matrix = _dense(factors[0], zero_mean).expand(x.shape[0], -1, -1)
+        return torch.bmm(matrix, patches.flatten(2)).unflatten(2, patches.shape[2:])
+    z = x[:, None]
+    for axis in reversed(range(len(taps))):
+        count, groups, *sizes = z.shape
+        inner = math.prod(sizes[axis + 1 :])
+        lines = z.reshape(count, groups * math.prod(sizes[:axis]), sizes[axis], inner)
+        sizes[axis] -= taps[axis] - 1
+        z = ops.correlate(lines, factors[axis]).reshape(count, len(factors[axis]) * groups, *sizes)
+    if not zero_mean:
+        return z
+    sums, means = _sums(factors).to(z.dtype), analyse(x, _averages(factors), taps, False)
+    return torch.baddbmm(
+        z.flatten(2), sums.expand(z.shape[0], -1, -1), means.flatten(2), alpha=-1
+    ).reshape(z.shape)
+
+
+def synthesise(
+    z: Tensor, factors: Sequence[Tensor], taps: Sequence[int], zero_mean: bool
+) -> Tensor:
+    """The transpose of `analyse`."""
+    if len(factors) != len(taps):
+        patches = (_dense(factors[0], zero_mean).T @ z.flatten(2)).unflatten(2, z.shape[2:])
+        return synthesise(patches, _identities(taps, z), taps, False)
+    x = z
+    for axis, factor in enumerate(factors):
+        count, groups, *sizes = x.shape
+        groups, inner = groups // len(factor), math.prod(sizes[axis + 1 :])
+        lines = x.reshape(count, len(factor), groups * math.prod(sizes[:axis]), sizes[axis], inner)
+        sizes[axis] += taps[axis] - 1
+        x = ops.correlate_adjoint(lines, factor).reshape(count, groups, *sizes)
+    if not zero_mean:
+        return x[:, 0]
+    sums = _sums(factors).T.expand(z.shape[0], -1, -1)
+    by_mean = torch.bmm(sums, z.flatten(2)).unflatten(2, z.shape[2:])
+    return x[:, 0] - synthesise(by_mean, _averages(factors), taps, False)
+
+
+def _identities(taps: Sequence[int], like: Tensor) -> list[Tensor]:
+    return [torch.eye(size, dtype=like.dtype, device=like.device) for size in taps]
+
+
+def _averages(factors: Sequence[Tensor]) -> list[Tensor]:
+    return [torch.full_like(factor[:1], 1 / factor.shape[1]) for factor in factors]
+
+
+def _dense(matrix: Tensor, zero_mean: bool) -> Tensor:
+    return matrix - matrix.mean(1, keepdim=True) if zero_mean else matrix
+
+
+def _sums(factors: Sequence[Tensor]) -> Tensor:
+    """The sum of each separable filter, as a column."""
+    sums = factors[0].sum(1)
+    for factor in factors[1:]:
+        sums = torch.outer(sums, factor.sum(1)).flatten()
+    return sums[:, None]
+
+
+def influence_map(
+    x: Tensor,
+    factors: Sequence[Tensor],
+    taps: Sequence[int],
+    influence: str,
+    parameters: Sequence[Tensor],
+    *,
+    zero_mean: bool,
+    padding_mode: str,
+    dilation: int = 1,
+) -> Tensor:
+    """`Ωᵀφ(Ωx)` for x of shape (B, planes, *spatial), without storing Ωx if Ω is separable.
+
+    Only the gate on images has more than one plane. `parameters` are as in `Stage.weight_shapes`.
+    """
+    dtype = working_dtype(x.dtype)
+    factors, parameters = ([t.to(dtype) for t in group] for group in (factors, parameters))
+    if len(factors) != len(taps):
+        widths = [padding.margins(size) for size in taps]
+        z = analyse(padding.pad(x[:, 0].to(dtype), widths, padding_mode), factors, taps, zero_mean)
+        result = synthesise(reference.influence(influence, z, parameters), factors, taps, zero_mean)
+        return padding.pad_adjoint(result, widths, padding_mode)[:, None].to(x.dtype)
+
+    *depth, vertical, horizontal = factors if len(taps) > 1 else [x.new_ones(1, 1), *factors]
+    shared = bool(depth) and zero_mean
+    planes = len(depth[0]) if depth else x.shape[1]
+    sizes = (len(vertical), vertical.shape[1], len(horizontal), horizontal.shape[1])
+    spec = Stage(influence, zero_mean, planes, *sizes, shared)
+    pieces = [vertical, *parameters, *([depth[0].sum(1)] if shared else []), horizontal]
+    weights = torch.cat([piece.flatten() for piece in pieces])
+    if len(taps) == 1:
+        return ops.stage(x[:, :, None], weights, spec, dilation, padding_mode)[:, :, 0]
+    if len(taps) == 2:
+        return ops.stage(x, weights, spec, dilation, padding_mode)
+
+    # A volume is filtered in depth a slab at a time, and each slice's planes go through the kernel.
+    matrix = torch.cat([depth[0], *_averages(depth)]) if shared else depth[0]
+    widths = [padding.margins(taps[0], dilation), (0, 0)]
+    padded = padding.pad(x.flatten(3).to(dtype), widths, padding_mode)
+    count, _, slices, height, width = x.shape
+    reach = padded.shape[2] - slices
+    thickness = max(1, _SLAB_VALUES // max(1, count * len(matrix) * height * width))
+    done, pending = [], padded.new_zeros(count, 1, reach, height * width)
+    for start in range(0, slices, thickness):
+        slab = ops.correlate(padded[:, :, start : start + thickness + reach], matrix, dilation)
+        size = slab.shape[3]
+        stack = slab.transpose(1, 3).reshape(count * size, len(matrix), height, width)
+        stack = ops.stage(stack, weights, spec, dilation, padding_mode)
+        slab = stack.reshape(count, size, 1, len(matrix), height * width).transpose(1, 3)
+        spread = ops.correlate_adjoint(slab, matrix, dilation) + F.pad(pending, (0, 0, 0, size))
+        finished, pending = spread.split([size, reach], 2)
+        done.append(finished)
+    result = padding.pad_adjoint(torch.cat([*done, pending], 2), widths, padding_mode)
+    return result.reshape(x.shape).to(x.dtype)

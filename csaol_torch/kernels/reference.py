@@ -1,0 +1,134 @@
+"""Every hot operation in plain torch: the definition that the fused kernels are tested against."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import padding
+from .descent import descend as descend
+from .descent import evaluate as evaluate
+from .spec import MIXERS, MOST_ATTEMPTS, RETRY, STRIDE, Pool, Stage
+
+
+def correlate(x: Tensor, filters: Tensor, dilation: int) -> Tensor:
+    """Valid correlation along one axis: (B, G, L, R) and (m, p) give (B, m, G, L′, R).
+
+    It is a matrix product because cuDNN's convolutions use TF32 by default, and so lose precision.
+    """
+    length = x.shape[2] - (filters.shape[1] - 1) * dilation
+    shifts = torch.stack([x.narrow(2, t * dilation, length) for t in range(filters.shape[1])], 1)
+    return _mix(filters, shifts)
+
+
+def correlate_adjoint(responses: Tensor, filters: Tensor, dilation: int) -> Tensor:
+    """The transpose of `correlate` in x."""
+    first, *shifts = _mix(filters.T, responses).unbind(1)
+    reach = len(shifts) * dilation
+    total = F.pad(first, (0, 0, 0, reach))
+    for tap, shift in enumerate(shifts, 1):
+        total = total + F.pad(shift, (0, 0, tap * dilation, reach - tap * dilation))
+    return total
+
+
+def _mix(matrix: Tensor, array: Tensor) -> Tensor:
+    """The product of `matrix` with axis 1."""
+    mixed = torch.bmm(matrix.expand(array.shape[0], -1, -1), array.flatten(2))
+    return mixed.unflatten(2, array.shape[2:])
+
+
+def influence(name: str, z: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+    """φ(z). For the gate, z is (B, planes, vertical filters, horizontal filters, pixels)."""
+    if name == "l1":
+        return torch.sign(z)
+    if name == "gate":
+        coefficients, *mixers = parameters
+        energy = z * z
+        for axis, mixer in enumerate(mixers, 1):
+            if len(mixer) > 1:
+                energy = _mix(mixer, energy.flatten(0, axis - 1)).reshape(z.shape)
+        w, c, s = coefficients.reshape(3, *z.shape[1:4], 1)
+        r = 1 / (1 + s * energy)
+        return z * r * (w + c * r)
+    inverse_scale = parameters[0].detach().reshape(())
+    u = z * inverse_scale
+    return u.clamp(-1, 1) if name == "huber" else 2 * inverse_scale * u / (1 + u * u)
+
+
+def stage_forward(x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode: str) -> Tensor:
+    """`Ωᵀφ(Ωx)` for x of shape (B, planes, H, W), with same-size responses."""
+    vertical, *parameters, depth_sums, horizontal = stage.unpack(weights)
+    count, _, height, width = x.shape
+    widths = [padding.margins(factor.shape[1], dilation) for factor in (vertical, horizontal)]
+    padded = padding.pad(x, widths, mode)
+
+    def analyse(planes: Tensor, down: Tensor, across: Tensor) -> Tensor:
+        rows = correlate(planes.flatten(0, 1)[..., None], across, dilation)[..., 0]
+        return correlate(rows, down, dilation).unflatten(0, planes.shape[:2]).flatten(4)
+
+    def synthesise(z: Tensor, down: Tensor, across: Tensor) -> Tensor:
+        rows = correlate_adjoint(z.flatten(0, 1).unflatten(3, (height, width)), down, dilation)
+        return correlate_adjoint(rows[..., None], across, dilation)[..., 0].unflatten(0, z.shape[:2])
+
+    z = analyse(padded[:, : stage.planes], vertical, horizontal)
+    if stage.zero_mean:
+        box = [torch.full_like(f[:1], 1 / f.shape[1]) for f in (vertical, horizontal)]
+        sums = torch.outer(vertical.sum(1), horizontal.sum(1))[..., None]
+        sums = depth_sums.reshape(-1, 1, 1, 1) * sums if stage.shared_mean else sums
+        z = z - sums * analyse(padded[:, -1:] if stage.shared_mean else padded, *box)
+    z = influence(stage.influence, z, parameters)
+    result = synthesise(z, vertical, horizontal)
+    if stage.zero_mean:
+        by_mean = -(sums * z).sum((1, 2, 3) if stage.shared_mean else (2, 3), keepdim=True)
+        averaged = synthesise(by_mean, *box)
+        result = torch.cat([result, averaged], 1) if stage.shared_mean else result + averaged
+    return padding.pad_adjoint(result, widths, mode)
+
+
+def stage_backward(
+    gradient: Tensor, x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode: str
+) -> tuple[Tensor, Tensor]:
+    """The gradients of ⟨gradient, stage_forward(x, weights)⟩; they are differentiable in turn."""
+    forward = torch.func.vjp(lambda x, w: stage_forward(x, w, stage, dilation, mode), x, weights)
+    return forward[1](gradient)
+
+
+def sample(pool: Pool, key: int, first: int, count: int) -> Tensor:
+    """Patches `first` to `first + count` of the stream `key`, flattened.
+
+    With `pool.normalize`, a flat patch is drawn again; it is NaN if every attempt is flat.
+    """
+    device = pool.pixels.device
+    counters = torch.arange(first, first + count, device=device) * STRIDE + key
+    patches = torch.full((count, math.prod(pool.patch)), math.nan, device=device)
+    waiting = torch.arange(count, device=device)
+    for attempt in range(MOST_ATTEMPTS):
+        drawn = _patches_at(pool, counters[waiting] + torch.full_like(waiting, attempt) * RETRY)
+        differences = drawn - drawn[:, :1]
+        if pool.center:
+            drawn = differences - differences.mean(1, keepdim=True)
+        if not pool.normalize:
+            return drawn
+        usable = differences.any(1)
+        patches[waiting[usable]] = F.normalize(drawn[usable].double(), eps=0).float()
+        if not len(waiting := waiting[~usable]):
+            break
+    return patches
+
+
+def _patches_at(pool: Pool, state: Tensor) -> Tensor:
+    for shift, mixer in zip((30, 27, 31), (*MIXERS, 1), strict=True):
+        state = (state ^ ((state >> shift) & (2 ** (64 - shift) - 1))) * mixer
+    place = (state & (2**63 - 1)) % pool.ends[-1]
+    image = torch.searchsorted(pool.ends, place, right=True)
+    place = place - F.pad(pool.ends, (1, 0))[image]
+    offset, *sizes = pool.layout[image].T
+    index, stride = offset[:, None], torch.ones_like(offset)
+    for size, taps in zip(reversed(sizes), reversed(pool.patch), strict=True):
+        room = size - taps + 1
+        steps = (place % room)[:, None] + torch.arange(taps, device=state.device)
+        index = ((steps * stride[:, None])[:, :, None] + index[:, None]).flatten(1)
+        place, stride = place // room, stride * size
+    return pool.pixels[index]

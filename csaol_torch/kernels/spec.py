@@ -1,0 +1,92 @@
+"""The arguments that all implementations of the kernels share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Stage(NamedTuple):
+    """The shape of `Ωᵀφ(Ωx)` on images, for Ω = vertical ⊗ horizontal.
+
+    `influence` names φ: the derivative of the potential "l1", "huber" or "log", or the network's
+    "gate". The weights travel as one flat tensor, laid out as `weight_shapes` says.
+
+    A slice of a volume has a plane for each depth filter. Its patches' mean is common to them all:
+    with `shared_mean`, the input has one more plane, the average over depth, to take it from.
+    """
+
+    influence: str
+    zero_mean: bool
+    planes: int
+    vertical_filters: int
+    vertical_taps: int
+    horizontal_filters: int
+    horizontal_taps: int
+    shared_mean: bool = False
+
+    @property
+    def input_planes(self) -> int:
+        return self.planes + self.shared_mean
+
+    @property
+    def responses(self) -> tuple[int, int, int]:
+        return self.planes, self.vertical_filters, self.horizontal_filters
+
+    def weight_shapes(self) -> list[tuple[int, int]]:
+        """The vertical factor, the parameters of φ, the depth filters' sums, the horizontal factor.
+
+        A potential has one parameter, 1/scale. The gate has three coefficients for each response,
+        then a mixing matrix for each axis of `responses`.
+        """
+        planes, down, across = self.responses
+        parameters = [(1, 1)]
+        if self.influence == "gate":
+            parameters = [(3, planes * down * across), *((size, size) for size in self.responses)]
+        sums = (int(self.shared_mean), planes)
+        return [(down, self.vertical_taps), *parameters, sums, (across, self.horizontal_taps)]
+
+    def unpack(self, weights: Tensor) -> list[Tensor]:
+        return _matrices(weights, self.weight_shapes())
+
+
+class Pool(NamedTuple):
+    """Images of any sizes in one buffer, to draw patches from.
+
+    A row of `layout` is an image's offset in `pixels` and its four sizes (channels, depth, height,
+    width); `ends` is the running count of the places where a `patch` fits.
+    """
+
+    pixels: Tensor
+    layout: Tensor
+    ends: Tensor
+    patch: tuple[int, int, int, int]
+    center: bool
+    normalize: bool
+
+    def to(self, device: torch.device) -> "Pool":
+        return Pool(self.pixels.to(device), self.layout.to(device), self.ends.to(device), *self[3:])
+
+
+# Patch n of a stream is drawn at splitmix64(key + n·STRIDE + attempt·RETRY), as signed integers.
+STRIDE, RETRY = -0x61C8864680B583EB, 0x2545F4914F6CDD1D
+MIXERS = -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15
+MOST_ATTEMPTS = 1_000_000
+
+
+class Objective(NamedTuple):
+    """Equation (18) for factors of these shapes, which travel as one flat float64 tensor."""
+
+    shapes: tuple[tuple[int, int], ...]
+    nu: float
+    kappa: float
+    mu: float
+
+    def unpack(self, point: Tensor) -> list[Tensor]:
+        return _matrices(point, self.shapes)
+
+
+def _matrices(flat: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Tensor]:
+    pieces = flat.split([rows * columns for rows, columns in shapes])
+    return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]

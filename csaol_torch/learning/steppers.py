@@ -1,0 +1,157 @@
+"""How `fit` takes its steps: by the kernels' line search, or by a torch optimizer."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import oblique
+from ..kernels import descent, search
+from ..kernels.choice import backend_for, kernels
+from ..kernels.spec import Objective
+from ..nn.loss import CosparseLoss
+from ..nn.operator import AnalysisOperator
+from ..optim.sgd import RiemannianSGD
+from ..optim.stopping import Annealing
+from ..tensors import require_finite
+from .run import Run, load_optimizer
+
+Loss = Callable[[AnalysisOperator, Tensor], Tensor]
+WINDOW = 2000
+
+
+def choose_stepper(op: AnalysisOperator, loss: Loss, optimizer: Any, run: Run) -> "Stepper":
+    if optimizer is None:
+        return SearchStepper(op, loss, None, run)
+    groups = optimizer.param_groups
+    same = [id(p) for group in groups for p in group["params"]] == [id(p) for p in op.weights]
+    plain = type(optimizer) is RiemannianSGD and len(groups) == 1 and same and groups[0]["lr"] > 0
+    if plain and groups[0]["manifold"] == "oblique" and _is_standard(op, loss):
+        return SearchStepper(op, loss, optimizer, run)
+    return OptimizerStepper(op, loss, optimizer, run)
+
+
+def _is_standard(op: AnalysisOperator, loss: Loss) -> bool:
+    trained = all(weight.requires_grad for weight in op.weights)
+    return type(loss) is CosparseLoss and type(op) is AnalysisOperator and trained
+
+
+class SearchStepper:
+    """Steps on a flat copy of the factors, under an optimizer's rule or else the adaptive one."""
+
+    def __init__(
+        self, op: AnalysisOperator, loss: Loss, optimizer: RiemannianSGD | None, run: Run
+    ) -> None:
+        self.op, self.loss, self.optimizer, self.run = op, loss, optimizer, run
+        first = op.weights[0]
+        dtype = torch.float32 if first.is_mps else torch.float64
+        self.point = torch.cat([oblique.normalize(w.detach().to(dtype)).flatten() for w in op.weights])
+        self.rule = optimizer.rule if optimizer else search.Rule()
+        self.state = torch.from_numpy(optimizer.search_state if optimizer else search.new_state(WINDOW))
+        self.annealing = Annealing(self.point.clone())
+        shapes = tuple((weight.shape[0], weight.shape[1]) for weight in op.weights)
+        standard = isinstance(loss, CosparseLoss) and _is_standard(op, loss)
+        weights = loss.weights_for(op) if standard else (0, 0, 0)  # type: ignore[attr-defined]
+        self.objective = Objective(shapes, *weights)
+        fused = standard and first.dtype != torch.float64
+        self.backend = backend_for(first) if fused else "reference"
+        module = kernels(self.backend)
+        self.evaluate = functools.partial(module.evaluate, self.objective) if standard else self._by_autograd
+        self.descend = functools.partial(module.descend, self.objective)
+        if not standard or run.group is not None:
+            self.descend = functools.partial(descent.descend_on, self._averaged, self.objective.unpack)
+
+    def _averaged(self, point: Tensor, batch: Tensor, gradient: bool) -> Tensor:
+        return self.run.average(self.evaluate(point, batch, gradient))
+
+    def _by_autograd(self, point: Tensor, batch: Tensor, gradient: bool) -> Tensor:
+        self._write(point)
+        with torch.set_grad_enabled(gradient):
+            cost = self.loss(self.op, batch.reshape(-1, *self.op.patch_shape))
+        parts = [cost.detach()]
+        if gradient:
+            trained = [weight for weight in self.op.weights if weight.requires_grad]
+            found = iter(torch.autograd.grad(cost, trained, materialize_grads=True))
+            parts += [next(found) if w.requires_grad else torch.zeros_like(w) for w in self.op.weights]
+        return torch.cat([part.flatten().to(point) for part in parts])
+
+    @torch.no_grad()
+    def _write(self, point: Tensor) -> None:
+        for weight, factor in zip(self.op.weights, self.objective.unpack(point), strict=True):
+            weight.copy_(factor)
+
+    def advance(self, batches: Tensor) -> list[float]:
+        return self.descend(self.rule, self.point, self.state, batches).tolist()
+
+    def review(self) -> bool:
+        """Anneal the adaptive rule, and say whether it has converged."""
+        if self.optimizer:
+            return False
+        state, rows = self.state.numpy(), sum(self.op.filters)
+        lower, converged = self.annealing.settled(self.point, float(state[search.TRAVEL]), rows)
+        if lower and not converged:
+            step = min(state[search.STEP], state[search.CEILING])
+            state[search.CEILING] = step * self.annealing.FACTOR
+        return converged
+
+    def publish(self) -> None:
+        self._write(self.point)
+        if self.optimizer:
+            self.optimizer.search_state = self.state.numpy()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"point": self.point, "search": self.state, "annealing": vars(self.annealing)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.point.copy_(state["point"])
+        self.state.copy_(state["search"])
+        self.annealing = Annealing(**state["annealing"])
+        self.annealing.anchor = self.annealing.anchor.to(self.point)
+
+
+class OptimizerStepper:
+    """Steps by any torch optimizer, through its closure."""
+
+    backend = "reference"
+
+    def __init__(self, op: AnalysisOperator, loss: Loss, optimizer: Any, run: Run) -> None:
+        self.op, self.loss, self.optimizer, self.run = op, loss, optimizer, run
+
+    def advance(self, batches: Tensor) -> list[float]:
+        return [self._step(batch.reshape(-1, *self.op.patch_shape)) for batch in batches]
+
+    def _step(self, batch: Tensor) -> float:
+        def value() -> Tensor:
+            return self.run.average(self.loss(self.op, batch).detach())
+
+        @torch.enable_grad()
+        def closure() -> Tensor:
+            self.optimizer.zero_grad()
+            cost = self.loss(self.op, batch)
+            require_finite(cost, "the cost of a batch")
+            cost.backward()
+            for group in self.optimizer.param_groups:
+                for parameter in group["params"]:
+                    if parameter.grad is not None:
+                        self.run.average(parameter.grad)
+            return self.run.average(cost.detach())
+
+        trials = {"value": value} if isinstance(self.optimizer, RiemannianSGD) else {}
+        return float(self.optimizer.step(closure, **trials))
+
+    def review(self) -> bool:
+        return False
+
+    def publish(self) -> None:
+        """The optimizer works on the operator itself."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.optimizer.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_optimizer(self.optimizer, state)
+
+
+Stepper = SearchStepper | OptimizerStepper

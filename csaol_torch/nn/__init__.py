@@ -1,0 +1,1 @@
+"""Modules: operators, their convolutions, the training loss, the prior and the network."""

@@ -1,0 +1,172 @@
+"""A denoiser made of a few learned steps of `Ωᵀφ(Ωx)`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .. import oblique
+from ..kernels.convolution import influence_map
+from ..tensors import Level, by_parts, per_channel, require_positive, working_dtype
+from .operator import AnalysisOperator, require_images
+
+DILATIONS = (1, 2, 1, 3)
+
+
+class GatedStage(nn.Module):
+    """`Ωᵀφ(Ωx)` with zero-mean filters, where φ(z) = z·r·(w + c·r) and r = 1/(1 + s·e).
+
+    The energy e is z² mixed across neighbouring filters, by a non-negative matrix along each axis of
+    the bank. With several channels, Ω has one more factor, `channel_filters`.
+    """
+
+    def __init__(self, op: AnalysisOperator, channels: int, dilation: int) -> None:
+        super().__init__()
+        self.op = AnalysisOperator.from_factors(op.factors)
+        self.dilation = dilation
+        like = op.weights[0].detach()
+        bank = (1, 1, *((channels,) if op.spatial_dims < 3 else ()), *op.filters)[-3:]
+        if op.spatial_dims == 1:
+            bank = (channels, 1, *op.filters)
+        self.gains = nn.Parameter(like.new_empty(2, *bank))
+        self.log_sensitivity = nn.Parameter(like.new_empty(bank))
+        self.mixers = nn.ParameterList(like.new_empty(size, size) for size in bank)
+        self.channel_filters = nn.Parameter(like.new_empty(channels, channels)) if channels > 1 else None
+        self.pull = nn.Parameter(like.new_empty(channels))
+        self.momentum = nn.Parameter(like.new_empty(channels))
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """A mild shrinkage. The spatial filters are left as they are."""
+        self.gains[0], self.gains[1] = 0.3, 0.1
+        self.log_sensitivity.fill_(-0.5)
+        self.pull.fill_(0.1)
+        self.momentum.zero_()
+        for mixer in self.mixers:
+            mixer.fill_(math.sqrt(0.4 / len(mixer))).fill_diagonal_(math.sqrt(0.6 + 0.4 / len(mixer)))
+        if self.channel_filters is not None:  # cosines: for RGB, brightness and two opponent colours
+            index = torch.arange(len(self.pull), device=self.pull.device)
+            cosines = torch.cos(math.pi * index[:, None] * (index + 0.5) / len(index))
+            self.channel_filters.copy_(oblique.normalize(cosines))
+
+    def oblique_parameters(self) -> list[Tensor]:
+        return [] if self.channel_filters is None else [self.channel_filters]
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Ωᵀ Ω is about m times the identity, so a gain of one is a full step.
+        coefficients = torch.cat([self.gains / self.op.filter_count, self.log_sensitivity.exp()[None]])
+        if self.channel_filters is not None:
+            colours = oblique.normalize(self.channel_filters.to(x.dtype))
+            x = _mix_channels(colours, x)
+        step = influence_map(
+            x,
+            self.op.factors_for(x),
+            self.op.patch_shape,
+            "gate",
+            [coefficients, *(mixer.square() for mixer in self.mixers)],
+            zero_mean=True,
+            padding_mode="symmetric",  # the one mode that weighs border pixels like all others
+            dilation=self.dilation,
+        )
+        return step if self.channel_filters is None else _mix_channels(colours.T, step)
+
+
+def _mix_channels(matrix: Tensor, x: Tensor) -> Tensor:
+    return torch.bmm(matrix.expand(x.shape[0], -1, -1), x.flatten(2)).reshape(x.shape).to(x.dtype)
+
+
+class UnrolledDenoiser(nn.Module):
+    """Stages of x ← x − Ωₜᵀφₜ(Ωₜx) − λₜ(x − y) + βₜ(x − x_previous), starting at x = y.
+
+    It works on y/σ with zero-mean filters, so one set of weights serves every noise level, and
+    `net(a*y + b, a*sigma) == a*net(y, sigma) + b`. Every stage starts from a copy of the separable
+    operator `op`, and the stages take their `dilations` from that list in turn. With one channel,
+    the network treats any number of channels one by one; with more, its filters see across them.
+    `memory` adds channels that start at zero and pass what a stage has seen on to later ones.
+
+    >>> net = UnrolledDenoiser(AnalysisOperator(), stages=2)
+    >>> net(torch.rand(4, 1, 32, 32), 0.1).shape
+    torch.Size([4, 1, 32, 32])
+    """
+
+    def __init__(
+        self,
+        op: AnalysisOperator,
+        *,
+        stages: int = 8,
+        channels: int = 1,
+        dilations: Sequence[int] = DILATIONS,
+        memory: int = 0,
+    ) -> None:
+        super().__init__()
+        if not op.separable:
+            raise ValueError("the network needs a separable operator, with one factor for each axis")
+        require_positive(stages=stages, channels=channels, dilations=min(dilations, default=0))
+        if op.spatial_dims == 3 and channels + memory > 1:
+            raise ValueError("a network for volumes has one channel, and treats others one by one")
+        self.channels, self.memory = channels, memory
+        self.provenance: dict[str, Any] = {}
+        self.stages = nn.ModuleList(
+            GatedStage(op, channels + memory, dilations[index % len(dilations)]) for index in range(stages)
+        )
+
+    @property
+    def operators(self) -> list[AnalysisOperator]:
+        """The spatial filters of each stage."""
+        return [stage.op for stage in self._stages]
+
+    @property
+    def _stages(self) -> list[GatedStage]:
+        return list(self.stages)  # type: ignore[arg-type]
+
+    @property
+    def spatial_dims(self) -> int:
+        return self.operators[0].spatial_dims
+
+    @property
+    def reach(self) -> int:
+        """How many pixels away an input can be and still change an output."""
+        return sum((max(s.op.patch_shape) - 1) * s.dilation for s in self._stages)
+
+    def forward(self, noisy: Tensor, sigma: Level) -> Tensor:
+        """Denoise (B, C, *spatial); `sigma` is a number, or one for each image or channel."""
+        noisy = require_images(noisy, self.operators[0])
+        if self.channels not in (1, noisy.shape[1]):
+            raise ValueError(
+                f"the network is for {self.channels} channels, but the image has {noisy.shape[1]}"
+            )
+        level = per_channel(sigma, noisy)
+        return by_parts(lambda part: self._denoise(part, level), noisy)
+
+    def _denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:
+        y = noisy.to(working_dtype(noisy.dtype))
+        # The filters ignore the mean; taking it off only keeps float32 precise under large offsets.
+        y = y - y.detach().mean(tuple(range(2, y.ndim)), keepdim=True)
+        y = (y / torch.where(sigma == 0, 1, sigma)).reshape(-1, self.channels, *y.shape[2:])
+        if self.memory:
+            y = F.pad(y, (0, 0) * self.spatial_dims + (0, self.memory))
+        each = (-1, *[1] * self.spatial_dims)
+        change = previous = torch.zeros_like(y)
+        for stage in self._stages:
+            kept, momentum = 1 - stage.pull + stage.momentum, stage.momentum
+            carried = torch.addcmul(kept.view(each) * change, momentum.view(each), previous, value=-1)
+            change, previous = carried - stage(y + change), change
+        change = change[:, : self.channels].reshape(noisy.shape)
+        return torch.addcmul(noisy, sigma, change).to(noisy.dtype)
+
+    def arguments(self) -> dict[str, Any]:
+        """What the constructors need to build a network of this shape."""
+        return {
+            "op": self.operators[0].arguments(),
+            "stages": len(self.stages),
+            "channels": self.channels,
+            "dilations": [stage.dilation for stage in self._stages],
+            "memory": self.memory,
+        }
+
+    def extra_repr(self) -> str:
+        return f"channels={self.channels}, dilations={self.arguments()['dilations']}"

@@ -1,0 +1,1 @@
+"""The geodesic optimizer of the paper and rules for stopping it."""
