@@ -30,3 +30,11 @@ from .restore.inverse import reconstruct as reconstruct
 from .solvers import ConvergenceWarning as ConvergenceWarning
 
 __version__: str
+from .data.synthetic import cosparse_signals as cosparse_signals
+from .metrics import matched_cosines as matched_cosines
+from .metrics import recovery_error as recovery_error
+from .poisson import add_poisson_noise as add_poisson_noise
+from .poisson import estimate_poisson_gaussian as estimate_poisson_gaussian
+from .theory import diagnose as diagnose
+from .theory import generalization_bound as generalization_bound
+from .theory import samples_needed as samples_needed

@@ -1,8 +1,11 @@
-"""Scores of restored images."""
+"""Scores of restored images and of learned filters."""
+
+from typing import Any
 
 import torch
 
-from .tensors import Array, as_batch, as_float, require_positive
+from . import oblique
+from .tensors import Array, as_batch, as_float, require_finite, require_positive
 
 
 def _pair(image: Array, reference: Array, peak: float) -> tuple[torch.Tensor, torch.Tensor]:
@@ -41,3 +44,41 @@ def ssim(image: Array, reference: Array, *, peak: float = 255.0, spatial_dims: i
             use_sample_covariance=False,
         )
     )
+
+
+def _unit_rows(filters: Any, name: str) -> torch.Tensor:
+    matrix = as_float(filters.matrix() if hasattr(filters, "matrix") else filters)
+    if matrix.ndim != 2:
+        raise ValueError(f"{name} must be an operator or a matrix, not {tuple(matrix.shape)}")
+    require_finite(matrix, name)
+    if not matrix.any(1).all():
+        raise ValueError(f"{name} has a row of zeros")
+    return oblique.normalize(matrix.detach().cpu().double())
+
+
+def matched_cosines(learned: Any, truth: Any) -> torch.Tensor:
+    """|cos| between each row of `truth` and its partner in the best one-to-one matching.
+
+    Both are operators or matrices. A row that is left without a partner gets 0.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    found, wanted = _unit_rows(learned, "learned"), _unit_rows(truth, "truth")
+    if found.shape[1] != wanted.shape[1]:
+        raise ValueError(
+            f"the rows of {tuple(found.shape)} and {tuple(wanted.shape)} differ in length"
+        )
+    cosines = (wanted @ found.T).abs().clamp(max=1)
+    rows, columns = linear_sum_assignment(cosines.numpy(), maximize=True)
+    matched = cosines.new_zeros(len(wanted))
+    matched[rows] = cosines[rows, columns]
+    return matched
+
+
+def recovery_error(learned: Any, truth: Any) -> float:
+    """H(C): the sum of 1 − |cos| over `matched_cosines`, so order and signs do not count.
+
+    >>> recovery_error(-torch.eye(3).flip(0), torch.eye(3))
+    0.0
+    """
+    return float((1 - matched_cosines(learned, truth)).sum())

@@ -86,3 +86,11 @@ def per_channel(level: Level, batch: Tensor, name: str = "sigma") -> Tensor:
             f"images or one for each of the {channels} channels"
         )
     return values.expand(count, channels).reshape(count, channels, *[1] * len(spatial))
+
+
+def noise_levels(level: Level, batch: Tensor, name: str = "sigma") -> Tensor:
+    """`per_channel`, after a look at the values."""
+    values = per_channel(level, batch, name)
+    if not (values.isfinite() & (values >= 0)).all():
+        raise ValueError(f"{name} must be finite and not negative, but is {level}")
+    return values

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -112,22 +113,11 @@ def write_image(
     `dtype` overrides the depth. With neither, PNG and JPEG get 8 bits and the others the image's own
     type. Integer types are rounded, and clipped with a warning.
     """
-    path = Path(path)
-    name, module = _format(path)
     source = like if like is None or isinstance(like, ImageInfo) else image_info(like)
     values = _as_array(image, source)
-    if isinstance(dtype, torch.dtype):
-        dtype = torch.empty(0, dtype=dtype, device="cpu").numpy().dtype
-    if dtype is None and source:
-        scaled = source.metadata.get("scaling", (1, 0)) != (1, 0)
-        dtype = np.float32 if scaled and source.format != name else source.dtype
-    elif dtype is None:
-        dtype = np.uint8 if name == "picture" and values.dtype != np.uint16 else values.dtype
+    info = _planned(Path(path), values.shape, values.dtype, source, dtype)
     alpha = _decode(source)[1] if source and source.has_alpha else None
-    info = _layout(path, name, values.shape, np.dtype(dtype), source)
     if source and alpha is not None:
-        if not info.has_alpha:
-            raise ValueError(f"{path} cannot take over the alpha channel of {source.path}")
         opaque = [np.iinfo(d).max if d.kind in "iu" else 1 for d in (info.dtype, source.dtype)]
         alpha = _cast(alpha * (opaque[0] / opaque[1]), info)
     slope, intercept = info.metadata.get("scaling", (1, 0))
@@ -135,7 +125,31 @@ def write_image(
         values = (values - intercept) / slope
     stored = info.pack(_cast(values, info), alpha)
     with atomic(path) as temporary:
-        module.encode(temporary, stored, info)
+        _FORMATS[info.format].encode(temporary, stored, info)
+
+
+def check_format(path: PathLike, *, like: ImageInfo, dtype: npt.DTypeLike | None = None) -> None:
+    """Raise now if `write_image` could not put an image `like` this one into such a file."""
+    _planned(Path(path), like.shape, like.dtype, like, dtype)
+
+
+def _planned(
+    path: Path, shape: tuple[int, ...], own: np.dtype, source: ImageInfo | None, dtype: Any
+) -> ImageInfo:
+    name = _format(path)[0]
+    if isinstance(dtype, torch.dtype):
+        dtype = torch.empty(0, dtype=dtype, device="cpu").numpy().dtype
+    if dtype is None and source:
+        scaled = source.metadata.get("scaling", (1, 0)) != (1, 0)
+        dtype = np.float32 if scaled and source.format != name else source.dtype
+    elif dtype is None:
+        dtype = np.uint8 if name == "picture" and own != np.uint16 else own
+    info = _layout(path, name, shape, np.dtype(dtype), source)
+    if source and source.has_alpha and not info.has_alpha:
+        raise ValueError(f"{path} cannot take over the alpha channel of {source.path}")
+    if name == "picture":
+        pictures.require_fits(info)
+    return info
 
 
 def _as_array(image: Array, source: ImageInfo | None) -> np.ndarray:

@@ -41,7 +41,9 @@ def images_of(
                 continue
             # For a filter with fewer axes, each slice or row is an image.
             stack = image.movedim(0, -spatial_dims - 1)
-            yield from images_of(stack.reshape(-1, *stack.shape[-spatial_dims - 1 :]), spatial_dims, name=str(path))
+            yield from images_of(
+                stack.reshape(-1, *stack.shape[-spatial_dims - 1 :]), spatial_dims, name=str(path)
+            )
     elif isinstance(source, Image.Image):
         grey = source.mode in ("1", "L", "LA", "F") or source.mode.startswith("I")
         pixels = np.atleast_3d(np.asarray(source.convert("F" if grey else "RGB")))
@@ -55,11 +57,15 @@ def images_of(
             yield from images_of(item, spatial_dims, skipped, f"image {index}")
     elif isinstance(source, Iterable) or hasattr(source, "__getitem__"):
         indexed = hasattr(source, "__len__") and not isinstance(source, IterableDataset | Iterable)
-        for index, item in enumerate(map(source.__getitem__, range(len(source))) if indexed else source):
+        for index, item in enumerate(
+            map(source.__getitem__, range(len(source))) if indexed else source
+        ):
             image = item[0] if isinstance(item, list | tuple) else item  # (image, label)
             yield from images_of(image, spatial_dims, skipped, f"image {index}")
     else:
-        raise TypeError(f"{name} must be a path, tensor, list or dataset, not {type(source).__name__}")
+        raise TypeError(
+            f"{name} must be a path, tensor, list or dataset, not {type(source).__name__}"
+        )
 
 
 def pieces_of(image: Tensor, patch: Sequence[int]) -> Iterator[Tensor]:

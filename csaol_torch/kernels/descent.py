@@ -38,21 +38,25 @@ def descend_on(
     memory, costs = state.numpy(), []
     for batch in batches:
         result, factors = function(point, batch, True), unpack(point)
-        tangents = [oblique.project(*pair) for pair in zip(factors, unpack(result[1:]), strict=True)]
+        tangents = [
+            oblique.project(*pair) for pair in zip(factors, unpack(result[1:]), strict=True)
+        ]
         before, norm = torch.stack([result[0], sum(t.square().sum() for t in tangents)]).tolist()
         costs.append(before if math.isfinite(norm) else math.nan)
         step = search.first_trial(memory, rule, before, norm, sum(map(len, factors)))
-        after, travel, trial = before, 0.0, 0
+        after, trial = before, 0
         while step > 0:
-            moved = [oblique.exponential(f, -step * t) for f, t in zip(factors, tangents, strict=True)]
+            moved = [
+                oblique.exponential(f, -step * t) for f, t in zip(factors, tangents, strict=True)
+            ]
             candidate = torch.cat([oblique.normalize(factor).flatten() for factor in moved])
             new = function(candidate, batch, False).item()
             verdict = search.judge(memory, rule, before, norm, step, trial, new)
             if verdict == search.ACCEPT:
                 point.copy_(candidate)
-                after, travel = new, step * step * norm
+                after = new
             step, trial = verdict, trial + 1
-        search.record(memory, after, travel)
+        search.record(memory, after)
     return torch.tensor(costs, dtype=torch.float64, device="cpu")
 
 
@@ -61,5 +65,10 @@ def descend(
 ) -> Tensor:
     """`descend_on` equation (18), for `batches` of shape (steps, batch size, taps)."""
     return descend_on(
-        lambda *arguments: evaluate(objective, *arguments), objective.unpack, rule, point, state, batches
+        lambda *arguments: evaluate(objective, *arguments),
+        objective.unpack,
+        rule,
+        point,
+        state,
+        batches,
     )

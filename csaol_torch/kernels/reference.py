@@ -70,7 +70,9 @@ def stage_forward(x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode:
 
     def synthesise(z: Tensor, down: Tensor, across: Tensor) -> Tensor:
         rows = correlate_adjoint(z.flatten(0, 1).unflatten(3, (height, width)), down, dilation)
-        return correlate_adjoint(rows[..., None], across, dilation)[..., 0].unflatten(0, z.shape[:2])
+        return correlate_adjoint(rows[..., None], across, dilation)[..., 0].unflatten(
+            0, z.shape[:2]
+        )
 
     z = analyse(padded[:, : stage.planes], vertical, horizontal)
     if stage.zero_mean:

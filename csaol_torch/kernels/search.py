@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 # The state: the next first trial and its ceiling; the count and the sum of the costs in the window;
-# the squared distance moved; the cost evaluations made; and then the window, as a ring.
-STEP, CEILING, COUNT, TOTAL, TRAVEL, EVALUATIONS, WINDOW = range(7)
+# the cost evaluations made; and then the window, as a ring.
+STEP, CEILING, COUNT, TOTAL, EVALUATIONS, WINDOW = range(6)
 ACCEPT, REJECT = -1.0, 0.0
 GROW, SHRINK, LARGEST_ANGLE = 1.1, 0.9, 0.3
 
@@ -69,11 +69,10 @@ def judge(
     return ACCEPT if passed else REJECT
 
 
-def record(state: np.ndarray, cost: float, travel: float) -> None:
+def record(state: np.ndarray, cost: float) -> None:
     """End a step: `cost` enters the window, and the oldest cost leaves it."""
     slot = WINDOW + int(state[COUNT]) % (len(state) - WINDOW)
     state[TOTAL] += cost - state[slot]
     state[slot] = cost
     state[COUNT] += 1
-    state[TRAVEL] += travel
     state[EVALUATIONS] += 1

@@ -56,7 +56,9 @@ class Feed:
 
     def take(self, most: int) -> Tensor | None:
         if self.stream:
-            count = max(1, min(most, _CHUNK_VALUES // (self.stream.batch_size * math.prod(self.shape))))
+            count = max(
+                1, min(most, _CHUNK_VALUES // (self.stream.batch_size * math.prod(self.shape)))
+            )
             self.resident.position = self.stream.position
             chunk = self.resident.take(count)
             self.stream.position = self.resident.position

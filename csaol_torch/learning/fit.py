@@ -114,7 +114,9 @@ def fit(
                     )
                 bar.update(len(new))
                 if len(costs) % _REVIEW_EVERY == 0:
-                    bar.set_postfix(cost=f"{sum(costs[-_REVIEW_EVERY:]) / _REVIEW_EVERY:.2f}", refresh=False)
+                    bar.set_postfix(
+                        cost=f"{sum(costs[-_REVIEW_EVERY:]) / _REVIEW_EVERY:.2f}", refresh=False
+                    )
                     reason = "converged" if stepper.review() and not stop else ""
                 if stop and stop(costs[-1]):
                     reason = "stop_rule"
@@ -124,7 +126,9 @@ def fit(
                 if not reason and run.checkpoint_due():
                     stepper.publish()
                     history = torch.tensor(costs, dtype=torch.float64, device="cpu")
-                    run.checkpoint(stepper=stepper.state_dict(), position=feed.position, costs=history)
+                    run.checkpoint(
+                        stepper=stepper.state_dict(), position=feed.position, costs=history
+                    )
     finally:
         stepper.publish()
     seconds = time.perf_counter() - began

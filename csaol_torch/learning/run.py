@@ -41,7 +41,9 @@ class Run:
         return values
 
     def bar(self, shown: bool, **options: Any) -> tqdm:
-        return tqdm(disable=not shown or self.rank > 0, unit=" steps", dynamic_ncols=True, **options)
+        return tqdm(
+            disable=not shown or self.rank > 0, unit=" steps", dynamic_ncols=True, **options
+        )
 
     def resume(self) -> Any:
         """Load the checkpoint's weights and return its state; None if there is no checkpoint yet."""
@@ -66,7 +68,12 @@ class Run:
 
     def checkpoint(self, **state: Any) -> None:
         assert self.path is not None
-        save(self.model, self.path, training=self.settings, state={"settings": self.settings, **state})
+        save(
+            self.model,
+            self.path,
+            training=self.settings,
+            state={"settings": self.settings, **state},
+        )
         self.saved_at = time.monotonic()
 
 

@@ -47,9 +47,13 @@ class SearchStepper:
         self.op, self.loss, self.optimizer, self.run = op, loss, optimizer, run
         first = op.weights[0]
         dtype = torch.float32 if first.is_mps else torch.float64
-        self.point = torch.cat([oblique.normalize(w.detach().to(dtype)).flatten() for w in op.weights])
+        self.point = torch.cat(
+            [oblique.normalize(w.detach().to(dtype)).flatten() for w in op.weights]
+        )
         self.rule = optimizer.rule if optimizer else search.Rule()
-        self.state = torch.from_numpy(optimizer.search_state if optimizer else search.new_state(WINDOW))
+        self.state = torch.from_numpy(
+            optimizer.search_state if optimizer else search.new_state(WINDOW)
+        )
         self.annealing = Annealing(self.point.clone())
         shapes = tuple((weight.shape[0], weight.shape[1]) for weight in op.weights)
         standard = isinstance(loss, CosparseLoss) and _is_standard(op, loss)
@@ -58,10 +62,14 @@ class SearchStepper:
         fused = standard and first.dtype != torch.float64
         self.backend = backend_for(first) if fused else "reference"
         module = kernels(self.backend)
-        self.evaluate = functools.partial(module.evaluate, self.objective) if standard else self._by_autograd
+        self.evaluate = (
+            functools.partial(module.evaluate, self.objective) if standard else self._by_autograd
+        )
         self.descend = functools.partial(module.descend, self.objective)
         if not standard or run.group is not None:
-            self.descend = functools.partial(descent.descend_on, self._averaged, self.objective.unpack)
+            self.descend = functools.partial(
+                descent.descend_on, self._averaged, self.objective.unpack
+            )
 
     def _averaged(self, point: Tensor, batch: Tensor, gradient: bool) -> Tensor:
         return self.run.average(self.evaluate(point, batch, gradient))
@@ -74,7 +82,9 @@ class SearchStepper:
         if gradient:
             trained = [weight for weight in self.op.weights if weight.requires_grad]
             found = iter(torch.autograd.grad(cost, trained, materialize_grads=True))
-            parts += [next(found) if w.requires_grad else torch.zeros_like(w) for w in self.op.weights]
+            parts += [
+                next(found) if w.requires_grad else torch.zeros_like(w) for w in self.op.weights
+            ]
         return torch.cat([part.flatten().to(point) for part in parts])
 
     @torch.no_grad()
@@ -90,7 +100,7 @@ class SearchStepper:
         if self.optimizer:
             return False
         state, rows = self.state.numpy(), sum(self.op.filters)
-        lower, converged = self.annealing.settled(self.point, float(state[search.TRAVEL]), rows)
+        lower, converged = self.annealing.settled(self.point, int(state[search.COUNT]), rows)
         if lower and not converged:
             step = min(state[search.STEP], state[search.CEILING])
             state[search.CEILING] = step * self.annealing.FACTOR
@@ -107,8 +117,12 @@ class SearchStepper:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.point.copy_(state["point"])
         self.state.copy_(state["search"])
-        self.annealing = Annealing(**state["annealing"])
-        self.annealing.anchor = self.annealing.anchor.to(self.point)
+        self.annealing = Annealing(
+            **{
+                k: v.to(self.point) if torch.is_tensor(v) else v
+                for k, v in state["annealing"].items()
+            }
+        )
 
 
 class OptimizerStepper:

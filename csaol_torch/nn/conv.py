@@ -39,7 +39,12 @@ class AnalysisConv(nn.Module):
         if padding not in ("same", "valid"):
             raise ValueError(f"padding must be 'same' or 'valid', not {padding!r}")
         require_padding_mode(padding_mode)
-        self.op, self.padding, self.padding_mode, self.zero_mean = op, padding, padding_mode, zero_mean
+        self.op, self.padding, self.padding_mode, self.zero_mean = (
+            op,
+            padding,
+            padding_mode,
+            zero_mean,
+        )
 
     def _margins(self) -> list[tuple[int, int]]:
         return [borders.margins(n if self.padding == "same" else 1) for n in self.op.patch_shape]
@@ -67,8 +72,12 @@ class AnalysisConv(nn.Module):
 
         def apply(z: Tensor) -> Tensor:
             banks = z.unflatten(1, (z.shape[1] // count, count))
-            x = synthesise(banks.flatten(0, 1), self.op.factors_for(z), self.op.patch_shape, self.zero_mean)
-            return borders.pad_adjoint(x, self._margins(), self.padding_mode).unflatten(0, banks.shape[:2])
+            x = synthesise(
+                banks.flatten(0, 1), self.op.factors_for(z), self.op.patch_shape, self.zero_mean
+            )
+            return borders.pad_adjoint(x, self._margins(), self.padding_mode).unflatten(
+                0, banks.shape[:2]
+            )
 
         return by_parts(apply, responses)
 

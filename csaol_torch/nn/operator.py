@@ -71,7 +71,9 @@ class AnalysisOperator(nn.Module):
         if columns not in (patch, (math.prod(patch),)):
             raise ValueError(f"factors of shapes {shapes} do not fit patches of shape {patch}")
         op = cls(patch, rows if columns == patch else rows[0], device="meta")
-        op.weights = nn.ParameterList(m.clone(memory_format=torch.contiguous_format) for m in matrices)
+        op.weights = nn.ParameterList(
+            m.clone(memory_format=torch.contiguous_format) for m in matrices
+        )
         return op
 
     def reset_parameters(self, *, seed: int | None = None) -> None:

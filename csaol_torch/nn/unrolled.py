@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import oblique
@@ -23,32 +22,36 @@ class GatedStage(nn.Module):
     the bank. With several channels, Ω has one more factor, `channel_filters`.
     """
 
-    def __init__(self, op: AnalysisOperator, channels: int, dilation: int) -> None:
+    def __init__(self, op: AnalysisOperator, channels: int, dilation: int, share: float) -> None:
         super().__init__()
         self.op = AnalysisOperator.from_factors(op.factors)
-        self.dilation = dilation
+        self.dilation, self.share = dilation, share
         like = op.weights[0].detach()
-        bank = (1, 1, *((channels,) if op.spatial_dims < 3 else ()), *op.filters)[-3:]
-        if op.spatial_dims == 1:
-            bank = (channels, 1, *op.filters)
+        bank = op.filters if op.spatial_dims == 3 else (channels, *(1, *op.filters)[-2:])
         self.gains = nn.Parameter(like.new_empty(2, *bank))
         self.log_sensitivity = nn.Parameter(like.new_empty(bank))
         self.mixers = nn.ParameterList(like.new_empty(size, size) for size in bank)
-        self.channel_filters = nn.Parameter(like.new_empty(channels, channels)) if channels > 1 else None
+        self.channel_filters = (
+            nn.Parameter(like.new_empty(channels, channels)) if channels > 1 else None
+        )
         self.pull = nn.Parameter(like.new_empty(channels))
         self.momentum = nn.Parameter(like.new_empty(channels))
         self.reset_parameters()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """A mild shrinkage. The spatial filters are left as they are."""
-        self.gains[0], self.gains[1] = 0.3, 0.1
+        """This stage's share of a mild shrinkage. The spatial filters are left as they are."""
+        self.gains[0], self.gains[1] = 2.4 * self.share, 0.8 * self.share
         self.log_sensitivity.fill_(-0.5)
-        self.pull.fill_(0.1)
+        self.pull.fill_(0.7 * self.share)
         self.momentum.zero_()
         for mixer in self.mixers:
-            mixer.fill_(math.sqrt(0.4 / len(mixer))).fill_diagonal_(math.sqrt(0.6 + 0.4 / len(mixer)))
-        if self.channel_filters is not None:  # cosines: for RGB, brightness and two opponent colours
+            mixer.fill_(math.sqrt(0.4 / len(mixer))).fill_diagonal_(
+                math.sqrt(0.6 + 0.4 / len(mixer))
+            )
+        if (
+            self.channel_filters is not None
+        ):  # cosines: for RGB, brightness and two opponent colours
             index = torch.arange(len(self.pull), device=self.pull.device)
             cosines = torch.cos(math.pi * index[:, None] * (index + 0.5) / len(index))
             self.channel_filters.copy_(oblique.normalize(cosines))
@@ -58,7 +61,9 @@ class GatedStage(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # Ωᵀ Ω is about m times the identity, so a gain of one is a full step.
-        coefficients = torch.cat([self.gains / self.op.filter_count, self.log_sensitivity.exp()[None]])
+        coefficients = torch.cat(
+            [self.gains / self.op.filter_count, self.log_sensitivity.exp()[None]]
+        )
         if self.channel_filters is not None:
             colours = oblique.normalize(self.channel_filters.to(x.dtype))
             x = _mix_channels(colours, x)
@@ -86,7 +91,6 @@ class UnrolledDenoiser(nn.Module):
     `net(a*y + b, a*sigma) == a*net(y, sigma) + b`. Every stage starts from a copy of the separable
     operator `op`, and the stages take their `dilations` from that list in turn. With one channel,
     the network treats any number of channels one by one; with more, its filters see across them.
-    `memory` adds channels that start at zero and pass what a stage has seen on to later ones.
 
     >>> net = UnrolledDenoiser(AnalysisOperator(), stages=2)
     >>> net(torch.rand(4, 1, 32, 32), 0.1).shape
@@ -100,18 +104,20 @@ class UnrolledDenoiser(nn.Module):
         stages: int = 8,
         channels: int = 1,
         dilations: Sequence[int] = DILATIONS,
-        memory: int = 0,
     ) -> None:
         super().__init__()
         if not op.separable:
-            raise ValueError("the network needs a separable operator, with one factor for each axis")
+            raise ValueError(
+                "the network needs a separable operator, with one factor for each axis"
+            )
         require_positive(stages=stages, channels=channels, dilations=min(dilations, default=0))
-        if op.spatial_dims == 3 and channels + memory > 1:
+        if op.spatial_dims == 3 and channels > 1:
             raise ValueError("a network for volumes has one channel, and treats others one by one")
-        self.channels, self.memory = channels, memory
+        self.channels = channels
         self.provenance: dict[str, Any] = {}
         self.stages = nn.ModuleList(
-            GatedStage(op, channels + memory, dilations[index % len(dilations)]) for index in range(stages)
+            GatedStage(op, channels, dilations[index % len(dilations)], 1 / max(stages, 5))
+            for index in range(stages)
         )
 
     @property
@@ -146,17 +152,15 @@ class UnrolledDenoiser(nn.Module):
         y = noisy.to(working_dtype(noisy.dtype))
         # The filters ignore the mean; taking it off only keeps float32 precise under large offsets.
         y = y - y.detach().mean(tuple(range(2, y.ndim)), keepdim=True)
-        y = (y / torch.where(sigma == 0, 1, sigma)).reshape(-1, self.channels, *y.shape[2:])
-        if self.memory:
-            y = F.pad(y, (0, 0) * self.spatial_dims + (0, self.memory))
-        each = (-1, *[1] * self.spatial_dims)
-        change = previous = torch.zeros_like(y)
+        largest = sigma.amax(1, keepdim=True)
+        y = y / torch.where(sigma != 0, sigma, torch.where(largest != 0, largest, 1))
+        y, each = y.reshape(-1, self.channels, *y.shape[2:]), (-1, *[1] * self.spatial_dims)
+        removed = previous = y.new_zeros(())  # y − x, now and a stage ago
         for stage in self._stages:
-            kept, momentum = 1 - stage.pull + stage.momentum, stage.momentum
-            carried = torch.addcmul(kept.view(each) * change, momentum.view(each), previous, value=-1)
-            change, previous = carried - stage(y + change), change
-        change = change[:, : self.channels].reshape(noisy.shape)
-        return torch.addcmul(noisy, sigma, change).to(noisy.dtype)
+            kept, momentum = (1 - stage.pull + stage.momentum).view(each), stage.momentum.view(each)
+            step = stage(y - removed).addcmul_(kept, removed).addcmul_(momentum, previous, value=-1)
+            removed, previous = step, removed
+        return torch.addcmul(noisy, sigma, removed.reshape(noisy.shape), value=-1).to(noisy.dtype)
 
     def arguments(self) -> dict[str, Any]:
         """What the constructors need to build a network of this shape."""
@@ -165,7 +169,6 @@ class UnrolledDenoiser(nn.Module):
             "stages": len(self.stages),
             "channels": self.channels,
             "dilations": [stage.dilation for stage in self._stages],
-            "memory": self.memory,
         }
 
     def extra_repr(self) -> str:

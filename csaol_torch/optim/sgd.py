@@ -146,7 +146,7 @@ class RiemannianSGD(torch.optim.Optimizer):
                 move.parameter.grad = gradient
                 if step != search.ACCEPT:
                     move.parameter.copy_(move.original)
-        search.record(state, after, 0.0)
+        search.record(state, after)
         self.search_state = state
         return loss
 

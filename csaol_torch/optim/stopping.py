@@ -38,24 +38,33 @@ class RelativeVariation:
 class Annealing:
     """Lower the step size whenever the filters only jitter, and stop when the jitter is small.
 
-    A random walk covers a squared distance equal to the sum of its squared steps, and a drift covers
-    more. Filters that stay well below that are held in a minimum and shaken by the batches. This
+    It compares the filters' moves over two successive spans of steps. A drift continues its move,
+    while filters that are held in a minimum and shaken by the batches take half of it back. This
     test needs no scale, and sees progress that is far below the noise of the cost.
     """
 
     anchor: Tensor
-    travel_before: float = 0.0
-    rounds: int = 0
+    move: Tensor | None = None
+    span: int = 300
+    due: int = 300
+    returns: int = 0
 
-    SETTLED = 0.01
+    RETURNING = -0.2
+    PATIENCE = 2
     FACTOR = 0.5
-    TOLERANCE = 0.01
+    GROWTH = 1.3
+    TOLERANCE = 0.015
 
-    def settled(self, point: Tensor, travel: float, rows: int) -> tuple[bool, bool]:
-        """Whether to lower the step size, and whether to stop, given the squared steps so far."""
-        distance = float(torch.dist(point, self.anchor)) ** 2
-        if distance > self.SETTLED * (travel - self.travel_before):
+    def settled(self, point: Tensor, step: int, rows: int) -> tuple[bool, bool]:
+        """Whether to lower the step size, and whether to stop, after `step` steps."""
+        if step < self.due:
             return False, False
-        self.anchor, self.travel_before = point.clone(), travel
-        self.rounds += 1
-        return True, distance < rows * self.TOLERANCE**2
+        before, self.move, self.anchor = self.move, point - self.anchor, point.clone()
+        cosine = 1.0 if before is None else float(torch.cosine_similarity(before, self.move, 0))
+        still = float(self.move.square().mean()) * len(point) < rows * self.TOLERANCE**2
+        self.returns = self.returns + 1 if cosine < self.RETURNING or not self.move.any() else 0
+        lower = self.returns >= self.PATIENCE
+        if lower:
+            self.span, self.move, self.returns = round(self.span * self.GROWTH), None, 0
+        self.due = step + self.span
+        return lower, lower and still

@@ -41,7 +41,9 @@ class ImageInfo:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of what `read_image` returns: (C, *spatial), upright and without alpha."""
-        sizes = [self.stored_shape[a] - (self.has_alpha and self.axes[a] == "S") for a in self._order]
+        sizes = [
+            self.stored_shape[a] - (self.has_alpha and self.axes[a] == "S") for a in self._order
+        ]
         spatial = sizes[-self.spatial_dims :]
         if self.orientation > 4:
             spatial[-2:] = spatial[-1], spatial[-2]

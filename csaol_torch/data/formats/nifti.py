@@ -38,7 +38,9 @@ def decode(info: ImageInfo) -> np.ndarray:
 
 def encode(path: Path, stored: np.ndarray, info: ImageInfo) -> None:
     nibabel, inherited = _nibabel(), info.metadata.get("header")
-    kind = nibabel.Nifti2Image if isinstance(inherited, nibabel.Nifti2Header) else nibabel.Nifti1Image
+    kind = (
+        nibabel.Nifti2Image if isinstance(inherited, nibabel.Nifti2Header) else nibabel.Nifti1Image
+    )
     image = kind(stored, info.metadata.get("affine", np.eye(4)), inherited, dtype=stored.dtype)
     image.header.set_slope_inter(*info.metadata.get("scaling", (1.0, 0.0)))
     nibabel.save(image, path)

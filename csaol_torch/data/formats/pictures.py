@@ -58,16 +58,19 @@ def decode(info: ImageInfo) -> np.ndarray:
         return np.asarray(picture.convert(_MODES[info.stored_shape[2]]))
 
 
-def encode(path: Path, stored: np.ndarray, info: ImageInfo) -> None:
-    suffix = path.suffix.lower()
+def require_fits(info: ImageInfo) -> None:
+    suffix = info.path.suffix.lower()
     depths = ("uint8", "uint16") if suffix == ".png" else ("uint8",)
     advice = "write a .tif or .npy file"
     if info.spatial_dims != 2 or info.channels not in (1, 3):
         raise ValueError(f"{suffix} cannot hold an image of shape {info.shape}; {advice}")
-    if stored.dtype.name not in depths:
-        raise ValueError(f"{suffix} cannot hold {stored.dtype.name} values; {advice}")
+    if info.dtype.name not in depths:
+        raise ValueError(f"{suffix} cannot hold {info.dtype.name} values; {advice}")
     if info.has_alpha and suffix not in (".png", ".webp"):
         raise ValueError(f"{suffix} cannot hold the alpha channel; write a .png or .tif file")
+
+
+def encode(path: Path, stored: np.ndarray, info: ImageInfo) -> None:
     stored = np.ascontiguousarray(stored[..., 0] if stored.shape[2] == 1 else stored)
     if stored.dtype == np.uint16 and stored.ndim == 3:
         path.write_bytes(imagecodecs.png_encode(stored))

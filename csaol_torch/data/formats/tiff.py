@@ -73,7 +73,9 @@ def decode(info: ImageInfo) -> np.ndarray:
         found = _series(file)
         page = found[0].keyframe
         _require_whole(file, info)
-        array = np.stack([series.asarray() for series in found]) if found[1:] else found[0].asarray()
+        array = (
+            np.stack([series.asarray() for series in found]) if found[1:] else found[0].asarray()
+        )
         if _is_palette(file, page):
             colours = page.colormap.T
             return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)[array]
@@ -88,7 +90,9 @@ def _require_whole(file: tifffile.TiffFile, info: ImageInfo) -> None:
     handle.seek(file.pages.next_page_offset or 0)
     link = handle.read(layout.offsetsize)
     promised = (file.imagej_metadata or {}).get("images", 1)
-    slices = np.prod([n for n, a in zip(info.stored_shape, info.axes, strict=True) if a not in "YXS"])
+    slices = np.prod(
+        [n for n, a in zip(info.stored_shape, info.axes, strict=True) if a not in "YXS"]
+    )
     if link != bytes(layout.offsetsize) or slices < promised:
         raise ValueError("it is truncated: some of its pages are missing")
 

@@ -95,7 +95,9 @@ def _sample(
                 squares += difference * difference
             if squares > 0 or not normalize:
                 break
-            image, start = _locate(layout, ends, patch, key + (first + n) * STRIDE + attempt * RETRY)
+            image, start = _locate(
+                layout, ends, patch, key + (first + n) * STRIDE + attempt * RETRY
+            )
         else:
             patches[n:] = np.nan
             return

@@ -161,7 +161,9 @@ def _sweep(
                         if top <= row < bottom:
                             target = output[image, plane, row]
                         else:
-                            target = spills[task, plane, above + row - (top if row < top else bottom)]
+                            target = spills[
+                                task, plane, above + row - (top if row < top else bottom)
+                            ]
                         _scatter(finished[plane], across, left, right, target)
 
 

@@ -91,7 +91,9 @@ def _load(blocks: np.ndarray, batch: np.ndarray) -> None:
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
-def _cost(work: _Workspace, size: int, point: np.ndarray, gradient: np.ndarray, wanted: bool) -> float:
+def _cost(
+    work: _Workspace, size: int, point: np.ndarray, gradient: np.ndarray, wanted: bool
+) -> float:
     shapes, routines, arguments, weights, patches, memory, nu, kappa, mu = work
     for index in range(len(point)):
         weights[index] = point[index]
@@ -139,16 +141,19 @@ def _project(point: np.ndarray, gradient: np.ndarray, starts: np.ndarray) -> flo
 def _move(
     point: np.ndarray, tangent: np.ndarray, step: float, starts: np.ndarray, moved: np.ndarray
 ) -> None:
-    """The exponential map of −step · tangent, renormalised against rounding."""
+    """The exponential map of −step · tangent, renormalised: a large κ amplifies any rounding."""
     for row in range(len(starts) - 1):
-        speed = length = 1e-300
+        speed, length = 1e-300, 0.0
         for k in range(starts[row], starts[row + 1]):
             speed += tangent[k] ** 2
-            length += point[k] ** 2
         speed = math.sqrt(speed)
-        stay, go = math.cos(step * speed) / math.sqrt(length), math.sin(step * speed) / speed
+        stay, go = math.cos(step * speed), math.sin(step * speed) / speed
         for k in range(starts[row], starts[row + 1]):
             moved[k] = stay * point[k] - go * tangent[k]
+            length += moved[k] ** 2
+        scale = 1 / math.sqrt(length)
+        for k in range(starts[row], starts[row + 1]):
+            moved[k] *= scale
 
 
 @_compiled
@@ -171,7 +176,7 @@ def _descend(
         norm = _project(point, tangent, starts)
         costs[index] = before if math.isfinite(norm) else math.nan
         step = search.first_trial(state, rule, before, norm, rows)
-        after, travel, trial = before, 0.0, np.int64(0)
+        after, trial = before, np.int64(0)
         while step > 0:
             _move(point, tangent, step, starts, moved)
             new = _cost(work, size, moved, unused, no)
@@ -179,7 +184,7 @@ def _descend(
             if verdict == search.ACCEPT:
                 for k in range(len(point)):
                     point[k] = moved[k]
-                after, travel = new, step * step * norm
+                after = new
             step, trial = verdict, trial + 1
-        search.record(state, after, travel)
+        search.record(state, after)
     return costs

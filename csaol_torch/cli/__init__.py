@@ -1,0 +1,30 @@
+"""The `csaol` command. A command's module, and so torch, is imported only once it is to run."""
+
+import importlib
+import sys
+import warnings
+from argparse import ArgumentError
+from collections.abc import Sequence
+
+from .arguments import COMMANDS, parse
+from .messages import MISTAKES, report
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. The status is 0, 1 if anything failed, 2 for bad arguments, 130 on Ctrl-C."""
+    try:
+        command, options = parse(sys.argv[1:] if argv is None else list(argv))
+    except (ArgumentError, *MISTAKES) as error:
+        report("error", error)
+        return 2
+    try:
+        module = importlib.import_module(f".{COMMANDS[command].module}", __package__)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *args, **kwargs: report("warning", message)
+            return getattr(module, command.replace("-", "_"))(options) or 0
+    except MISTAKES as error:
+        report("error", error)
+        return 1
+    except KeyboardInterrupt:
+        report("error", "interrupted")
+        return 130

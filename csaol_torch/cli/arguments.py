@@ -1,0 +1,210 @@
+"""Every command's arguments. Each flag is also a key of a config file, with `_` for `-`."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from jsonargparse import ArgumentParser, Namespace
+
+from .. import __version__
+
+Add = Callable[..., Any]
+_Noise = Literal["gaussian", "poisson-gaussian"]
+
+
+def _text(value: object) -> str:
+    """A name as it was typed, even if it looks like a number."""
+    return str(value)
+
+
+def _running(add: Add) -> None:
+    add("--device", type=_text, help="cpu, cuda, cuda:1 and so on; CUDA if there is one")
+    add("--quiet", action="store_true", help="show no progress")
+
+
+def _learning(add: Add) -> None:
+    add("--config", action="config", help="a YAML file of flags; flags typed here win")
+    add("--seed", type=int, default=0, help="of the first weights and the samples")
+    add(
+        "--max-memory",
+        type=float,
+        default=2.0,
+        help="GiB of images to keep; a random share if more",
+    )
+    _running(add)
+
+
+def _training(add: Add) -> None:
+    add("images", nargs="+", type=Path, help="files and folders")
+    add("--out", required=True, type=Path, help="the model file to write")
+    add("--resume", action="store_true", help="continue from OUT.checkpoint, if there is one")
+    add("--checkpoint-seconds", type=float, default=10.0, help="time between checkpoints")
+    add(
+        "--patch-shape",
+        nargs="+",
+        type=int,
+        help="taps along each axis; by the files' axes if unset",
+    )
+    add("--filters", nargs="+", type=int, help="for each axis; one more than the taps if unset")
+    _learning(add)
+
+
+def _train(add: Add) -> None:
+    _training(add)
+    add("--batch-size", type=int, default=500, help="patches in a step")
+    add("--center", type=bool, default=True, help="remove each patch's mean")
+    add("--nu", type=float | None, help="the slope of the sparsity measure; 10·taps if unset")
+    add("--kappa", type=float | None, help="the rank penalty; 0.8·filters·ln(taps) if unset")
+    add("--mu", type=float, default=1e-4, help="the coherence penalty")
+    add("--lr", type=float | None, help="use the paper's line search from this step, and its stop")
+    add("--window", type=int, default=2000, help="costs that the line search of --lr averages")
+    add("--max-steps", type=int | None, help="stop here even if not converged")
+
+
+def _train_denoiser(add: Add) -> None:
+    _training(add)
+    add("--init", type=_text, help="a network to fine-tune, or an operator to start from")
+    add("--stages", type=int | None, help="8 if unset")
+    add("--channels", type=int | None, help="3 for colour filters; if unset, 1 for each on its own")
+    add("--dilations", nargs="+", type=int, help="of the stages in turn; 1 2 1 3 if unset")
+    add("--sigma", nargs="+", type=float, help="a noise level or a range, in the files' units")
+    add("--noisy", action="store_true", help="the images are noisy, and there are no clean ones")
+    add("--noise", type=_Noise, default="gaussian", help="the kind of noise in --noisy images")
+    add("--steps", type=int, default=3000, help="of the optimizer")
+    add("--batch-size", type=int | None, help="crops in a step; 6, or 1 for volumes, if unset")
+    add("--crop", type=int | None, help="the edge of a crop; 64, or 32 for volumes, if unset")
+    add("--lr", type=float | None, help="0.1, or 0.005 to fine-tune, if unset")
+    add("--validation", nargs="+", type=Path, help="images to score; every twentieth if unset")
+
+
+def _model(add: Add) -> None:
+    add("--model", type=_text, help="a file or a shipped name; the best shipped one if unset")
+    add("--strength", type=float, default=1.0, help="above 1 smooths more")
+    _running(add)
+
+
+def _restoring(add: Add, sigma: str) -> None:
+    add("input", type=Path, help="a file or a folder")
+    add("--out", required=True, type=Path, help="a file or a folder")
+    add("--sigma", nargs="+", type=float, help=f"the noise level, or one for each channel; {sigma}")
+    add("--dtype", type=_text, help="such as float32 or uint16; the input's if unset")
+    add("--overwrite", action="store_true", help="allow an output to replace an input")
+    _model(add)
+
+
+def _denoise(add: Add) -> None:
+    _restoring(add, "estimated if unset")
+    add("--noise", type=_Noise, default="gaussian", help="poisson-gaussian grows with the signal")
+    add(
+        "--gain",
+        type=float | None,
+        help="Poisson-Gaussian noise has variance GAIN·value + VARIANCE",
+    )
+    add("--variance", type=float | None, help="see --gain; both are estimated if unset")
+    add("--tile", type=int | None, help="the edge of a tile; chosen by the size if unset")
+
+
+def _inpaint(add: Add) -> None:
+    _restoring(add, "0 if unset")
+    add("--mask", required=True, type=Path, help="an image in which white marks what to fill")
+
+
+def _deblur(add: Add) -> None:
+    _restoring(add, "estimated if unset")
+    add("--kernel", required=True, type=Path, help="the blur, as an image or a .npy file")
+
+
+def _evaluate(add: Add) -> None:
+    add("images", nargs="+", type=Path, help="clean files and folders")
+    add("--sigma", required=True, type=float, help="the level of the noise to add")
+    add("--seed", type=int, default=0, help="image number i gets the noise of seed + i")
+    add(
+        "--peak",
+        type=float | None,
+        help="for PSNR; the file type's range, or the floats', if unset",
+    )
+    add("--json", action="store_true", help="print JSON in place of a table")
+    _model(add)
+
+
+def _show(add: Add) -> None:
+    add("model", type=_text, help="a file or a shipped name")
+    add("--out", type=Path, help="a picture of the filters to write")
+    add("--images", nargs="+", type=Path, help="measure the co-sparsity of their patches")
+
+
+def _dictionary(add: Add) -> None:
+    add("samples", nargs="+", type=Path, help="a .npy file with a sample in each row, or images")
+    add("--atoms", required=True, type=int, help="how many to learn")
+    add("--out", required=True, type=Path, help="the .npy file to write, with an atom in each row")
+    add("--picture", type=Path, help="where to draw the atoms; OUT with .png if unset")
+    methods = Literal["moments", "sos", "alternating"]
+    add(
+        "--method",
+        type=methods | None,
+        help="moments for samples, alternating for images, if unset",
+    )
+    add("--init", type=_text, help="for alternating: moments, sos or a .npy file of atoms")
+    add("--penalty", type=float | None, help="for alternating: the weight of the codes' ℓ1 norm")
+    add("--steps", type=int | None, help="for alternating: the number of mini-batches")
+    add("--patch-shape", nargs="+", type=int, help="of the patches of images; 8 8 if unset")
+    add("--patches", type=int, default=200_000, help="how many to draw from images")
+    _learning(add)
+
+
+def _demo(add: Add) -> None:
+    add("--out", type=Path, default=Path("csaol-demo"), help="the folder to write to")
+    _running(add)
+
+
+class Command(NamedTuple):
+    module: str
+    declare: Callable[[Add], None]
+    summary: str
+
+
+COMMANDS = {
+    "demo": Command("demo", _demo, "learn from sample photographs, denoise one, write pictures"),
+    "train": Command("training", _train, "learn an analysis operator from images"),
+    "train-denoiser": Command(
+        "training", _train_denoiser, "train or fine-tune a denoising network"
+    ),
+    "denoise": Command("restoring", _denoise, "remove noise from a file or a folder"),
+    "inpaint": Command("restoring", _inpaint, "fill in missing pixels"),
+    "deblur": Command("restoring", _deblur, "undo a known blur"),
+    "evaluate": Command("inspecting", _evaluate, "add noise to clean images, denoise, and score"),
+    "show": Command("inspecting", _show, "describe a model and draw its filters"),
+    "dictionary": Command("dictionary", _dictionary, "learn a synthesis dictionary"),
+}
+
+
+def parse(argv: list[str]) -> tuple[str, Namespace]:
+    """The command's name and its options."""
+    top = argparse.ArgumentParser(
+        prog="csaol",
+        description="Learn co-sparse analysis operators, and restore images with them.",
+        epilog="\n".join(f"  {name:16}{command.summary}" for name, command in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        exit_on_error=False,
+    )
+    top.add_argument("--version", action="version", version=f"csaol_torch {__version__}")
+    top.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of those below")
+    name = top.parse_args(argv[:1] or ["--help"]).command
+    parser = ArgumentParser(
+        prog=f"csaol {name}",
+        description=COMMANDS[name].summary,
+        exit_on_error=False,
+        print_config=None,
+        allow_abbrev=False,
+    )
+    COMMANDS[name].declare(parser.add_argument)
+    return name, parser.parse_args(_config_first(argv[1:]))
+
+
+def _config_first(argv: list[str]) -> list[str]:
+    """Later arguments win, and typed flags should, wherever `--config` stands."""
+    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    finder.add_argument("--config", action="append", default=[])
+    found, others = finder.parse_known_args(argv)
+    return [*(f"--config={path}" for path in found.config), *others]

@@ -1,0 +1,91 @@
+"""What the commands share: the device, the ranks, and care for the input files."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed
+from tqdm import tqdm
+
+from ..data.images import image_files, image_info
+from ..files import check_writable
+from .messages import MISTAKES, report
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The device asked for, or CUDA if there is one. Under torchrun each rank has its own card."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        raise ValueError(f"{name!r} is not a device; try cpu, cuda or cuda:1") from None
+    if device.type == "cpu":
+        return device
+    found = torch.accelerator.current_accelerator(check_available=True)
+    count = torch.accelerator.device_count() if found and found.type == device.type else 0
+    index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+    if index >= count:
+        raise ValueError(
+            f"{device.type}:{index} was asked for, but torch finds {count or 'no'} "
+            f"{device.type.upper()} device{'s' * (count > 1)} here; use --device cpu"
+        )
+    return torch.device(device.type, index)
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[Any]:
+    """The group that torchrun started, or None."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield None
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    yield distributed.group.WORLD
+    distributed.destroy_process_group()  # after an error it could wait for a rank that is gone
+
+
+def all_files(paths: Iterable[Path]) -> list[Path]:
+    return [file for path in paths for file in image_files(path)]
+
+
+def spatial_dims_of(files: list[Path]) -> int:
+    """The fewest spatial axes that a readable file has; the others are taken slice by slice."""
+    found, problems = set(), []
+    for file in files:
+        try:
+            found.add(image_info(file).spatial_dims)
+        except (ValueError, OSError) as problem:
+            problems.append(problem)
+    if not found:
+        raise problems[0]
+    return min(found - {1}, default=1)
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Any], advice: str = "") -> None:
+    """Refuse, before any work, an output that cannot be written or is one of the input files."""
+
+    def identity(path: Path) -> tuple[int, int]:
+        return (status := path.stat()).st_dev, status.st_ino
+
+    protected = {identity(Path(path)) for path in inputs if path and Path(path).is_file()}
+    for output in outputs:
+        check_writable(output)
+        if output.exists() and identity(output) in protected:
+            raise ValueError(
+                f"{output} is an input and would be lost; choose another --out{advice}"
+            )
+
+
+def for_each_file(files: list[Path], action: Callable[[Path], None], quiet: bool) -> int:
+    """Name each file that fails and go on with the others. Returns how many failed."""
+    failures = 0
+    for file in tqdm(files, unit=" files", disable=quiet or len(files) == 1):
+        try:
+            action(file)
+        except (*MISTAKES, torch.OutOfMemoryError) as problem:
+            report("error", problem if file.name in str(problem) else f"{file}: {problem}")
+            failures += 1
+    return failures

@@ -1,0 +1,194 @@
+"""An operator as a regulariser: its value, gradient and proximal map."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..kernels.convolution import influence_map
+from ..solvers import Callback, accelerated_descent, inner, largest_eigenvalue, warn_unconverged
+from ..tensors import (
+    Level,
+    by_parts,
+    noise_levels,
+    require_finite,
+    require_positive,
+    working_dtype,
+)
+from .conv import AnalysisConv, require_padding_mode
+from .operator import AnalysisOperator, require_images
+
+POTENTIALS = ("l1", "huber", "log")
+
+
+class AnalysisPrior(nn.Module):
+    """R(x) = Σ ψ(z) over the responses z of every filter of `op` at every pixel.
+
+    With s = `scale` in the image's units, ψ is |z| for "l1"; z²/2s up to s and |z| − s/2 beyond for
+    "huber"; and log(1 + z²/s²) for "log". `zero_mean` subtracts each filter's mean, so that the
+    prior leaves brightness alone. The prior shares `op`, and all three methods are differentiable in
+    x and in its filters. It can stand in for a deepinv prior.
+
+    >>> prior, x = AnalysisPrior(AnalysisOperator()), torch.rand(2, 1, 16, 16)
+    >>> prior(x).shape, prior.grad(x).shape
+    (torch.Size([2]), torch.Size([2, 1, 16, 16]))
+    >>> bool((prior(prior.prox(x, gamma=0.01)) < prior(x)).all())
+    True
+    """
+
+    explicit_prior = True
+
+    def __init__(
+        self,
+        op: AnalysisOperator,
+        *,
+        potential: str = "l1",
+        scale: float = 1.0,
+        zero_mean: bool = True,
+        padding_mode: str = "reflect",
+    ) -> None:
+        super().__init__()
+        if potential not in POTENTIALS:
+            raise ValueError(f"potential must be one of {', '.join(POTENTIALS)}, not {potential!r}")
+        require_positive(scale=scale)
+        require_padding_mode(padding_mode)
+        self.op, self.potential, self.scale = op, potential, scale
+        self.zero_mean, self.padding_mode = zero_mean, padding_mode
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """R for each image of (B, C, *spatial)."""
+        x = require_images(x, self.op)
+        x = torch.cat([x.real, x.imag], 1) if x.is_complex() else x
+        conv = AnalysisConv(self.op, padding_mode=self.padding_mode, zero_mean=self.zero_mean)
+        z = conv(x.to(working_dtype(x.dtype)))
+        z = z.to(working_dtype(z.dtype))  # autocast may have lowered it
+        if self.potential == "log":
+            return torch.log1p((z / self.scale).square()).flatten(1).sum(1)
+        if self.potential == "huber":
+            near = z.clamp(-self.scale, self.scale)
+            return (near * (z - near / 2)).flatten(1).sum(1) / self.scale
+        return z.abs().flatten(1).sum(1)
+
+    def fn(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """deepinv's name for `forward`."""
+        return self(x)
+
+    def grad(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """∇R = Ωᵀψ′(Ωx), in one pass that never stores Ωx; a subgradient for "l1"."""
+        x = require_images(x, self.op)
+        return by_parts(lambda part: self._gradient(part, self.potential, self.scale), x)
+
+    def _gradient(self, x: Tensor, potential: str, scale: float) -> Tensor:
+        wide = x.new_full((1, 1), 1 / scale, dtype=working_dtype(x.dtype))
+        return influence_map(
+            x.flatten(0, 1)[:, None],
+            self.op.factors_for(wide),
+            self.op.patch_shape,
+            potential,
+            [wide],
+            zero_mean=self.zero_mean,
+            padding_mode=self.padding_mode,
+        ).reshape(x.shape)
+
+    def prox(
+        self,
+        x: Tensor,
+        *args: Any,
+        gamma: Level = 1.0,
+        tolerance: float = 1e-3,
+        max_iterations: int = 5000,
+        init: Tensor | None = None,
+        callback: Callback | None = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        """The minimiser of gamma·R(u) + ‖u − x‖²/2; for "log", a stationary point.
+
+        `gamma` is a number, or one for each image or channel. The error is about `tolerance` times
+        ‖u − x‖. "l1" is solved through Huber potentials of shrinking scale, so that it too runs on
+        the fused kernel and needs no dual variable of the size of Ωx. `callback(iteration, u)` runs
+        after each round of iterations, and ends them by returning True.
+        """
+        x = require_images(x, self.op)
+        require_finite(x, "x")
+        require_positive(tolerance=tolerance, max_iterations=max_iterations)
+        weight = noise_levels(gamma, x, "gamma")
+        start = x if init is None else require_images(init, self.op, "init").to(x).expand_as(x)
+        if not len(x) or not (weight.requires_grad or weight.any()):
+            return x.clone()
+        target, start = (t.to(working_dtype(t.dtype)) for t in (x, start))
+        solve = self._sharp_prox if self.potential == "l1" else self._smooth_prox
+        return solve(target, weight, start, tolerance, max_iterations, callback).to(x.dtype)
+
+    def _sharp_prox(
+        self, x: Tensor, gamma: Tensor, u: Tensor, tolerance: float, most: int, callback: Any
+    ) -> Tensor:
+        # In units of gamma every image poses the same problem, and so follows the same schedule.
+        axes, unit = tuple(range(2, x.ndim)), torch.where(gamma > 0, gamma, 1)
+        mean = x.detach().mean(axes, keepdim=True) * self.zero_mean
+        y, u, norm = (x - mean) / unit, (u - mean) / unit, self._squared_norm(x)
+        spreads = y.detach().abs().mean(axes)[(gamma > 0).flatten(1)].flatten().tolist()
+        finest = tolerance * min([norm, *(_rounded_up(4 * s) for s in spreads if s > 1e-6)])
+        done, levels = 0, max(1, math.ceil(math.log(norm / finest, 4) - 0.5))
+        for level in reversed(range(levels)):
+            scale = finest * 4**level
+
+            def gradient(v: Tensor, scale: float = scale) -> Tensor:
+                return (
+                    by_parts(lambda part: self._gradient(part, "huber", scale), v).add_(v).sub_(y)
+                )
+
+            wanted = math.ceil((2 if level else 3) * math.sqrt(1 + norm / scale))
+            count = min(wanted, most - done)
+            u, done = accelerated_descent(gradient, u, 1 + norm / scale, 1.0, count), done + count
+            if callback and callback(done, x + gamma * (u - y)) is True:
+                break
+            if count < wanted:
+                warn_unconverged("the proximal map", done)
+                break
+        return x + gamma * (u - y)
+
+    def _smooth_prox(
+        self, x: Tensor, gamma: Tensor, u: Tensor, tolerance: float, most: int, callback: Any
+    ) -> Tensor:
+        def gradient(v: Tensor) -> Tensor:
+            return torch.addcmul(v - x, gamma, self.grad(v))
+
+        curvature = 1 / self.scale if self.potential == "huber" else 2 / self.scale**2
+        smoothness = _rounded_up(
+            1 + float(gamma.detach().max()) * curvature * self._squared_norm(x)
+        )
+        rounding = (2 * torch.finfo(x.dtype).eps * smoothness) ** 2 * inner(x, x).detach()
+        done = 0
+        while done < most:
+            count = min(math.ceil(4 * math.sqrt(smoothness)), most - done)
+            u, done = accelerated_descent(gradient, u, smoothness, 1.0, count), done + count
+            with torch.no_grad():
+                left = gradient(u)
+                settled = inner(left, left) <= tolerance**2 * inner(u - x, u - x) + rounding
+            if (callback and callback(done, u) is True) or settled.all():
+                return u
+        warn_unconverged("the proximal map", done)
+        return u
+
+    @torch.no_grad()
+    def _squared_norm(self, like: Tensor) -> float:
+        """‖Ω‖², borders included, from an image just large enough to have an inside."""
+        sizes = [
+            min(n, 3 * taps) for n, taps in zip(like.shape[2:], self.op.patch_shape, strict=True)
+        ]
+        linear = 1e3  # a Huber scale that no response of a unit image reaches
+        probe = like.real.new_empty(1, 1, *sizes)
+        found = largest_eigenvalue(lambda v: linear * self._gradient(v, "huber", linear), probe, 12)
+        return _rounded_up(max(1.05 * float(found), 1e-6))
+
+    def extra_repr(self) -> str:
+        return (
+            f"potential={self.potential!r}, scale={self.scale}, zero_mean={self.zero_mean}, "
+            f"padding_mode={self.padding_mode!r}"
+        )
+
+
+def _rounded_up(value: float) -> float:
+    """A step size taken from this stays put under small changes, so autograd misses nothing."""
+    return 2 ** (math.ceil(8 * math.log2(value)) / 8)
