@@ -5,7 +5,7 @@ filters: [5, 5]
 stages: 16
 dilations: [1, 2, 1, 3]
 sigma: [2, 55] # grey levels of 8-bit pictures
-steps: 14000
+steps: 10000
 batch_size: 6
 crop: 64
 lr: 0.05

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ..kernels.choice import backend_for, kernels
+from ..kernels.choice import backend_for, confirmed, kernels
 from ..kernels.spec import Pool
 from ..tensors import require_positive
 from .sources import bounded_share, images_of, pieces_of
@@ -106,7 +106,10 @@ class PatchStream(IterableDataset[Tensor]):
         return batches
 
     def _draw(self, key: int, position: int, count: int) -> Tensor:
-        sample = kernels(backend_for(self.pool.pixels)).sample
+        pixels = self.pool.pixels
+        sample = kernels(
+            confirmed(backend_for(pixels), "sample", pixels.device, *self.pool[3:])
+        ).sample
         patches = sample(self.pool, key, position * self.batch_size, count * self.batch_size)
         if patches.is_cpu and patches[-1, 0].isnan():
             raise ValueError("nearly all patches are flat; crop the images to what they show")

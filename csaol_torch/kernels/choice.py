@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -45,10 +46,6 @@ def _require_known(name: str) -> None:
         raise ValueError(f"the backend must be one of {', '.join(BACKENDS)}, not {name!r}")
 
 
-def is_forced() -> bool:
-    return _forced != "auto"
-
-
 def backend_for(*tensors: Tensor) -> str:
     """The backend that serves these tensors here and now: "cpu", "cuda" or "reference"."""
     _require_known(_forced)
@@ -71,6 +68,16 @@ def _needs_plain_torch(tensors: tuple[Tensor, ...]) -> bool:
     return torch.jit.is_tracing() or any(
         forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
     )
+
+
+def confirmed(backend: str, operation: str, device: torch.device, *case: Any) -> str:
+    """`backend`, or "reference" if that is "cuda" and its kernel does not serve this case."""
+    fails = backend == "cuda" and not kernels(backend).serves(operation, device, *case)
+    return "reference" if fails else backend
+
+
+# This is `torch.compiler.assume_constant_result`, without its two seconds of imports.
+confirmed._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def kernels(backend: str) -> ModuleType:

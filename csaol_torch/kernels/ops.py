@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..tensors import working_dtype
 from . import reference
-from .choice import backend_for, kernels
+from .choice import backend_for, confirmed, kernels
 from .spec import Stage
 
 _ARGUMENTS = "str backend, str influence, int[] shape, int dilation, str mode"
@@ -25,6 +25,10 @@ _ops = torch.ops.csaol
 def stage(x: Tensor, weights: Tensor, spec: Stage, dilation: int, mode: str) -> Tensor:
     """`reference.stage_forward` on the best backend, in at least single precision."""
     backend = backend_for(x, weights)
+    if backend == "cuda":
+        backend = confirmed(backend, "stage", x.device, x.dtype, False, *spec)
+        if torch.is_grad_enabled() and (x.requires_grad or weights.requires_grad):
+            backend = confirmed(backend, "stage", x.device, x.dtype, True, *spec)
     if backend == "cuda":
         return _ops.stage(x, weights, backend, spec[0], [int(n) for n in spec[1:]], dilation, mode)
     wide = x.to(working_dtype(x.dtype))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import oblique
 from ..kernels import descent, search
-from ..kernels.choice import backend_for, kernels
+from ..kernels.choice import backend_for, confirmed, kernels
 from ..kernels.spec import Objective
 from ..nn.loss import CosparseLoss
 from ..nn.operator import AnalysisOperator
@@ -60,7 +60,8 @@ class SearchStepper:
         weights = loss.weights_for(op) if standard else (0, 0, 0)  # type: ignore[attr-defined]
         self.objective = Objective(shapes, *weights)
         fused = standard and first.dtype != torch.float64
-        self.backend = backend_for(first) if fused else "reference"
+        backend = backend_for(first) if fused else "reference"
+        self.backend = confirmed(backend, "descend", first.device, self.objective)
         module = kernels(self.backend)
         self.evaluate = (
             functools.partial(module.evaluate, self.objective) if standard else self._by_autograd
