@@ -5,13 +5,20 @@ from .data.images import image_info as image_info
 from .data.images import read_image as read_image
 from .data.images import write_image as write_image
 from .data.patches import PatchStream as PatchStream
+from .data.synthetic import cosparse_signals as cosparse_signals
+from .dictionary.coding import sparse_code as sparse_code
+from .dictionary.decomposition import decompose_tensor as decompose_tensor
+from .dictionary.learn import learn_dictionary as learn_dictionary
+from .dictionary.moments import SpectralGapWarning as SpectralGapWarning
 from .kernels.choice import backend_for as backend_for
 from .kernels.choice import use_backend as use_backend
 from .learning.denoiser import DenoiserResult as DenoiserResult
 from .learning.denoiser import train_denoiser as train_denoiser
 from .learning.fit import FitResult as FitResult
 from .learning.fit import fit as fit
+from .metrics import matched_cosines as matched_cosines
 from .metrics import psnr as psnr
+from .metrics import recovery_error as recovery_error
 from .metrics import ssim as ssim
 from .nn.conv import AnalysisConv as AnalysisConv
 from .nn.loss import CosparseLoss as CosparseLoss
@@ -20,21 +27,19 @@ from .nn.prior import AnalysisPrior as AnalysisPrior
 from .nn.unrolled import UnrolledDenoiser as UnrolledDenoiser
 from .noise import add_noise as add_noise
 from .noise import estimate_noise as estimate_noise
+from .optim.conjugate import RiemannianCG as RiemannianCG
 from .optim.groups import param_groups as param_groups
 from .optim.sgd import RiemannianSGD as RiemannianSGD
 from .optim.stopping import RelativeVariation as RelativeVariation
+from .poisson import add_poisson_noise as add_poisson_noise
+from .poisson import estimate_poisson_gaussian as estimate_poisson_gaussian
 from .restore.denoising import denoise as denoise
 from .restore.inverse import deblur as deblur
 from .restore.inverse import inpaint as inpaint
 from .restore.inverse import reconstruct as reconstruct
 from .solvers import ConvergenceWarning as ConvergenceWarning
-
-__version__: str
-from .data.synthetic import cosparse_signals as cosparse_signals
-from .metrics import matched_cosines as matched_cosines
-from .metrics import recovery_error as recovery_error
-from .poisson import add_poisson_noise as add_poisson_noise
-from .poisson import estimate_poisson_gaussian as estimate_poisson_gaussian
 from .theory import diagnose as diagnose
 from .theory import generalization_bound as generalization_bound
 from .theory import samples_needed as samples_needed
+
+__version__: str

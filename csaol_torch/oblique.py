@@ -25,3 +25,11 @@ def exponential(point: Tensor, tangent: Tensor) -> Tensor:
     """
     angle = torch.linalg.vector_norm(tangent, dim=-1, keepdim=True)
     return torch.cos(angle) * point + torch.sinc(angle / math.pi) * tangent
+
+
+def transport(point: Tensor, tangent: Tensor, vector: Tensor) -> Tensor:
+    """Carry a tangent `vector` without turning to `exponential(point, tangent)`."""
+    angle = torch.linalg.vector_norm(tangent, dim=-1, keepdim=True)
+    along = (vector * tangent).sum(-1, keepdim=True)
+    bend = torch.sinc(angle / (2 * math.pi)).square() / 2  # (1 − cos θ)/θ²
+    return vector - along * (torch.sinc(angle / math.pi) * point + bend * tangent)

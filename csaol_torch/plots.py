@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -86,9 +87,13 @@ def costs(values: Sequence[float], *, window: int = 100) -> Figure:
     return figure
 
 
+def require_format(path: PathLike) -> None:
+    if Path(path).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ValueError(f"{path} needs the extension of a picture, such as .png, .pdf or .svg")
+
+
 def write(figure: Figure, path: PathLike, *, dpi: int = 120) -> None:
     """Save a figure in the format of the extension, whole or not at all."""
-    if not Path(path).suffix:
-        raise ValueError(f"{path} needs an extension, such as .png")
+    require_format(path)
     with atomic(path) as temporary:
         figure.savefig(temporary, dpi=dpi)

@@ -69,7 +69,7 @@ def _restore(options: Namespace, function: Callable[..., Tensor], **settings: An
 
 
 def _dtype(name: str | None) -> np.dtype[Any] | None:
-    known = "uint8 int8 uint16 int16 uint32 int32 float16 float32 float64".split()
+    known = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32", "float64"]
     if name not in (None, *known):
         raise ValueError(f"--dtype must be one of {', '.join(known)}, not {name!r}")
     return None if name is None else np.dtype(name)

@@ -10,6 +10,7 @@ from torch import Tensor
 from .. import padding
 from .descent import descend as descend
 from .descent import evaluate as evaluate
+from .pursuit import pursue as pursue
 from .spec import MIXERS, MOST_ATTEMPTS, RETRY, STRIDE, Pool, Stage
 
 

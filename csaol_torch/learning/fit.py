@@ -59,8 +59,8 @@ def fit(
     A finite loader is repeated, and a generator is used up. The default is geodesic SGD on
     `CosparseLoss()`: its step size follows the curvature, is lowered whenever the filters only
     jitter, and training ends when they have settled. Any `loss(op, batch)` and any torch optimizer
-    can take their places. `stop(cost)` replaces the test for convergence; with an `optimizer` it
-    defaults to the paper's rule unless `max_steps` is given. `callback(step, cost)` runs after every
+    can take their places. `stop(cost)` replaces the test for convergence; with an `optimizer` that
+    has no `converged`, it defaults to the paper's rule unless `max_steps` is given. `callback(step, cost)` runs after every
     step, and ends training by returning True.
 
     The run is saved to `checkpoint` as it goes, and `resume` continues from there. With a
@@ -74,7 +74,8 @@ def fit(
     """
     began = time.perf_counter()
     loss = CosparseLoss() if loss is None else loss
-    if stop is None and optimizer is not None and max_steps is None:
+    knows_when = optimizer is None or hasattr(optimizer, "converged")
+    if stop is None and max_steps is None and not knows_when:
         stop = RelativeVariation()
     limit = _MOST_STEPS if max_steps is None else max_steps
     require_non_negative(max_steps=limit)
@@ -117,7 +118,8 @@ def fit(
                     bar.set_postfix(
                         cost=f"{sum(costs[-_REVIEW_EVERY:]) / _REVIEW_EVERY:.2f}", refresh=False
                     )
-                    reason = "converged" if stepper.review() and not stop else ""
+                if (optimizer or len(costs) % _REVIEW_EVERY == 0) and stepper.review() and not stop:
+                    reason = "converged"
                 if stop and stop(costs[-1]):
                     reason = "stop_rule"
                 if callback:

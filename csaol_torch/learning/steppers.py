@@ -13,6 +13,7 @@ from ..kernels.choice import backend_for, confirmed, kernels
 from ..kernels.spec import Objective
 from ..nn.loss import CosparseLoss
 from ..nn.operator import AnalysisOperator
+from ..optim.conjugate import RiemannianCG
 from ..optim.sgd import RiemannianSGD
 from ..optim.stopping import Annealing
 from ..tensors import require_finite
@@ -153,11 +154,13 @@ class OptimizerStepper:
                         self.run.average(parameter.grad)
             return self.run.average(cost.detach())
 
-        trials = {"value": value} if isinstance(self.optimizer, RiemannianSGD) else {}
+        trials = (
+            {"value": value} if isinstance(self.optimizer, RiemannianSGD | RiemannianCG) else {}
+        )
         return float(self.optimizer.step(closure, **trials))
 
     def review(self) -> bool:
-        return False
+        return getattr(self.optimizer, "converged", False)
 
     def publish(self) -> None:
         """The optimizer works on the operator itself."""

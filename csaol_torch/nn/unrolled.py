@@ -158,8 +158,8 @@ class UnrolledDenoiser(nn.Module):
         removed = previous = y.new_zeros(())  # y − x, now and a stage ago
         for stage in self._stages:
             kept, momentum = (1 - stage.pull + stage.momentum).view(each), stage.momentum.view(each)
-            step = stage(y - removed).addcmul_(kept, removed).addcmul_(momentum, previous, value=-1)
-            removed, previous = step, removed
+            step = torch.addcmul(stage(y - removed), kept, removed)
+            removed, previous = step.addcmul_(momentum, previous, value=-1), removed
         return torch.addcmul(noisy, sigma, removed.reshape(noisy.shape), value=-1).to(noisy.dtype)
 
     def arguments(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ class WhitenedAdam(torch.optim.Optimizer):
 
     A stage of the network has a few hundred strongly coupled parameters. That is few enough to keep
     their whole gradient covariance, and Adam in its eigenbasis (the idea of SOAP, Vyas et al. 2024)
-    needs several times fewer steps than Adam on the raw coordinates. The basis is renewed every
+    gets further in a short run than Adam on the raw coordinates. The basis is renewed every
     `refresh` steps.
     """
 

@@ -97,7 +97,11 @@ def _descend(device: torch.device, objective: Objective) -> Pairs:
     batches = oblique.normalize(_random(1, 40, taps)).float().expand(training.GRAPH_STEPS, -1, -1)
     wanted = reference.evaluate(objective, point, batches[0], True)
     found = objectives.evaluate(objective, point.to(device), batches[0].to(device), True)
-    yield from ((found[:1], wanted[:1]), (found[1:], wanted[1:]))
+    yield found[:1], wanted[:1]
+    for factor, *gradients in zip(
+        *map(objective.unpack, (point, found[1:].cpu(), wanted[1:])), strict=True
+    ):
+        yield oblique.project(factor, gradients[0]), oblique.project(factor, gradients[1])
     # Short steps on one batch all pass, so that rounding cannot tip a decision.
     rule, moves = search.Rule(lr=1e-3 / float(wanted[1:].norm())), []
     for module, where in ((training, device), (reference, point.device)):

@@ -1,0 +1,19 @@
+#!/bin/sh
+# Train the shipped models again, each on one thread: train_shipped.sh DATA OUT
+# Run it from the repository's root. If it is stopped, the same command continues.
+set -eu
+data=$1 out=$2
+export OMP_NUM_THREADS=1
+
+train() {
+    command=$1 file=$out/$2.safetensors
+    shift 2
+    [ -e "$file" ] || csaol "$command" "$@" --out "$file" --resume --device cpu
+}
+
+train train operator-v1 "$data/Train400"
+train train-denoiser grey-v1 "$data/Train400" --config configs/grey-v1.yaml
+# Eighteen colour pictures have too few kinds of texture, so grey ones join them.
+train train-denoiser rgb-v1 "$data/McMaster" "$data"/Train400/*[0-2].png --config configs/rgb-v1.yaml
+python benchmarks/training_volumes.py --data "$data" --out "$out/volumes"
+train train-denoiser volume-v1 "$out/volumes" --config configs/volume-v1.yaml

@@ -1,0 +1,1 @@
+"""Synthesis dictionaries: learn their atoms, and find sparse codes over them."""

@@ -1,0 +1,82 @@
+"""A dictionary's atoms from the fourth cumulant of its samples, and whether to believe them."""
+
+import warnings
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from . import sos, subspace
+from .cumulant import Cumulant
+from .symmetric import Pairs
+
+_CLEAR_GAP, _AGREEMENT = 1.25, 0.95
+
+
+class SpectralGapWarning(UserWarning):
+    """The fourth moments of the data do not show as many atoms as were asked for."""
+
+
+class Spectrum(NamedTuple):
+    """The cumulant with positive atoms, their subspace, and their least eigenvalue over the rest's."""
+
+    matrix: Tensor
+    basis: Tensor
+    gap: float
+
+
+def spectrum(pairs: Pairs, cumulant: Tensor, count: int) -> Spectrum:
+    """Split the eigenvalues into the atoms' and the bulk of noise, which need not lie around zero.
+
+    After whitening, the identity is in the atoms' span, so it is set aside first.
+    """
+    identity = normalize(pairs.identity, dim=0)
+    mirror = identity.clone()
+    mirror[0] += 1  # the reflection that takes the identity to the first axis
+
+    def reflected(matrix: Tensor) -> Tensor:
+        return matrix - torch.outer(mirror, mirror @ matrix) / mirror[0]
+
+    values, vectors = torch.linalg.eigh(reflected(reflected(cumulant).T)[1:, 1:])
+    vectors, bulk = (
+        reflected(torch.cat([vectors.new_zeros(1, len(vectors)), vectors])),
+        pairs.count - count,
+    )
+    sign = 1 if values[:bulk].std(correction=0) <= values[-bulk:].std(correction=0) else -1
+    if sign < 0:
+        values, vectors = -values.flip(0), vectors.flip(1)
+    centre = values[:bulk].mean()
+    gap = (values[bulk] - centre) / (values[bulk - 1] - centre) if count > 1 else 0.0
+    basis = torch.cat([identity[:, None], vectors[:, bulk:]], 1)
+    return Spectrum(sign * cumulant - centre / 2 * pairs.gaussian(), basis, float(gap))
+
+
+def atoms_of(cumulant: Cumulant, count: int, method: str, seed: int, checked: bool) -> Tensor:
+    """Unit atoms. If `checked`, and in doubt, only those that each half of the samples gives too."""
+    pairs, halves, colouring = cumulant
+    generator = torch.Generator().manual_seed(seed)
+
+    def search(found: Spectrum) -> Tensor:
+        if method == "sos":
+            units = sos.components(pairs, found.matrix, count, generator)
+        else:
+            units = subspace.components(pairs, found.basis, generator)
+        weights, units = subspace.refined(pairs, found.matrix, units, gaussian=True)
+        return units[weights.argsort(descending=True)]
+
+    whole = spectrum(pairs, halves.mean(0), count)
+    units = search(whole)
+    if checked and not (whole.gap > _CLEAR_GAP and len(units) == count):
+        for half in halves:
+            others = search(spectrum(pairs, half, count))
+            units = units[(units @ others.T).abs().amax(1) > _AGREEMENT]
+        if len(units) < count:
+            warnings.warn(
+                f"the data show no spectral gap at {count} atoms, so only the {len(units)} that "
+                "both halves of the samples agree on are returned; use more samples, another "
+                "number of atoms, or the method 'alternating'",
+                SpectralGapWarning,
+                stacklevel=4,
+            )
+    return normalize(units @ colouring)
