@@ -1,6 +1,7 @@
 """What the benchmarks share: arguments, timing, test images and tables."""
 
 import argparse
+import json
 import platform
 import statistics
 import time
@@ -10,12 +11,14 @@ import torch
 
 import csaol_torch as cs
 from csaol_torch.data.images import image_files
+from csaol_torch.files import atomic
 
 
 def parser(description, data=True):
     options = argparse.ArgumentParser(description=description)
     if data:
         options.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
+    options.add_argument("--out", type=Path, default=Path("results"), help="for plots and records")
     options.add_argument("--threads", type=int, default=torch.get_num_threads())
     return options
 
@@ -64,6 +67,25 @@ def mean_psnr(restore, cleans, sigma):
         cs.psnr(restore(cs.add_noise(clean, sigma, seed=seed)), clean)
         for seed, clean in enumerate(cleans)
     )
+
+
+class Record:
+    """Slow results, kept in a JSON file so that a stopped run continues. Delete it to start over."""
+
+    def __init__(self, path):
+        self.path, self.entries = path, json.loads(path.read_text()) if path.exists() else {}
+
+    def get(self, key, compute):
+        if key not in self.entries:
+            self.entries[key] = compute()
+            with atomic(self.path) as temporary:
+                temporary.write_text(json.dumps(self.entries))
+        return self.entries[key]
+
+
+def validation(data):
+    """The images of Train400 that `train_denoiser` holds out. Whatever is tuned, is tuned here."""
+    return [cs.read_image(path) for path in image_files(data / "Train400")[20::20]]
 
 
 def table(header, rows):

@@ -4,8 +4,6 @@ They are the parts of the brain template that lie above and below the test block
 template is very smooth, sharper volumes made of two photographs that drift through each other.
 """
 
-from pathlib import Path
-
 import numpy as np
 from common import images, parser
 
@@ -29,9 +27,7 @@ def drifting(picture, generator):
 
 
 def main():
-    options = parser(__doc__)
-    options.add_argument("--out", type=Path, required=True)
-    arguments = options.parse_args()
+    arguments = parser(__doc__).parse_args()
     brain = cs.read_image(arguments.data / "mni152_t1.nii.gz")[0].numpy()
     volumes = {"brain-low": trimmed(brain[..., :52]), "brain-high": trimmed(brain[..., 132:])}
     generator, pictures = np.random.default_rng(0), images(arguments.data / "Train400")

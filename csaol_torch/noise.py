@@ -29,10 +29,11 @@ def estimate_noise(
     """The standard deviation of white noise in an image, in the image's units.
 
     Clean patches lie near a subspace, so the smallest eigenvalues of the patches' covariance are
-    the noise's. They are the largest set of small eigenvalues whose mean does not exceed its
-    median (Chen, Zhu and Heng, 2015). Flat patches, as in a mask or a blown highlight, are left out.
+    the noise's. They are the largest set of small eigenvalues whose mean does not exceed its median
+    (Chen, Zhu and Heng, 2015). Flat patches, as in a mask or a blown highlight, are left out.
 
-    The result has shape () for one image and (B,) for a batch; `per_channel` keeps the channel axis.
+    The result has shape () for one image and (B,) for a batch; `per_channel` keeps the channel
+    axis.
 
     >>> round(float(estimate_noise(add_noise(torch.zeros(200, 200), 20.0))))
     20
@@ -59,7 +60,8 @@ def _variance(channel: Tensor) -> Tensor:
     patches = torch.cat([patches.real, patches.imag]) if patches.is_complex() else patches
     if min(patches.shape) < 2:
         raise ValueError(
-            f"an image of shape {tuple(channel.shape)} is too small to estimate its noise; give sigma"
+            f"an image of shape {tuple(channel.shape)} is too small to estimate its noise; "
+            "give sigma"
         )
     patches = patches[patches.amax(1) > patches.amin(1)].double()
     if len(patches) < 2:

@@ -24,8 +24,8 @@ def generalization_bound(op: _Operator, samples: float, lipschitz: float, delta:
     that is λ-Lipschitz; `CosparseLoss`'s has λ = √(ν·m). C is Σ mᵢ·√pᵢ over the factors, which is
     m·√p for a non-separable operator.
 
-    The separable constant is as the paper states it, but its proof has a gap: it takes the Kronecker
-    product to be 1-Lipschitz in each factor, whereas ‖(A − A′) ⊗ B‖ = √m₂·‖A − A′‖.
+    The separable constant is as the paper states it, but its proof has a gap: it takes the
+    Kronecker product to be 1-Lipschitz in each factor, whereas ‖(A − A′) ⊗ B‖ = √m₂·‖A − A′‖.
 
     >>> from csaol_torch import AnalysisOperator
     >>> round(generalization_bound(AnalysisOperator(), 10_000, 1.0, 0.05), 3)

@@ -11,7 +11,7 @@ from .messages import MISTAKES, report
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command. The status is 0, 1 if anything failed, 2 for bad arguments, 130 on Ctrl-C."""
+    """Run one command. Returns 0, 1 if anything failed, 2 for bad arguments, 130 on Ctrl-C."""
     try:
         command, options = parse(sys.argv[1:] if argv is None else list(argv))
     except (ArgumentError, *MISTAKES) as error:

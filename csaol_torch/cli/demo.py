@@ -41,7 +41,8 @@ def demo(options: Namespace) -> None:
         seconds, score = time.perf_counter() - began, psnr(restored, clean)
         pictures[f"{name}: {score:.2f} dB"] = restored
         print(
-            f"Denoised a fourth with {name}: {psnr(noisy, clean):.2f} to {score:.2f} dB in {seconds:.2f} s."
+            f"Denoised a fourth with {name}: "
+            f"{psnr(noisy, clean):.2f} to {score:.2f} dB in {seconds:.2f} s."
         )
 
     save(op, model)

@@ -16,6 +16,7 @@ from ..metrics import psnr, ssim
 from ..nn.operator import AnalysisOperator
 from ..noise import add_noise
 from ..restore.denoising import denoise
+from ..restore.tiling import region
 from ..tensors import require_positive
 from ..theory import diagnose
 from .common import all_files, check_outputs, choose_device, for_each_file
@@ -37,7 +38,7 @@ def evaluate(options: Namespace) -> int:
         peak = options.peak or whole or float(clean.max() - clean.min())
         noisy = add_noise(clean, options.sigma, seed=options.seed + files.index(file))
         settings = {"spatial_dims": info.spatial_dims, "strength": options.strength}
-        corner = (..., *[slice(16)] * info.spatial_dims)
+        corner = region([slice(16)] * info.spatial_dims)
         denoise(noisy[corner], options.sigma, model, **settings)  # compiling is not timed
         began = time.perf_counter()
         result = denoise(noisy, options.sigma, model, **settings).cpu()

@@ -76,7 +76,7 @@ def _dtype(name: str | None) -> np.dtype[Any] | None:
 
 
 def _targets(source: Path, out: Path) -> dict[Path, Path]:
-    """Where each input goes. A folder keeps its structure; earlier results inside it are no inputs."""
+    """Where each input goes. A folder keeps its structure; results inside it are no inputs."""
     files = image_files(source)
     if not source.is_dir():
         return {source: out / source.name if out.is_dir() else out}

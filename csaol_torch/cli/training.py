@@ -67,7 +67,7 @@ def train_denoiser(options: Namespace) -> int:
     fixed = ["patch_shape", "filters", *(["stages", "channels", "dilations"] if tuning else [])]
     if start and (given := [name for name in fixed if options[name] is not None]):
         raise ValueError(f"--init fixes {' and '.join(given)}; leave out one or the other")
-    lr = _FINE_TUNING_LR if options.lr is None and tuning else options.lr
+    lr = (_FINE_TUNING_LR if tuning else denoiser.LR) if options.lr is None else options.lr
     with process_group(device) as group:
         net = start if isinstance(start, UnrolledDenoiser) else _new_network(options, files, start)
         result = denoiser.train_denoiser(
@@ -81,7 +81,7 @@ def train_denoiser(options: Namespace) -> int:
             crop=options.crop,
             validation=options.validation,
             process_group=group,
-            **({} if lr is None else {"lr": lr}),
+            lr=lr,
             **_reading(options),
             **running,
         )

@@ -110,8 +110,8 @@ def write_image(
     """Write (C, *spatial) or (H, W) values, without rescaling, in the format of the extension.
 
     `like` is a file or its header, whose depth, alpha, axes and geometry the new file takes.
-    `dtype` overrides the depth. With neither, PNG and JPEG get 8 bits and the others the image's own
-    type. Integer types are rounded, and clipped with a warning.
+    `dtype` overrides the depth. With neither, PNG and JPEG get 8 bits and the others the image's
+    own type. Integer types are rounded, and clipped with a warning.
     """
     source = like if like is None or isinstance(like, ImageInfo) else image_info(like)
     values = _as_array(image, source)

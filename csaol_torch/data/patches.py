@@ -32,10 +32,11 @@ class PatchStream(IterableDataset[Tensor]):
     from all of them, which adds a channel axis before `patch_shape`.
 
     The images are read once and held as float32. If they exceed `max_bytes`, a random share of them
-    is kept. With `skip_unreadable`, a bad file is a warning and an entry of `skipped`, not an error.
+    is kept. With `skip_unreadable`, a bad file is a warning and an entry of `skipped`, not an
+    error.
 
-    Every `DataLoader` worker, in every epoch and on every rank, draws patches of its own that depend
-    on `seed` alone.
+    Every `DataLoader` worker, in every epoch and on every rank, draws patches of its own that
+    depend on `seed` alone.
 
     >>> stream = PatchStream(torch.rand(3, 1, 32, 32), patch_shape=(5, 5), batch_size=10)
     >>> next(iter(stream)).shape

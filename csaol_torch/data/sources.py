@@ -80,7 +80,7 @@ def pieces_of(image: Tensor, patch: Sequence[int]) -> Iterator[Tensor]:
 
 
 def bounded_share(pieces: Iterable[Tensor], most_bytes: float, seed: int) -> list[Tensor]:
-    """Copies of all the pieces in their order or, if they exceed `most_bytes`, of a random share."""
+    """Copies of all the pieces in order or, if they exceed `most_bytes`, of a random share."""
     lottery = random.Random(seed)
     kept: list[tuple[float, int, Tensor]] = []
     size, seen, cutoff = 0, 0, 0.0

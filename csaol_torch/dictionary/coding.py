@@ -22,9 +22,9 @@ def sparse_code(
 ) -> Tensor:
     """Codes (..., m) such that `codes @ atoms` is near `samples` (..., n), for `atoms` (m, n).
 
-    Give `sparsity` for orthogonal matching pursuit, which uses at most that many atoms, or `penalty`
-    for the lasso, which minimises ‖y − xD‖²/2 + penalty·‖x‖₁. `mask` is True at the known entries;
-    the others do not count, and may be NaN.
+    Give `sparsity` for orthogonal matching pursuit, which uses at most that many atoms, or
+    `penalty` for the lasso, which minimises ‖y − xD‖²/2 + penalty·‖x‖₁. `mask` is True at the known
+    entries; the others do not count, and may be NaN.
 
     >>> sparse_code(torch.tensor([3.0, -1.0, 0.2]), torch.eye(3), sparsity=2)
     tensor([ 3., -1.,  0.])
@@ -61,7 +61,7 @@ def checked_atoms(atoms: Any, size: int, name: str) -> Tensor:
     atoms = as_float(atoms).detach()
     if atoms.ndim != 2 or not atoms.numel() or atoms.shape[1] != size or atoms.is_complex():
         raise ValueError(
-            f"{name} must be real, of shape (count, {size}) like the samples, not {tuple(atoms.shape)}"
+            f"{name} must be real, with rows of {size} like the samples, not {tuple(atoms.shape)}"
         )
     require_finite(atoms, name)
     return atoms

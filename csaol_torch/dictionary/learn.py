@@ -35,10 +35,10 @@ def learn_dictionary(
 ) -> Tensor:
     """Unit atoms, (m, n), such that each of the (N, n) `samples` is a sparse combination of them.
 
-    "moments" decomposes the samples' fourth cumulant, and "sos" does so by a sum-of-squares program,
-    for m ≤ n. Both read the samples once, so these can be a memory-mapped array or an iterable of
-    batches. If the data do not show m atoms, both give a `SpectralGapWarning` and return only those
-    that they can confirm, which may be none.
+    "moments" decomposes the samples' fourth cumulant, and "sos" does so by a sum-of-squares
+    program, for m ≤ n. Both read the samples once, so these can be a memory-mapped array or an
+    iterable of batches. If the data do not show m atoms, both give a `SpectralGapWarning` and
+    return only those that they can confirm, which may be none.
 
     "alternating" takes `steps` mini-batches to lower ‖y − xD‖²/2 + `penalty`·‖x‖₁; the default
     penalty is 1.2 times the root mean square of the samples' values. It starts from `init`:

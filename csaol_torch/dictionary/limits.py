@@ -22,8 +22,8 @@ def require_within_limits(
     if size > _LARGEST[method]:
         raise ValueError(
             f"{method} takes at most {_LARGEST[method]} {what}, not {size}: it decomposes "
-            f"{count:,}×{count:,} matrices{' hundreds of times' * (method == 'sos')}, and would need "
-            f"{_memory(_MATRICES[method] * 8 * count**2)} of memory; use "
+            f"{count:,}×{count:,} matrices{' hundreds of times' * (method == 'sos')}, and "
+            f"would need {_memory(_MATRICES[method] * 8 * count**2)} of memory; use "
             f"{'moments' if size <= _LARGEST['moments'] else 'alternating'}"
         )
     most, reason = count - size, "fourth moments cannot tell more apart; use alternating"

@@ -9,9 +9,9 @@ from torch.nn.functional import normalize
 
 from . import sos, subspace
 from .cumulant import Cumulant
-from .symmetric import Pairs
+from .symmetric import Pairs, random_units
 
-_CLEAR_GAP, _AGREEMENT = 1.25, 0.95
+_CLEAR_GAP, _AGREEMENT, _DEVIATIONS = 1.25, 0.9, 6
 
 
 class SpectralGapWarning(UserWarning):
@@ -19,7 +19,7 @@ class SpectralGapWarning(UserWarning):
 
 
 class Spectrum(NamedTuple):
-    """The cumulant with positive atoms, their subspace, and their least eigenvalue over the rest's."""
+    """The cumulant with positive atoms, their span, and their least eigenvalue over the rest's."""
 
     matrix: Tensor
     basis: Tensor
@@ -53,23 +53,30 @@ def spectrum(pairs: Pairs, cumulant: Tensor, count: int) -> Spectrum:
 
 
 def atoms_of(cumulant: Cumulant, count: int, method: str, seed: int, checked: bool) -> Tensor:
-    """Unit atoms. If `checked`, and in doubt, only those that each half of the samples gives too."""
+    """Unit atoms. If `checked`, only those whose weight stands out from the sampling error.
+
+    Without a clear gap, each half of the samples must also give the atom on its own.
+    """
     pairs, halves, colouring = cumulant
     generator = torch.Generator().manual_seed(seed)
 
-    def search(found: Spectrum) -> Tensor:
+    def search(found: Spectrum) -> tuple[Tensor, Tensor]:
         if method == "sos":
             units = sos.components(pairs, found.matrix, count, generator)
         else:
             units = subspace.components(pairs, found.basis, generator)
         weights, units = subspace.refined(pairs, found.matrix, units, gaussian=True)
-        return units[weights.argsort(descending=True)]
+        weights, order = weights.sort(descending=True)
+        return weights, units[order]
 
     whole = spectrum(pairs, halves.mean(0), count)
-    units = search(whole)
-    if checked and not (whole.gap > _CLEAR_GAP and len(units) == count):
-        for half in halves:
-            others = search(spectrum(pairs, half, count))
+    weights, units = search(whole)
+    if checked:
+        probes = pairs.lift(random_units(256, halves, pairs.size, generator))
+        error = (probes @ (halves[0] - halves[1]) * probes).sum(1).square().mean().sqrt() / 2
+        units = units[weights > _DEVIATIONS * error]
+        for half in halves if len(units) < count or not whole.gap > _CLEAR_GAP else ():
+            others = search(spectrum(pairs, half, count))[1]
             units = units[(units @ others.T).abs().amax(1) > _AGREEMENT]
         if len(units) < count:
             warnings.warn(

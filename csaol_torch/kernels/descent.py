@@ -41,7 +41,8 @@ def descend_on(
         tangents = [
             oblique.project(*pair) for pair in zip(factors, unpack(result[1:]), strict=True)
         ]
-        before, norm = torch.stack([result[0], sum(t.square().sum() for t in tangents)]).tolist()
+        squares = torch.cat([tangent.flatten() for tangent in tangents]).square().sum()
+        before, norm = torch.stack([result[0], squares]).tolist()
         costs.append(before if math.isfinite(norm) else math.nan)
         step = search.first_trial(memory, rule, before, norm, sum(map(len, factors)))
         after, trial = before, 0

@@ -102,7 +102,7 @@ def correlate_adjoint(responses: Tensor, filters: Tensor, dilation: int = 1) -> 
 
 
 def _register_correlation(name: str, shape: Any, by_first: Any, by_second: Any) -> None:
-    """The three correlations are the partial derivatives of one trilinear form, and so each other's."""
+    """The correlations are the derivatives of one trilinear form, and so of each other."""
 
     def derivative(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         arguments = (gradient, *ctx.saved_tensors, ctx.options[-1])

@@ -12,7 +12,7 @@ _MOST_ITERATIONS, _CHECK_EVERY = 50_000, 50
 def pursue(
     samples: Tensor, atoms: Tensor, mask: Tensor | None, sparsity: int, penalty: float
 ) -> Tensor:
-    """Codes by the lasso if there is a `penalty`, else by pursuit. Samples are 0 where `mask` is."""
+    """Codes by the lasso given a `penalty`, else by pursuit. Samples are 0 where `mask` is."""
     mask = torch.ones_like(samples[:1]) if mask is None else mask
     return (
         _lasso(samples, atoms, mask, penalty)

@@ -46,7 +46,7 @@ def first_trial(state: np.ndarray, rule: Rule, cost: float, norm: float, rows: i
     if not (norm > 0 and math.isfinite(cost + norm)):
         return REJECT
     step = rule.lr or min(state[STEP], state[CEILING], LARGEST_ANGLE * math.sqrt(rows / norm))
-    # If twice the decrease that the gradient promises would not do, the batch decides, not the step.
+    # If twice the promised decrease would not do, the batch decides, not the step.
     if rule.skip_hopeless and cost - 2 * step * norm > bound(state, cost, 0.0):
         return REJECT
     return step

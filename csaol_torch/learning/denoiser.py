@@ -17,6 +17,7 @@ from ..tensors import require_non_negative, require_positive
 from .examples import Examples, Range
 from .run import Run, load_optimizer
 
+LR = 0.1
 _WARM_UP, _LARGEST_GRADIENT, _VALIDATIONS = 50, 0.1, 10
 
 
@@ -50,7 +51,7 @@ def train_denoiser(
     noise: str = "gaussian",
     batch_size: int | None = None,
     crop: int | None = None,
-    lr: float = 0.1,
+    lr: float = LR,
     seed: int = 0,
     validation: Any = None,
     max_bytes: float = 2**31,
@@ -66,15 +67,15 @@ def train_denoiser(
 
     Clean images get Gaussian noise of level `sigma`, a number or a range (low, high) in their
     units; by default 0.08 to 0.9 times their standard deviation. With `noisy`, the images have
-    `noise` of their own, of level `sigma` or estimated, and the loss is Stein's unbiased estimate of
-    the error. That noise must be independent from pixel to pixel.
+    `noise` of their own, of level `sigma` or estimated, and the loss is Stein's unbiased estimate
+    of the error. That noise must be independent from pixel to pixel.
 
-    A step takes `batch_size` crops of `crop` pixels a side: by default six of 64, or for volumes one
-    of 32. The learning rate falls linearly to zero over `steps`; to fine-tune, lower it to 0.005.
-    Unless `validation` gives other images,
-    every twentieth is held out. `callback(step, loss)` ends training by returning True. The run is
-    saved to `checkpoint` as it goes, and `resume` continues from there. With a `process_group`,
-    every rank draws `batch_size` crops of its own.
+    A step takes `batch_size` crops of `crop` pixels a side: by default six of 64, or for volumes
+    one of 32. The learning rate falls linearly to zero over `steps`; to fine-tune, lower it to
+    0.005. Unless `validation` gives other images, every twentieth is held out. `callback(step,
+    loss)` ends training by returning True. The run is saved to `checkpoint` as it goes, and
+    `resume` continues from there. With a `process_group`, every rank draws `batch_size` crops of
+    its own.
 
     >>> from csaol_torch import AnalysisOperator
     >>> net = UnrolledDenoiser(AnalysisOperator((3, 3)), stages=2)

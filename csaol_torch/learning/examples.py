@@ -203,8 +203,8 @@ def _errors(
 def _unbiased_risk(net: UnrolledDenoiser, noisy: Tensor, generator: torch.Generator) -> Tensor:
     """Stein's estimate of the mean squared error for unit noise: (f − y)² + 2·div f − 1.
 
-    One random probe measures the divergence. Flat parts, such as a masked background, have no noise,
-    so they are not probed.
+    One random probe measures the divergence. Flat parts, such as a masked background, have no
+    noise, so they are not probed.
     """
     axes = range(2, noisy.ndim)
     noise_here = torch.stack([noisy != noisy.roll(n, axis) for axis in axes for n in (-1, 1)]).any(

@@ -36,7 +36,10 @@ class FitResult:
     backend: str
 
     def __repr__(self) -> str:
-        return f"FitResult(steps={self.steps}, stop_reason={self.stop_reason!r}, seconds={self.seconds:.2f})"
+        return (
+            f"FitResult(steps={self.steps}, stop_reason={self.stop_reason!r}, "
+            f"seconds={self.seconds:.2f})"
+        )
 
 
 def fit(
@@ -60,8 +63,8 @@ def fit(
     `CosparseLoss()`: its step size follows the curvature, is lowered whenever the filters only
     jitter, and training ends when they have settled. Any `loss(op, batch)` and any torch optimizer
     can take their places. `stop(cost)` replaces the test for convergence; with an `optimizer` that
-    has no `converged`, it defaults to the paper's rule unless `max_steps` is given. `callback(step, cost)` runs after every
-    step, and ends training by returning True.
+    has no `converged`, it defaults to the paper's rule unless `max_steps` is given. `callback(step,
+    cost)` runs after every step, and ends training by returning True.
 
     The run is saved to `checkpoint` as it goes, and `resume` continues from there. With a
     `process_group`, every rank brings its own batches and all take the same steps.

@@ -46,7 +46,7 @@ class Run:
         )
 
     def resume(self) -> Any:
-        """Load the checkpoint's weights and return its state; None if there is no checkpoint yet."""
+        """Load the checkpoint's weights and return its state, or None if there is none yet."""
         if self.path is None:
             raise ValueError("resume needs the path of a checkpoint")
         if not self.path.exists():

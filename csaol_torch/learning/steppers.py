@@ -39,6 +39,15 @@ def _is_standard(op: AnalysisOperator, loss: Loss) -> bool:
     return type(loss) is CosparseLoss and type(op) is AnalysisOperator and trained
 
 
+def _objective_and_backend(op: AnalysisOperator, loss: Loss) -> tuple[Objective, str]:
+    shapes, first = tuple((w.shape[0], w.shape[1]) for w in op.weights), op.weights[0]
+    if not (isinstance(loss, CosparseLoss) and _is_standard(op, loss)):
+        return Objective(shapes, 0, 0, 0), "reference"
+    objective = Objective(shapes, *loss.weights_for(op))
+    backend = "reference" if first.dtype == torch.float64 else backend_for(first)
+    return objective, confirmed(backend, "descend", first.device, objective)
+
+
 class SearchStepper:
     """Steps on a flat copy of the factors, under an optimizer's rule or else the adaptive one."""
 
@@ -56,14 +65,8 @@ class SearchStepper:
             optimizer.search_state if optimizer else search.new_state(WINDOW)
         )
         self.annealing = Annealing(self.point.clone())
-        shapes = tuple((weight.shape[0], weight.shape[1]) for weight in op.weights)
-        standard = isinstance(loss, CosparseLoss) and _is_standard(op, loss)
-        weights = loss.weights_for(op) if standard else (0, 0, 0)  # type: ignore[attr-defined]
-        self.objective = Objective(shapes, *weights)
-        fused = standard and first.dtype != torch.float64
-        backend = backend_for(first) if fused else "reference"
-        self.backend = confirmed(backend, "descend", first.device, self.objective)
-        module = kernels(self.backend)
+        self.objective, self.backend = _objective_and_backend(op, loss)
+        module, standard = kernels(self.backend), _is_standard(op, loss)
         self.evaluate = (
             functools.partial(module.evaluate, self.objective) if standard else self._by_autograd
         )
@@ -119,33 +122,37 @@ class SearchStepper:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.point.copy_(state["point"])
         self.state.copy_(state["search"])
-        self.annealing = Annealing(
-            **{
-                k: v.to(self.point) if torch.is_tensor(v) else v
-                for k, v in state["annealing"].items()
-            }
-        )
+        for name, value in state["annealing"].items():
+            setattr(self.annealing, name, value.to(self.point) if torch.is_tensor(value) else value)
 
 
 class OptimizerStepper:
     """Steps by any torch optimizer, through its closure."""
 
-    backend = "reference"
-
     def __init__(self, op: AnalysisOperator, loss: Loss, optimizer: Any, run: Run) -> None:
         self.op, self.loss, self.optimizer, self.run = op, loss, optimizer, run
+        self.objective, self.backend = _objective_and_backend(op, loss)
 
     def advance(self, batches: Tensor) -> list[float]:
-        return [self._step(batch.reshape(-1, *self.op.patch_shape)) for batch in batches]
+        return [self._step(batch) for batch in batches]
+
+    def _cost(self, batch: Tensor) -> Tensor:
+        if self.backend == "reference":
+            return self.loss(self.op, batch.reshape(-1, *self.op.patch_shape))
+        point = torch.cat([oblique.normalize(w.double()).flatten() for w in self.op.weights])
+        fixed, wanted = point.detach(), point.requires_grad
+        found = kernels(self.backend).evaluate(self.objective, fixed, batch, wanted)
+        # The second term is zero, and hands the kernel's gradient to autograd.
+        return found[0] + (point - fixed) @ found[1:] if wanted else found[0]
 
     def _step(self, batch: Tensor) -> float:
         def value() -> Tensor:
-            return self.run.average(self.loss(self.op, batch).detach())
+            return self.run.average(self._cost(batch).detach())
 
         @torch.enable_grad()
         def closure() -> Tensor:
             self.optimizer.zero_grad()
-            cost = self.loss(self.op, batch)
+            cost = self._cost(batch)
             require_finite(cost, "the cost of a batch")
             cost.backward()
             for group in self.optimizer.param_groups:

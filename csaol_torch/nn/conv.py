@@ -67,7 +67,7 @@ class AnalysisConv(nn.Module):
         responses, count = require_images(responses, self.op, "responses"), self.op.filter_count
         if responses.shape[1] % count:
             raise ValueError(
-                f"responses of shape {tuple(responses.shape)} must have a multiple of {count} channels"
+                f"responses of shape {tuple(responses.shape)} need a multiple of {count} channels"
             )
 
         def apply(z: Tensor) -> Tensor:
@@ -82,4 +82,7 @@ class AnalysisConv(nn.Module):
         return by_parts(apply, responses)
 
     def extra_repr(self) -> str:
-        return f"padding={self.padding!r}, padding_mode={self.padding_mode!r}, zero_mean={self.zero_mean}"
+        return (
+            f"padding={self.padding!r}, padding_mode={self.padding_mode!r}, "
+            f"zero_mean={self.zero_mean}"
+        )

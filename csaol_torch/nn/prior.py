@@ -27,8 +27,8 @@ class AnalysisPrior(nn.Module):
 
     With s = `scale` in the image's units, ψ is |z| for "l1"; z²/2s up to s and |z| − s/2 beyond for
     "huber"; and log(1 + z²/s²) for "log". `zero_mean` subtracts each filter's mean, so that the
-    prior leaves brightness alone. The prior shares `op`, and all three methods are differentiable in
-    x and in its filters. It can stand in for a deepinv prior.
+    prior leaves brightness alone. The prior shares `op`, and all three methods are differentiable
+    in x and in its filters. It can stand in for a deepinv prior.
 
     >>> prior, x = AnalysisPrior(AnalysisOperator()), torch.rand(2, 1, 16, 16)
     >>> prior(x).shape, prior.grad(x).shape

@@ -18,8 +18,8 @@ DILATIONS = (1, 2, 1, 3)
 class GatedStage(nn.Module):
     """`Ωᵀφ(Ωx)` with zero-mean filters, where φ(z) = z·r·(w + c·r) and r = 1/(1 + s·e).
 
-    The energy e is z² mixed across neighbouring filters, by a non-negative matrix along each axis of
-    the bank. With several channels, Ω has one more factor, `channel_filters`.
+    The energy e is z² mixed across neighbouring filters, by a non-negative matrix along each axis
+    of the bank. With several channels, Ω has one more factor, `channel_filters`.
     """
 
     def __init__(self, op: AnalysisOperator, channels: int, dilation: int, share: float) -> None:

@@ -16,10 +16,10 @@ _SLOPE, _FIRST_ANGLE = 1e-2, 0.1
 class RiemannianCG(torch.optim.Optimizer):
     """A full-batch optimizer for matrices with unit rows: the closure must not change its data.
 
-    The direction is −G + β·(the last one, transported along its geodesic), with
-    β = max(0, min(Hestenes-Stiefel, Dai-Yuan)). The first trial step follows from the last step, and
-    shrinks until Armijo's condition holds. `converged` turns True when no step lowers
-    the cost, or one moves the filters by less than `tolerance`.
+    The direction is −G + β·(the last one, transported along its geodesic), with β = max(0,
+    min(Hestenes-Stiefel, Dai-Yuan)). The first trial step follows from the last step, and shrinks
+    until Armijo's condition holds. `converged` turns True when no step lowers the cost, or one
+    moves the filters by less than `tolerance`.
 
     >>> weight = torch.nn.Parameter(torch.tensor([[0.6, 0.8]]))
     >>> optimizer = RiemannianCG([weight])

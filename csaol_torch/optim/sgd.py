@@ -104,7 +104,7 @@ class RiemannianSGD(torch.optim.Optimizer):
         self.state[self.param_groups[0]["params"][0]]["window"] = state.tolist()
 
     @torch.no_grad()
-    def step(self, closure: Cost | None = None, value: Cost | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Cost | None = None, value: Cost | None = None) -> Any:
         """One step; returns the cost before it.
 
         `closure` clears the gradients, computes the cost, calls `backward` and returns the cost.
@@ -166,7 +166,7 @@ class _Move:
         self.curved = group["manifold"] == "oblique"
         self.start, self.gradient = self.original.to(gradient), gradient
         if self.curved:
-            # Another optimizer may have let the rows' lengths drift, and the gradient shrinks with them.
+            # Another optimizer may have let the rows grow, which shrinks the gradient.
             lengths = torch.linalg.vector_norm(self.start, dim=1, keepdim=True)
             self.start = self.start / lengths
             self.gradient = oblique.project(self.start, gradient * lengths)

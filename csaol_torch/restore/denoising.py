@@ -49,14 +49,14 @@ def denoise(
     require_non_negative(strength=strength)
     require_positive(tile=1 if tile is None else tile)
     batch, chosen = models.prepare(noisy, model, spatial_dims)
-    dims, parameters = batch.ndim - 2, []
+    parameters: list[poisson.PoissonGaussian] = []
     if noise != "gaussian":
         if sigma is not None or init is not None:
             raise ValueError("Poisson-Gaussian noise takes neither sigma nor init; leave them out")
         batch, parameters = poisson.stabilize_channels(batch, noise)
         sigma = 1.0
     elif sigma is None:
-        sigma = estimate_noise(batch, spatial_dims=dims, per_channel=True)
+        sigma = estimate_noise(batch, spatial_dims=batch.ndim - 2, per_channel=True)
     result = models.apply(
         chosen,
         batch,

@@ -13,6 +13,7 @@ from ..solvers import Callback, Map, conjugate_gradient, inner, largest_eigenval
 from ..tensors import Array, Level, as_float, by_parts, noise_levels, require_finite
 from . import models
 from .splitting import Fit, Options, Schedule, solve
+from .tiling import region
 
 _INPAINTING = Schedule(steps=20, first=0.5, last=0.04, floor=1.0, weight=0.3, memory=0.0)
 _DEBLURRING = Schedule(steps=10, first=0.8, last=0.01, floor=1.5, weight=0.3, memory=0.0)
@@ -80,7 +81,7 @@ def _filled(values: Tensor, weights: Tensor) -> Tensor:
     dims, sizes = values.ndim - 2, values.shape[2:]
     if weights.all():
         return values
-    pool = (F.adaptive_avg_pool1d, F.adaptive_avg_pool2d, F.adaptive_avg_pool3d)[dims - 1]
+    pool: Any = (F.adaptive_avg_pool1d, F.adaptive_avg_pool2d, F.adaptive_avg_pool3d)[dims - 1]
     sums, shares = (pool(t, [(n + 1) // 2 for n in sizes]) for t in (values * weights, weights))
     coarse = _filled(sums / shares.clamp(min=1e-30), (shares > 0).to(shares))
     mode = ("linear", "bilinear", "trilinear")[dims - 1]
@@ -104,7 +105,8 @@ def deblur(
     """Undo a convolution with `kernel`, whose centre is at size // 2 and whose sum is scaled to 1.
 
     The scene just outside the frame is estimated too, so nothing is assumed about the borders and
-    they do not ring. `sigma=None` estimates the noise. The other arguments are as for `reconstruct`.
+    they do not ring. `sigma=None` estimates the noise. The other arguments are as for
+    `reconstruct`.
 
     >>> deblur(torch.rand(40, 50), torch.ones(3, 5), sigma=0.01).shape
     torch.Size([40, 50])
@@ -117,9 +119,9 @@ def deblur(
     widths = [(n - 1 - n // 2, n // 2) for n in kernel.shape]
     sizes = [(n, n + k - 1) for n, k in zip(batch.shape[2:], kernel.shape, strict=True)]
     lengths = [next_fast_len(whole, real=True) for _, whole in sizes]
-    spectrum, scene = torch.fft.rfftn(kernel, lengths), (..., *(slice(whole) for _, whole in sizes))
-    seen = (..., *(slice(whole - n, whole) for n, whole in sizes))
-    frame = (..., *(slice(w[0], w[0] + n) for w, (n, _) in zip(widths, sizes, strict=True)))
+    spectrum, scene = torch.fft.rfftn(kernel, lengths), region(slice(whole) for _, whole in sizes)
+    seen = region(slice(whole - n, whole) for n, whole in sizes)
+    frame = region(slice(w[0], w[0] + n) for w, (n, _) in zip(widths, sizes, strict=True))
 
     def filtered(x: Tensor, gains: Tensor) -> Tensor:
         return by_parts(lambda v: torch.fft.irfftn(torch.fft.rfftn(v, lengths) * gains, lengths), x)

@@ -47,7 +47,7 @@ class Options:
 def solve(
     fit: Fit, start: Tensor, sigma: Tensor, model: Model, schedule: Schedule, options: Options
 ) -> Tensor:
-    """Restore a batch from `start`. Each image stops on its own, so its neighbours do not matter."""
+    """Restore a batch from `start`. Each image stops on its own, whatever the others do."""
     axes = tuple(range(2, start.ndim))
     variance = (start - start.mean(axes, keepdim=True)).abs().square().mean(axes, keepdim=True)
     if models.channels_of(model) > 1:

@@ -2,9 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from types import EllipsisType
 
-Region = tuple[slice, ...]
+Region = tuple[EllipsisType | slice, ...]
+
+
+def region(slices: Iterable[slice]) -> Region:
+    """An index that cuts the last axes."""
+    return (..., *slices)
 
 
 def tile_edge(shape: Sequence[int], halo: int, most_pixels: int) -> int:
@@ -29,8 +35,8 @@ def tiles(shape: Sequence[int], edge: int, halo: int) -> Iterator[tuple[Region, 
         bounds = itertools.pairwise(size * index // count for index in range(count + 1))
         cuts.append([_with_halo(start, stop, size, halo) for start, stop in bounds])
     for tile in itertools.product(*cuts):
-        read, keep, write = ((..., *part) for part in zip(*tile, strict=True))
-        yield read, keep, write  # type: ignore[misc]
+        read, keep, write = map(region, zip(*tile, strict=True))
+        yield read, keep, write
 
 
 def _with_halo(start: int, stop: int, size: int, halo: int) -> tuple[slice, slice, slice]:

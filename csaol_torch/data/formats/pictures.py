@@ -6,7 +6,7 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from .info import ImageInfo
 
@@ -15,7 +15,7 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Image.Image]:
+def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
     # Pillow's own size limit is below what users bring; `read_image` has one.
     limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
@@ -75,5 +75,6 @@ def encode(path: Path, stored: np.ndarray, info: ImageInfo) -> None:
     if stored.dtype == np.uint16 and stored.ndim == 3:
         path.write_bytes(imagecodecs.png_encode(stored))
     else:
-        options = {"quality": 95, "subsampling": 0, "lossless": True}
-        Image.fromarray(stored).save(path, **options, **info.metadata)
+        Image.fromarray(stored).save(
+            path, quality=95, subsampling=0, lossless=True, **info.metadata
+        )

@@ -287,7 +287,7 @@ def routine(trace: Callable[[Code, Any], None], shape: Hashable, machine: Machin
     _tracers[name] = lambda builder, arguments: trace(Code(builder, machine, arguments), shape)
 
     def entry(arguments: int) -> None:
-        _traced(name, arguments)  # type: ignore[call-arg]
+        _traced(name, arguments)
 
     # A name of its own keeps its symbols and its cache index apart from other routines'.
     entry.__qualname__ = f"{trace.__name__}_{hashlib.sha256(name.encode()).hexdigest()[:16]}"

@@ -155,7 +155,7 @@ def _sweep(
                         else:
                             _gather(source[image, stream % planes, row], across, left, right, line)
                     arguments[STEP] = step
-                    call(address, arguments.ctypes.data)  # type: ignore[call-arg]
+                    call(address, arguments.ctypes.data)
                     row = start + (step - taps + 1) * dilation - above
                     for plane in range(planes if step >= taps - 1 else 0):
                         if top <= row < bottom:

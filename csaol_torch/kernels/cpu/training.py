@@ -1,4 +1,4 @@
-"""Whole training steps in compiled code: cost, gradient, geodesic and line search. See `descent`."""
+"""Whole training steps, compiled: cost, gradient, geodesic and line search. See `descent`."""
 
 import functools
 import math

@@ -27,7 +27,8 @@ def serves(operation: str, device: torch.device, *case: Any) -> bool:
 
     One that fails or differs is reported once, with a warning.
     """
-    pairs = {"stage": _stage, "sample": _sample, "descend": _descend}[operation](device, *case)
+    checks: dict[str, Any] = {"stage": _stage, "sample": _sample, "descend": _descend}
+    pairs = checks[operation](device, *case)
     try:
         with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
             errors = [(a.cpu() - b).norm() / b.norm().clamp(min=1e-30) for a, b in pairs]
@@ -71,8 +72,8 @@ def _stage(device: torch.device, dtype: torch.dtype, backward: bool, *shape: Any
             m.stage_backward(*t, *options) for m, t in ((sweep, given), (reference, exact))
         )
     else:
-        found = (sweep.stage_forward(*given[1:], *options),)
-        wanted = (reference.stage_forward(*exact[1:], *options),)
+        found = (sweep.stage_forward(given[1], given[2], *options),)
+        wanted = (reference.stage_forward(exact[1], exact[2], *options),)
     for first, second in zip(found, wanted, strict=True):
         # A difference within the rounding of half precision is none.
         close = (first.cpu() - second).abs() <= torch.finfo(first.dtype).eps * second.abs()

@@ -37,7 +37,7 @@ def _taps(
     FIRST: tl.constexpr,
     STEP: tl.constexpr,
 ) -> tl.tuple:
-    """(groups, taps) from the line at `start` of planes FIRST, FIRST + STEP, …; zero if negative."""
+    """(groups, taps) from line `start` of planes FIRST, FIRST + STEP, …; zero if negative."""
     result = ()
     for group in tl.static_range(len(sources) * PLANES):
         line = sources[group // PLANES] + (FIRST + group % PLANES * STEP) * stride + start

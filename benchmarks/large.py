@@ -1,0 +1,32 @@
+"""Time and peak memory of `denoise` on large images. It reads the memory from Linux's /proc."""
+
+import re
+from pathlib import Path
+
+import torch
+from common import parser, start, table, timed
+
+import csaol_torch as cs
+
+CASES = [(1, 1265, 1897), (1, 4000, 6000), (3, 1265, 1897), (3, 4000, 6000)]
+
+
+def resident(field):
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def rows():
+    for model, shapes in ((None, CASES), ("operator-v1", CASES[:2])):
+        for shape in shapes:
+            noisy = torch.rand(shape).mul_(255)
+            cs.denoise(noisy[:, :256, :256], 25, model)
+            Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+            before = resident("VmRSS")
+            time = timed(lambda noisy=noisy, model=model: cs.denoise(noisy, 25, model))[1]
+            copies = (resident("VmHWM") - before) / noisy.nbytes
+            yield model or "default", "×".join(map(str, shape)), f"{time:.2f}", f"{copies:.1f}"
+
+
+if __name__ == "__main__":
+    start(parser(__doc__, data=False))
+    table(["model", "image", "seconds", "extra copies in memory"], rows())

@@ -1,0 +1,74 @@
+"""`AnalysisPrior.grad` against plain torch, `torch.compile` and the core's multiply-add peak."""
+
+import copy
+import functools
+
+import numpy as np
+import plain
+import torch
+from common import parser, seconds, start, table
+
+import csaol_torch as cs
+from csaol_torch.kernels.cpu import simd
+
+MULTIPLY_ADDS = 2 * (8 * 7 + 64 * 7)  # for a pixel: both passes of Ω, and of Ωᵀ
+_CHAINS, _TURNS = 6, 2_000_000
+
+
+def _trace_peak(code, _):
+    memory, chains = code.pointer(0), code.variables(_CHAINS)
+    factor, term = memory[0], memory[1]
+    for index, chain in enumerate(chains):
+        chain[0] = memory[2 + index]
+    for _ in code.loop(_TURNS):
+        for chain in chains:
+            chain[0] = chain[0] * factor + term
+    for index, chain in enumerate(chains):
+        memory[2 + index] = chain[0]
+
+
+def peak():
+    """Multiply-adds a second on one core, in independent chains that stay in registers."""
+    machine = simd.host(4)
+    memory = np.full((2 + _CHAINS) * machine.block, 0.5, np.float32)
+    arguments = np.array([memory.ctypes.data], np.int64)
+    run = simd.routine(_trace_peak, (_CHAINS, _TURNS), machine).ctypes
+    return _TURNS * _CHAINS * machine.block / seconds(lambda: run(arguments.ctypes.data), 0.3)
+
+
+def relative_error(result, exact):
+    return float((result - exact).abs().max() / exact.abs().max())
+
+
+@torch.no_grad()
+def rows(most_threads):
+    op, rate = cs.load("operator-v1"), peak()
+    prior, ways = cs.AnalysisPrior(op, potential="huber"), plain.huber_gradients(op)
+    for shape in ((512, 512), (509, 487)):
+        x = torch.randn(1, 1, *shape, generator=torch.Generator().manual_seed(0))
+        exact = plain.huber_gradients(copy.deepcopy(op).double())["dense conv2d"](x.double())
+        assert all(relative_error(way(x), exact) < 1e-4 for way in ways.values())
+        for threads in sorted({1, most_threads}):
+            torch.set_num_threads(threads)
+            torch.compiler.reset()
+            ours = seconds(functools.partial(prior.grad, x))
+            times = {name: seconds(functools.partial(way, x), 0.3) for name, way in ways.items()}
+            ranked = sorted(times, key=times.get)
+            compiled = min(
+                seconds(functools.partial(torch.compile(ways[name], dynamic=False), x), 0.3)
+                for name in ranked[:2]
+            )
+            yield (
+                "×".join(map(str, shape)),
+                threads,
+                f"{1e3 * ours:.2f}",
+                f"{times[ranked[0]] / ours:.1f}× ({ranked[0]})",
+                f"{compiled / ours:.1f}×",
+                f"{MULTIPLY_ADDS * x.numel() / ours / rate / threads:.0%} of {rate / 1e9:.0f} G/s",
+                f"{relative_error(prior.grad(x), exact):.0e}",
+            )
+
+
+if __name__ == "__main__":
+    header = ["image", "threads", "ms", "best plain torch", "compiled", "peak of a core", "error"]
+    table(header, rows(start(parser(__doc__, data=False)).threads))
