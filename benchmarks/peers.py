@@ -1,6 +1,7 @@
-"""Other denoisers, as functions of a (C, *spatial) tensor in grey levels 0 to 255."""
+"""Other methods of restoration, as functions of a (C, *spatial) tensor in grey levels 0 to 255."""
 
 import torch
+from scipy.fft import next_fast_len
 from skimage import restoration
 from torch import nn
 
@@ -42,3 +43,32 @@ def dncnn():
     for before, after in zip(widths, widths[1:], strict=False):
         layers += [nn.Conv2d(before, after, 3, padding=1), nn.ReLU(inplace=True)]
     return nn.Sequential(*layers[:-1]).eval().to(memory_format=torch.channels_last)
+
+
+def biharmonic(image, known):
+    return torch.from_numpy(restoration.inpaint_biharmonic(image[0].numpy(), ~known.numpy()))[None]
+
+
+def deblur_tv(image, kernel, weight, iterations=100):
+    """Isotropic TV by ADMM, with the border unknown (Almeida and Figueiredo, 2013)."""
+    edge, (height, width) = len(kernel) // 2, image.shape[1:]
+    size = [next_fast_len(n + 2 * edge, real=True) for n in (height, width)]
+    margins = edge, size[1] - width - edge, edge, size[0] - height - edge
+    data, seen = (nn.functional.pad(t, margins) for t in (image, torch.ones_like(image)))
+    taps = torch.zeros(3, *size)  # the blur and the two differences
+    taps[0, : len(kernel), : len(kernel)] = kernel / kernel.sum()
+    taps[0] = taps[0].roll((-edge, -edge), (0, 1))
+    taps[1:, 0, 0], taps[1, 1, 0], taps[2, 0, 1] = 1, -1, -1
+    spectra, rho = (
+        torch.fft.rfft2(taps),
+        torch.tensor([0.2, weight / 20, weight / 20])[:, None, None],
+    )
+    solution = rho * spectra.conj() / (rho * spectra.abs().square()).sum(0)
+    x, multipliers = torch.fft.rfft2(nn.functional.pad(image, margins, "replicate")), 0
+    for _ in range(iterations):
+        v = torch.fft.irfft2(spectra * x, size) + multipliers
+        kept = (1 - weight / rho[1] / torch.hypot(v[1], v[2])).clamp(min=0)
+        split = torch.cat([(data + rho[0] * v[0]) / (seen + rho[0]), kept * v[1:]])
+        multipliers = v - split
+        x = (solution * torch.fft.rfft2(split - multipliers)).sum(0, keepdim=True)
+    return torch.fft.irfft2(x, size)[:, edge : edge + height, edge : edge + width]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jsonargparse import Namespace
 
+from .. import plots
 from ..checkpoint import load
 from ..data.images import image_info, read_image
 from ..data.patches import PatchStream
@@ -64,6 +65,8 @@ def evaluate(options: Namespace) -> int:
 def show(options: Namespace) -> None:
     model, files = load(options.model), all_files(options.images or ())
     check_outputs([options.out] if options.out else [], [options.model, *files])
+    if options.out:
+        plots.require_format(options.out)
     single = isinstance(model, AnalysisOperator)
     operators = [model] if isinstance(model, AnalysisOperator) else model.operators
     count = sum(parameter.numel() for parameter in model.parameters())
@@ -81,7 +84,5 @@ def show(options: Namespace) -> None:
             facts += f", co-sparsity {cosparsity:.1f} of {op.filter_count}"
         print(facts if single else f"stage {index}: {facts}")
     if options.out:
-        from .. import plots
-
         plots.write(plots.filters(model), options.out)
         print(f"wrote {options.out}")

@@ -30,7 +30,7 @@ def alternate(
     pilot = rows.pilot().double()
     if not (unit := float(pilot.square().mean().sqrt())):
         raise ValueError("the samples are all zeros, which gives nothing to learn from")
-    weight = 1.2 if penalty is None else penalty / unit
+    weight = 0.5 if penalty is None else penalty / unit
 
     def draw(number: int) -> Tensor:
         return (rows.random(number, generator) / unit).float()

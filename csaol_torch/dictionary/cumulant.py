@@ -17,6 +17,7 @@ class Cumulant(NamedTuple):
     pairs: Pairs
     halves: Tensor
     colouring: Tensor
+    samples: int
 
 
 def whitening(pilot: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -64,4 +65,4 @@ def fourth_cumulant(batches: Iterable[Tensor], start: tuple[Tensor, Tensor, Tens
         packed = pairs.pack(covariance)
         excess = moments / count - torch.outer(packed, packed) - 2 * pairs.congruence(covariance)
         moments.copy_(correction @ excess @ correction.T)
-    return Cumulant(pairs, halves, root.T @ colour)
+    return Cumulant(pairs, halves, root.T @ colour, sum(counts))

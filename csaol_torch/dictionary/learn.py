@@ -41,7 +41,7 @@ def learn_dictionary(
     return only those that they can confirm, which may be none.
 
     "alternating" takes `steps` mini-batches to lower ‖y − xD‖²/2 + `penalty`·‖x‖₁; the default
-    penalty is 1.2 times the root mean square of the samples' values. It starts from `init`:
+    penalty is 0.5 times the root mean square of the samples' values. It starts from `init`:
     "moments", "sos", an array of atoms, or by default some samples.
 
     `max_samples` ends a stream; a `PatchStream` gives 200,000 by default. The work is done on

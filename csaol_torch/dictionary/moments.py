@@ -11,7 +11,7 @@ from . import sos, subspace
 from .cumulant import Cumulant
 from .symmetric import Pairs, random_units
 
-_CLEAR_GAP, _AGREEMENT, _DEVIATIONS = 1.25, 0.9, 6
+_CLEAR_GAP, _AGREEMENT, _DEVIATIONS, _MOST = 1.25, 0.9, 7, 0.8
 
 
 class SpectralGapWarning(UserWarning):
@@ -55,9 +55,9 @@ def spectrum(pairs: Pairs, cumulant: Tensor, count: int) -> Spectrum:
 def atoms_of(cumulant: Cumulant, count: int, method: str, seed: int, checked: bool) -> Tensor:
     """Unit atoms. If `checked`, only those whose weight stands out from the sampling error.
 
-    Without a clear gap, each half of the samples must also give the atom on its own.
+    Without a clear gap, the halves of the samples must also give the atom on their own.
     """
-    pairs, halves, colouring = cumulant
+    pairs, halves, colouring, samples = cumulant
     generator = torch.Generator().manual_seed(seed)
 
     def search(found: Spectrum) -> tuple[Tensor, Tensor]:
@@ -74,14 +74,18 @@ def atoms_of(cumulant: Cumulant, count: int, method: str, seed: int, checked: bo
     if checked:
         probes = pairs.lift(random_units(256, halves, pairs.size, generator))
         error = (probes @ (halves[0] - halves[1]) * probes).sum(1).square().mean().sqrt() / 2
-        units = units[weights > _DEVIATIONS * error]
-        for half in halves if len(units) < count or not whole.gap > _CLEAR_GAP else ():
-            others = search(spectrum(pairs, half, count))[1]
-            units = units[(units @ others.T).abs().amax(1) > _AGREEMENT]
+        units = units[
+            weights > _DEVIATIONS * error.clamp(min=(24 / samples) ** 0.5)
+        ]  # a Gaussian's
+        if len(units) and not (len(units) == count and whole.gap > _CLEAR_GAP):
+            others = [search(spectrum(pairs, half, count))[1] for half in halves]
+            votes = torch.stack([(units @ o.T).abs().amax(1) > _AGREEMENT for o in others])
+            # Once most atoms are beyond doubt, a half that misses one has only too few samples.
+            units = units[votes.any(0) if votes.all(0).sum() >= _MOST * count else votes.all(0)]
         if len(units) < count:
             warnings.warn(
                 f"the data show no spectral gap at {count} atoms, so only the {len(units)} that "
-                "both halves of the samples agree on are returned; use more samples, another "
+                "the halves of the samples confirm are returned; use more samples, another "
                 "number of atoms, or the method 'alternating'",
                 SpectralGapWarning,
                 stacklevel=4,

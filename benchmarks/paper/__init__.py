@@ -1,0 +1,1 @@
+"""The paper's experiments. `reproduce_paper.py` runs them."""
