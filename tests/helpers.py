@@ -1,0 +1,99 @@
+"""Plain float64 definitions to test against, and small tools.
+
+Each new shape of operator costs a compilation, so the tests share a few.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+import csaol_torch as cs
+from csaol_torch import oblique
+from csaol_torch.kernels.spec import Objective
+
+ROOT = Path(__file__).parents[1]
+NUMPY_MODES = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
+
+
+def operator(patch=(3, 3), filters=None, dtype=torch.float32, seed=0):
+    op = cs.AnalysisOperator(patch, filters, dtype=dtype)
+    op.reset_parameters(seed=seed)
+    return op
+
+
+def network(patch=(3, 3), dtype=torch.float32, stages=2, **options):
+    """With every parameter off its starting value."""
+    net = cs.UnrolledDenoiser(operator(patch, dtype=dtype), stages=stages, **options)
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in net.parameters():
+            parameter += 0.05 * torch.randn(parameter.shape, generator=generator)
+    return net
+
+
+def dense_responses(op, x, mode="reflect", same=True, zero_mean=False):
+    """One dense float64 convolution, on borders as NumPy makes them."""
+    x, matrix = x.double(), op.matrix().double()
+    for axis, taps in enumerate(op.patch_shape if same else (), 2):
+        widths = (taps - 1) // 2, taps // 2
+        index = np.pad(np.arange(1, x.shape[axis] + 1), widths, NUMPY_MODES.get(mode, mode))
+        zero = torch.zeros_like(x.narrow(axis, 0, 1))
+        x = torch.cat([zero, x], axis).index_select(axis, torch.from_numpy(index))
+    matrix = matrix - zero_mean * matrix.mean(1, keepdim=True)
+    filters = matrix.reshape(-1, 1, *op.patch_shape).repeat(x.shape[1], 1, *[1] * op.spatial_dims)
+    return (F.conv1d, F.conv2d, F.conv3d)[op.spatial_dims - 1](x, filters, groups=x.shape[1])
+
+
+def stage_weights(stage):
+    vertical, *parameters, horizontal = (torch.randn(s).double() for s in stage.weight_shapes())
+    pieces = oblique.normalize(vertical), *map(abs, parameters), oblique.normalize(horizontal)
+    return torch.cat([piece.flatten() for piece in pieces])
+
+
+def training_problem(shapes, steps=1, batch_size=37, weights=(50.0, 20.0, 0.1)):
+    """An objective, a point and batches of flattened patches."""
+    point = torch.cat([oblique.normalize(torch.randn(s).double()).flatten() for s in shapes])
+    batches = torch.randn(steps, batch_size, int(np.prod([taps for _, taps in shapes])))
+    return Objective(shapes, *weights), point, oblique.normalize(batches.cumsum(2))
+
+
+def tangent(objective, point, gradient):
+    pairs = zip(objective.unpack(point), objective.unpack(gradient), strict=True)
+    return torch.cat([oblique.project(*pair).flatten() for pair in pairs])
+
+
+def assert_near(found, wanted, tolerance=1e-5):
+    """The largest difference, relative to the largest wanted value."""
+    found, wanted = (torch.as_tensor(t).detach().cpu() for t in (found, wanted))
+    assert found.shape == wanted.shape
+    assert (found - wanted).abs().max() <= tolerance * wanted.abs().max()
+
+
+def assert_unit_rows(op):
+    for factor in op.factors:
+        assert_near(factor.norm(dim=1), torch.ones(len(factor)))
+
+
+def same_weights(first, second):
+    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
+    return all(torch.equal(*pair) for pair in pairs)
+
+
+def environment(**variables):
+    paths = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    return os.environ | {"PYTHONPATH": paths} | variables
+
+
+def python(*arguments, check=True, **variables):
+    """Run a new interpreter, with these environment variables."""
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=environment(**variables), timeout=280
+    )
+    assert not (check and done.returncode), done.stdout[-3000:] + done.stderr[-3000:]
+    return done

@@ -1,0 +1,134 @@
+import multiprocessing
+
+import pytest
+import torch
+from helpers import assert_near, operator, python, stage_weights, tangent, training_problem
+
+import csaol_torch as cs
+from csaol_torch import padding
+from csaol_torch.kernels import cpu, reference, search
+from csaol_torch.kernels.spec import Stage
+
+STAGES = [
+    Stage("huber", True, 1, 8, 7, 8, 7),
+    Stage("log", False, 1, 3, 4, 5, 2),
+    Stage("gate", True, 1, 4, 3, 4, 3),
+    Stage("gate", True, 3, 4, 3, 4, 3),
+    Stage("gate", True, 4, 4, 3, 4, 3, True),
+]
+SHAPES = [((8, 7), (8, 7)), ((4, 3), (4, 3)), ((11, 9),), ((3, 2), (4, 3), (2, 2))]
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def check_stage(stage, shape, dilation, mode):
+    x, incoming = torch.randn(2, shape[0], stage.input_planes, *shape[1:]).double()
+    weights, options = stage_weights(stage), (stage, dilation, mode)
+    wanted = reference.stage_forward(x, weights, *options)
+    assert_near(cpu.stage_forward(x.float(), weights.float(), *options), wanted)
+    if stage.influence != "huber":  # rounding can put a response on the other side of its kink
+        found = cpu.stage_backward(incoming.float(), x.float(), weights.float(), *options)
+        for pair in zip(
+            found, reference.stage_backward(incoming, x, weights, *options), strict=True
+        ):
+            assert_near(*pair, 1e-4)
+
+
+@pytest.mark.parametrize("stage", STAGES, ids=str)
+@pytest.mark.parametrize("mode", padding.MODES)
+def test_stage_on_odd_shapes(stage, mode):
+    for shape, dilation in (((2, 13, 37), 1), ((1, 1, 1), 2), ((1, 9, 67), 3), ((3, 2, 5), 1)):
+        check_stage(stage, shape, dilation, mode)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_stage_across_threads_and_strips_keeps_the_thread_count(threads, count):
+    threads(count)
+    check_stage(STAGES[0], (1, 35, 1201), 2, "reflect")
+    check_stage(STAGES[2], (2, 201, 331), 1, "symmetric")
+    assert torch.get_num_threads() == count
+    assert cpu.threads.share_count(1e12, 100) == count
+
+
+def test_a_narrow_vector_unit_gives_the_same_result(tmp_path):
+    script = (
+        "from kernels.test_cpu import *\n"
+        "assert cpu.simd.host(4).lanes == 4\n"
+        "check_stage(STAGES[2], (1, 9, 21), 1, 'reflect')"
+    )
+    python(
+        "-c", script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=str(tmp_path)
+    )
+
+
+@pytest.mark.parametrize("shapes", SHAPES, ids=str)
+@pytest.mark.parametrize("batch_size", [1, 1037])
+def test_cost_and_gradient(shapes, batch_size):
+    objective, point, (batch,) = training_problem(shapes, 1, batch_size)
+    found, wanted = (m.evaluate(objective, point, batch, True) for m in (cpu, reference))
+    assert_near(found[0], wanted[0], 1e-6)
+    assert_near(cpu.evaluate(objective, point, batch, False), wanted[:1], 1e-6)
+    assert_near(*(tangent(objective, point, result[1:]) for result in (found, wanted)))
+
+
+def test_the_cost_of_large_values_does_not_overflow():
+    objective, point, (batch,) = training_problem(SHAPES[0])
+    assert_near(*(m.evaluate(objective, point, 1e9 * batch, False) for m in (cpu, reference)))
+
+
+@pytest.mark.parametrize("rule", [search.Rule(), search.Rule(0.02, 0.9, 1e-4, 40, False)])
+def test_steps_make_the_references_decisions(rule):
+    objective, start, batches = training_problem(SHAPES[1], 12)
+    results = []
+    for module in (cpu, reference):
+        point, state = start.clone(), torch.from_numpy(search.new_state(5))
+        results.append((module.descend(objective, rule, point, state, batches), point, state[2:]))
+    assert (results[1][1] - start).norm() > 0.1
+    for pair in zip(*results, strict=True):
+        assert_near(*pair, 1e-3)
+
+
+def test_rows_stay_unit_under_the_papers_large_kappa():
+    objective, point, batches = training_problem(SHAPES[0], 1500, weights=(500.0, 6500.0, 1e-4))
+    state = torch.from_numpy(search.new_state(2000))
+    cpu.descend(objective, search.Rule(2e-3, 0.9, 1e-4, 40, False), point, state, batches)
+    assert_near(point.reshape(16, 7).norm(dim=1), torch.ones(16), 1e-12)
+
+
+@pytest.mark.parametrize("patch", [(5,), (3, 4), (2, 3, 2)])
+@pytest.mark.parametrize("center, normalize", [(True, True), (False, True), (False, False)])
+def test_sampler(patch, center, normalize):
+    images = [torch.rand(2, *[size] * len(patch)).round() for size in (5, 8)]
+    pool = cs.PatchStream(images, patch, center=center, normalize=normalize).pool
+    assert_near(*(module.sample(pool, 2**62 + 5, 1000, 301) for module in (cpu, reference)))
+
+
+def _gradient_sum(seed):
+    x = torch.randn(1, 1, 200, 200, generator=torch.Generator().manual_seed(seed))
+    stage, weights = STAGES[0], torch.full((113,), 0.1).cumsum(0).sin()
+    return float(cpu.stage_forward(x, weights, stage, 1, "reflect").numpy().std())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_kernels_run_in_forked_workers_after_the_parent(threads):
+    threads(2)
+    wanted, context = _gradient_sum(0), multiprocessing.get_context("fork")
+    queue = context.Queue()
+    worker = context.Process(target=lambda: queue.put(_gradient_sum(0)), daemon=True)
+    worker.start()
+    assert queue.get(timeout=30) == pytest.approx(wanted)
+    worker.join()
+
+
+def test_the_choice_of_backend_can_be_seen_and_forced():
+    x = torch.ones(1, 1, 4, 4)
+    assert (cs.backend_for(x), cs.backend_for(x.to("meta"))) == ("cpu", "reference")
+    with cs.use_backend("cuda"), pytest.raises(ValueError, match="cuda backend cannot serve"):
+        cs.AnalysisPrior(operator()).grad(x)
+    with pytest.raises(ValueError, match="one of auto"), cs.use_backend("fast"):
+        pass
