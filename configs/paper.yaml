@@ -7,5 +7,5 @@ center: false
 nu: 500
 kappa: 6500
 mu: 1.0e-4
-lr: 2.0e-3 # the paper gives no first step size; at this kappa, larger ones do not settle
+lr: 3.0e-3 # the paper gives no first step size; a non-separable operator needs about 2.0e-2
 window: 2000

@@ -8,6 +8,9 @@ import csaol_torch as cs
 
 SETTINGS = ("paper", "defaults")
 METHODS = ("sepSGD", "SGD", "GOAL")
+# The paper gives no first step size. These recovered best, of values from 1e-3 to 4e-2.
+FIRST_STEP = {"sepSGD": 3e-3, "SGD": 2e-2}
+MOST_STEPS = 25_000  # above every count that the paper prints
 
 
 class Scale(NamedTuple):
@@ -57,8 +60,9 @@ def learn(method, settings, samples, scale, *, batch_size=None, seed=0, watch=No
     if method == "GOAL":
         batches, options["optimizer"] = [samples], cs.RiemannianCG(op.parameters(), tolerance=1e-3)
     elif settings == "paper":
-        options["optimizer"] = cs.RiemannianSGD(op.parameters(), lr=2e-3)
-        options["stop"] = cs.RelativeVariation()
+        options["optimizer"] = cs.RiemannianSGD(op.parameters(), lr=FIRST_STEP[method])
+    if settings == "paper":
+        options |= {"stop": cs.RelativeVariation(), "max_steps": scale.max_steps or MOST_STEPS}
     if watch:
         options["callback"] = lambda step, _: watch(op, step)
     return op, cs.fit(op, batches, **options)
