@@ -17,6 +17,13 @@ from csaol_torch import oblique
 from csaol_torch.kernels.spec import Objective
 
 ROOT = Path(__file__).parents[1]
+TORCHRUN = (
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+)
 NUMPY_MODES = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
 
 

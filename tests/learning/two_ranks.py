@@ -1,0 +1,46 @@
+"""Run by `test_distributed.py` under torchrun: each rank saves what it has learned."""
+
+import sys
+
+import torch
+from helpers import network, operator
+from skimage import data
+from torch import distributed
+
+import csaol_torch as cs
+
+
+def steps(batches, group):
+    """The weights after `fit`'s own steps, and after `RiemannianSGD`'s."""
+    fitted, stepped, loss = operator(), operator(), cs.CosparseLoss()
+    cs.fit(fitted, iter(batches), process_group=group, progress=False)
+    optimizer = cs.RiemannianSGD(stepped.parameters(), 0.05, window=2, process_group=group)
+    for batch in batches:
+
+        def closure(batch=batch):
+            optimizer.zero_grad()
+            (cost := loss(stepped, batch)).backward()
+            return cost
+
+        optimizer.step(closure)
+    return torch.cat([*fitted.factors, *stepped.factors]).detach()
+
+
+def joined_batches():
+    return cs.PatchStream(data.camera(), (3, 3), batch_size=60).take(6)
+
+
+if __name__ == "__main__":
+    batches = joined_batches()
+    distributed.init_process_group("gloo")
+    rank, shared = (
+        distributed.get_rank(),
+        {"process_group": distributed.group.WORLD, "progress": False},
+    )
+    op, net, stream = operator(seed=rank), network(), cs.PatchStream(data.camera(), (3, 3))
+    results = {"patches": stream.take(1)}
+    results["steps"] = steps(batches.chunk(2, 1)[rank], distributed.group.WORLD)
+    cs.fit(op, stream, max_steps=400, **shared)
+    cs.train_denoiser(net, data.camera(), steps=3, crop=16, **shared)
+    torch.save(results | {"op": op, "net": net}, f"{sys.argv[1]}/{rank}.pt")
+    distributed.destroy_process_group()

@@ -1,0 +1,82 @@
+import hashlib
+
+import pytest
+import torch
+from helpers import ROOT, assert_near, network, operator, same_weights
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+import csaol_torch as cs
+from csaol_torch.checkpoint import shipped_models
+
+FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
+SHIPPED = {
+    "grey-v1": "b02d76db0c2603e5",
+    "operator-v1": "6b6033a0d90f4cdf",
+    "rgb-v1": "c938498bb96f46ff",
+    "volume-v1": "62cacd597d506efa",
+}
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: operator((2, 3), 7, torch.float64), lambda: network(channels=3, dilations=[2])]
+)
+def test_a_saved_model_comes_back_whole(tmp_path, make):
+    cs.save(model := make(), tmp_path / "a", training={"note": "é"})
+    state, loaded = torch.get_rng_state(), cs.load(tmp_path / "a")
+    assert same_weights(model, loaded) and repr(model) == repr(loaded)
+    assert loaded.provenance == {"note": "é"} and torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("name", ["separable", "dense", "grey", "colour", "volume"])
+def test_files_of_format_1_give_what_they_gave(name):
+    recorded, model = (
+        load_file(FORMAT_1 / "results.safetensors"),
+        cs.load(FORMAT_1 / f"{name}.safetensors"),
+    )
+    level = [0.3] * isinstance(model, cs.UnrolledDenoiser)
+    assert_near(model(recorded[f"{name}.input"], *level), recorded[f"{name}.output"])
+
+
+def test_checkpoints_of_format_1_resume():
+    recorded = load_file(FORMAT_1 / "results.safetensors")
+    options = {"resume": True, "progress": False, "checkpoint_seconds": 1e9}
+    stream = cs.PatchStream(recorded["image"], (3, 3), batch_size=20)
+    result = cs.fit(
+        operator(), stream, max_steps=703, checkpoint=FORMAT_1 / "fit.checkpoint", **options
+    )
+    assert_near(result.costs, recorded["costs"], 1e-4)
+    options |= {"checkpoint": FORMAT_1 / "denoiser.checkpoint", "steps": 5, "crop": 8, "sigma": 0.5}
+    result = cs.train_denoiser(network(stages=1), recorded["image"], **options)
+    assert_near(result.losses, recorded["losses"], 1e-3)
+
+
+def test_shipped_weights_never_change():
+    files = {
+        name: ROOT / "csaol_torch" / "pretrained" / f"{name}.safetensors"
+        for name in shipped_models()
+    }
+    assert {n: hashlib.sha256(f.read_bytes()).hexdigest()[:16] for n, f in files.items()} == SHIPPED
+
+
+def test_damaged_foreign_and_newer_files_are_refused_by_name(tmp_path):
+    cs.save(operator(), path := tmp_path / "a")
+    whole, tensors = path.read_bytes(), {k: v.clone() for k, v in load_file(path).items()}
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata()
+    for spoil, cause in (
+        (lambda: path.write_bytes(whole[:-9]), "damaged"),
+        (lambda: path.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1])), "checksum"),
+        (lambda: torch.save(tensors, path), "not a model file"),
+        (lambda: save_file(tensors, path), "not a csaol_torch model"),
+        (
+            lambda: save_file(tensors, path, metadata | {"format_version": "2"}),
+            "version 2.*upgrade",
+        ),
+        (lambda: save_file(tensors, path, metadata | {"architecture": "Next"}), "Next.*upgrade"),
+    ):
+        spoil()
+        with pytest.raises(ValueError, match=cause):
+            cs.load(path)
+    with pytest.raises(FileNotFoundError, match="grey-v1"):
+        cs.load("gray-v1")
