@@ -4,6 +4,7 @@ import torch
 from skimage import data
 
 import csaol_torch as cs
+from csaol_torch import cli
 
 
 @pytest.fixture(autouse=True)
@@ -28,3 +29,15 @@ def folder(tmp_path, photograph):
     for index, part in enumerate(photograph.chunk(3, -1)):
         cs.write_image(tmp_path / "images" / f"{index}.png", part)
     return tmp_path / "images"
+
+
+@pytest.fixture
+def csaol(capsys):
+    """Run a command in this process, check its status, and return what it printed."""
+
+    def run(*arguments, status=0):
+        found, printed = cli.main(list(map(str, arguments))), capsys.readouterr()
+        assert found == status, printed.err
+        return printed
+
+    return run

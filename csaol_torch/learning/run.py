@@ -36,7 +36,13 @@ class Run:
     def average(self, values: Tensor) -> Tensor:
         """The mean over the ranks, in place."""
         if self.group is not None:
-            distributed.all_reduce(values, group=self.group)
+            try:
+                distributed.all_reduce(values, group=self.group)
+            except RuntimeError as error:
+                raise ConnectionError(
+                    f"rank {self.rank} has lost another rank, so training ends; it can be resumed "
+                    f"from its last checkpoint ({str(error).splitlines()[0][:200]})"
+                ) from error
             values /= self.ranks
         return values
 

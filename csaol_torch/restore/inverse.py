@@ -15,9 +15,10 @@ from . import models
 from .splitting import Fit, Options, Schedule, solve
 from .tiling import region
 
-_INPAINTING = Schedule(steps=20, first=0.5, last=0.04, floor=1.0, weight=0.3, memory=0.0)
-_DEBLURRING = Schedule(steps=10, first=0.8, last=0.01, floor=1.5, weight=0.3, memory=0.0)
-_GENERAL = Schedule(steps=30, first=0.8, last=0.02, floor=1.0, weight=0.3, memory=0.0)
+# Chosen on the pictures of Train400 that training holds out, with simulated camera shake.
+_INPAINTING = Schedule(steps=25, first=0.5, last=0.06, floor=1.5, weight=0.6, memory=0.8)
+_DEBLURRING = Schedule(steps=12, first=0.5, last=0.01, floor=3.0, weight=0.7, memory=1.0)
+_GENERAL = Schedule(steps=30, first=0.8, last=0.08, floor=2.0, weight=0.7, memory=0.9)
 
 
 @torch.no_grad()
@@ -230,14 +231,17 @@ def reconstruct(
 
 def _fit_by_normal_equations(normal: Map, right: Tensor, preconditioner: Map = torch.clone) -> Fit:
     def fit(z: Tensor, rho: Tensor) -> Tensor:
-        effort = (20, 1e-2) if rho.all() else (50, 1e-4)
+        # Without ρ there are many solutions, and only the plain iteration finds the nearest.
+        most, tolerance, eased = (
+            (20, 1e-2, preconditioner) if rho.all() else (200, 1e-4, torch.clone)
+        )
         return conjugate_gradient(
             lambda x: normal(x) + rho * x,
             right + rho * z,
             z,
-            max_iterations=effort[0],
-            tolerance=effort[1],
-            preconditioner=preconditioner,
+            max_iterations=most,
+            tolerance=tolerance,
+            preconditioner=eased,
         ).value
 
     return fit

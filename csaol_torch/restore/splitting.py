@@ -8,12 +8,16 @@ import torch
 from torch import Tensor
 
 from ..checkpoint import Model
+from ..nn.operator import AnalysisOperator
 from ..solvers import Callback, inner, warn_unconverged
 from ..tensors import require_positive
 from . import models
 
 # (z, ρ) to the minimiser of ‖Ax − y‖² + ρ‖x − z‖², for ‖A‖ = 1. With ρ = 0, the nearest exact fit.
 Fit = Callable[[Tensor, Tensor], Tensor]
+
+_LEAST_RHO = 0.03  # below this, an ill-posed fit amplifies the errors of the first iterates
+_L1_SHARE = 0.6  # the ℓ1 prior also shrinks edges, so it does best with less weight
 
 
 class Schedule(NamedTuple):
@@ -56,15 +60,14 @@ def solve(
     spread = torch.where(spread > 0, spread, 1)
     last = torch.maximum(schedule.last * spread, schedule.floor * sigma) * options.strength
     first = torch.maximum(schedule.first * spread, last)
+    weight = schedule.weight * (_L1_SHARE if isinstance(model, AnalysisOperator) else 1)
     steps = min(schedule.steps, options.max_iterations)
     z, multiplier = start, torch.zeros_like(start)
     active = torch.ones_like(inner(spread, spread), dtype=torch.bool)
     for iteration in range(1, options.max_iterations + 1):
         level = first * (last / first) ** min(1, (iteration - 1) / max(1, steps - 1))
-        x = (
-            fit(z - multiplier, schedule.weight * (options.strength * sigma / level) ** 2)
-            + multiplier
-        )
+        rho = (weight * (options.strength * sigma / level) ** 2).clamp(min=_LEAST_RHO)
+        x = fit(z - multiplier, rho) + multiplier
         denoised = models.apply(model, x, level, tolerance=0.1)
         multiplier = schedule.memory * (x - denoised)
         change = (denoised - z) / spread

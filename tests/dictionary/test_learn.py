@@ -29,9 +29,9 @@ def test_the_cumulant_is_its_definition():
 
 @pytest.mark.parametrize("init", [None, "moments", "truth"])
 def test_alternating_finds_sparse_atoms(init):
-    truth, samples = mixtures(12, 14, 2, 8000, 0, noise=0.02)
+    truth, samples = mixtures(20, 24, 2, 8000, 0, noise=0.02)
     start = truth + 0.1 * torch.randn_like(truth) if init == "truth" else init
-    atoms = cs.learn_dictionary(samples, 14, method="alternating", init=start, steps=200)
+    atoms = cs.learn_dictionary(samples, 24, method="alternating", init=start, steps=200)
     assert share_found(atoms, truth) > 0.9
 
 

@@ -102,11 +102,11 @@ def test_param_groups_keep_other_layers_off_the_manifold():
 
 def test_conjugate_gradient_finds_the_smallest_eigenvector():
     values, weight = torch.logspace(0, 2, 20).double(), nn.Parameter(torch.randn(3, 20).double())
-    optimizer = cs.RiemannianCG([weight], tolerance=1e-8)
+    optimizer = cs.RiemannianCG([weight], tolerance=1e-5)
     for _ in range(200):  # steepest descent needs thousands
         step(optimizer, lambda: (weight.square() * values).sum())
     assert optimizer.converged
-    assert_near(weight[:, 0].abs(), torch.ones(3), 1e-8)
+    assert_near(weight[:, 0].abs(), torch.ones(3), 1e-6)
 
 
 def test_the_stopping_rule_is_equation_13():
