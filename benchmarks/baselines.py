@@ -57,8 +57,8 @@ def analysis_ksvd(samples, operator, *, dimension, iterations, seed=0):
 def caol(samples, operator, *, step, iterations):
     """Constrained analysis operator learning (Yaghoobi, Nam, Gribonval and Davies, 2013).
 
-    Projected subgradient descent on ‖ΩY‖₁ over the uniform normalised tight frames. The step shrinks
-    whenever the cost would rise.
+    Projected subgradient descent on ‖ΩY‖₁ over the uniform normalised tight frames. The step
+    shrinks whenever the cost would rise.
     """
 
     def projected(matrix, rounds):

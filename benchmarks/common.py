@@ -70,7 +70,7 @@ def mean_psnr(restore, cleans, sigma):
 
 
 class Record:
-    """Slow results, kept in a JSON file so that a stopped run continues. Delete it to start over."""
+    """Slow results, kept in a JSON file so that a stopped run continues. Delete it to restart."""
 
     def __init__(self, path):
         self.path, self.entries = path, json.loads(path.read_text()) if path.exists() else {}

@@ -11,7 +11,7 @@ from csaol_torch.padding import pad_adjoint
 def huber_gradients(op):
     """Ways to compute `AnalysisPrior(op, potential="huber").grad` for (B, 1, H, W) images."""
     vertical, horizontal = (factor.detach() for factor in op.factors)
-    (down, height), (across, width) = vertical.shape, horizontal.shape
+    (down, height), (_, width) = vertical.shape, horizontal.shape
     margins = [(height // 2,) * 2, (width // 2,) * 2]
     matrix = op.matrix().detach()
     sums, matrix = matrix.sum(1)[:, None, None], matrix - matrix.mean(1, keepdim=True)

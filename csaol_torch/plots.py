@@ -47,7 +47,7 @@ def panels(
         shades = ((image.detach().cpu().float() - limits[0]) / (limits[1] - limits[0])).clamp(0, 1)
         shades = shades.movedim(0, -1).squeeze(-1) if shades.ndim == 3 else shades
         axes = figure.add_subplot(rows, columns, index)
-        axes.imshow(shades, cmap="gray", vmin=0, vmax=1)
+        axes.imshow(shades.numpy(), cmap="gray", vmin=0, vmax=1)
         axes.set_title(title, fontsize=10, parse_math=False)
         axes.set_axis_off()
     return figure

@@ -20,7 +20,7 @@ def main(steps=100):
     def batch(part, count, seed):
         streams = [cs.PatchStream(t[part], (16, 16), batch_size=count, seed=seed) for t in textures]
         patches = torch.cat([stream.take(1)[0] for stream in streams])[:, None]
-        return patches, torch.arange(3).repeat_interleave(count)
+        return 16 * patches, torch.arange(3).repeat_interleave(count)
 
     optimizer = torch.optim.Adam(model.parameters(), 3e-4)
     for step in range(steps):

@@ -19,13 +19,14 @@ def main(size=256):
         "network": deepinv.optim.PnP(cs.load("grey-v1")),
     }
     scores = {"measured": cs.psnr(y, clean, peak=1)}
+    levels = torch.logspace(-0.3, -1.4, 40).tolist()  # the network's σ falls as the holes close
     for name, prior in priors.items():
         solver = deepinv.optim.optim_builder(
             "PGD",
             prior=prior,
             data_fidelity=deepinv.optim.L2(),
-            params_algo={"stepsize": 1.0, "lambda": 8e-4, "g_param": 0.15},
-            max_iter=30,
+            params_algo={"stepsize": 1.0, "lambda": 8e-4, "g_param": levels},
+            max_iter=40,
         )
         with torch.no_grad():
             scores[name] = cs.psnr(solver(y, physics), clean, peak=1)

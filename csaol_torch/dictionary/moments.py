@@ -53,7 +53,7 @@ def spectrum(pairs: Pairs, cumulant: Tensor, count: int) -> Spectrum:
 
 
 def atoms_of(cumulant: Cumulant, count: int, method: str, seed: int, checked: bool) -> Tensor:
-    """Unit atoms. If `checked`, only those whose weight stands out from the sampling error.
+    """Unit atoms. If `checked`, only those with more weight than Gaussian samples would give.
 
     Without a clear gap, the halves of the samples must also give the atom on their own.
     """
@@ -74,10 +74,9 @@ def atoms_of(cumulant: Cumulant, count: int, method: str, seed: int, checked: bo
     if checked:
         probes = pairs.lift(random_units(256, halves, pairs.size, generator))
         error = (probes @ (halves[0] - halves[1]) * probes).sum(1).square().mean().sqrt() / 2
-        units = units[
-            weights > _DEVIATIONS * error.clamp(min=(24 / samples) ** 0.5)
-        ]  # a Gaussian's
-        if len(units) and not (len(units) == count and whole.gap > _CLEAR_GAP):
+        units = units[weights > _DEVIATIONS * (24 / samples) ** 0.5]  # a Gaussian's
+        clear = whole.gap > _CLEAR_GAP and weights[-1] > _DEVIATIONS * error
+        if len(units) and not (clear and len(units) == count):
             others = [search(spectrum(pairs, half, count))[1] for half in halves]
             votes = torch.stack([(units @ o.T).abs().amax(1) > _AGREEMENT for o in others])
             # Once most atoms are beyond doubt, a half that misses one has only too few samples.

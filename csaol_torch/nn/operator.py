@@ -62,7 +62,7 @@ class AnalysisOperator(nn.Module):
         shapes = [tuple(matrix.shape) for matrix in matrices]
         if not shapes or any(len(shape) != 2 for shape in shapes):
             raise ValueError(f"factors must be a list of matrices, not of shapes {shapes}")
-        for matrix in matrices:
+        for matrix in (matrix for matrix in matrices if not matrix.is_meta):
             require_finite(matrix, "a factor")
             if not matrix.any(1).all():
                 raise ValueError("a factor has a row of zeros, which cannot have unit length")

@@ -159,7 +159,7 @@ class UnrolledDenoiser(nn.Module):
         for stage in self._stages:
             kept, momentum = (1 - stage.pull + stage.momentum).view(each), stage.momentum.view(each)
             step = torch.addcmul(stage(y - removed), kept, removed)
-            removed, previous = step.addcmul_(momentum, previous, value=-1), removed
+            removed, previous = torch.addcmul(step, momentum, previous, value=-1), removed
         return torch.addcmul(noisy, sigma, removed.reshape(noisy.shape), value=-1).to(noisy.dtype)
 
     def arguments(self) -> dict[str, Any]:

@@ -109,7 +109,7 @@ def deblur(
     they do not ring. `sigma=None` estimates the noise. The other arguments are as for
     `reconstruct`.
 
-    >>> deblur(torch.rand(40, 50), torch.ones(3, 5), sigma=0.01).shape
+    >>> deblur(torch.linspace(0, 1, 50).expand(40, 50), torch.ones(3, 5), sigma=0.01).shape
     torch.Size([40, 50])
     """
     image, options = as_float(image), Options(strength, max_iterations, tolerance, callback)

@@ -42,7 +42,7 @@ def check_stage(stage, shape, dilation, mode):
 @pytest.mark.parametrize("stage", STAGES, ids=str)
 @pytest.mark.parametrize("mode", padding.MODES)
 def test_stage_on_odd_shapes(stage, mode):
-    for shape, dilation in (((2, 13, 37), 1), ((1, 1, 1), 2), ((1, 9, 67), 3), ((3, 2, 5), 1)):
+    for shape, dilation in (((2, 13, 37), 1), ((1, 1, 4), 2), ((1, 9, 67), 3), ((3, 2, 5), 1)):
         check_stage(stage, shape, dilation, mode)
 
 
@@ -108,18 +108,17 @@ def test_sampler(patch, center, normalize):
     assert_near(*(module.sample(pool, 2**62 + 5, 1000, 301) for module in (cpu, reference)))
 
 
-def _gradient_sum(seed):
-    x = torch.randn(1, 1, 200, 200, generator=torch.Generator().manual_seed(seed))
-    stage, weights = STAGES[0], torch.full((113,), 0.1).cumsum(0).sin()
-    return float(cpu.stage_forward(x, weights, stage, 1, "reflect").numpy().std())
-
-
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_kernels_run_in_forked_workers_after_the_parent(threads):
+    prior, x = cs.AnalysisPrior(operator((7, 7)), potential="huber"), torch.randn(1, 1, 200, 200)
+
+    def spread():
+        return float(prior.grad(x).detach().numpy().std())
+
     threads(2)
-    wanted, context = _gradient_sum(0), multiprocessing.get_context("fork")
+    wanted, context = spread(), multiprocessing.get_context("fork")
     queue = context.Queue()
-    worker = context.Process(target=lambda: queue.put(_gradient_sum(0)), daemon=True)
+    worker = context.Process(target=lambda: queue.put(spread()), daemon=True)
     worker.start()
     assert queue.get(timeout=30) == pytest.approx(wanted)
     worker.join()

@@ -25,7 +25,7 @@ def test_steins_estimate_is_the_true_error(photograph):
     net, clean = cs.load("grey-v1"), photograph.expand(8, 1, -1, -1) / 25
     noisy = cs.add_noise(clean, 1.0)
     estimate = _unbiased_risk(net, noisy, torch.Generator().manual_seed(1))
-    assert estimate == pytest.approx((net(noisy, 1.0) - clean).square().mean(), abs=0.015)
+    assert estimate == pytest.approx((net(noisy, 1.0) - clean).square().mean().item(), abs=0.015)
 
 
 @pytest.mark.parametrize("patch, channels", [((3, 3), 3), ((3, 3, 3), 1)])

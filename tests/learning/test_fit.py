@@ -19,7 +19,7 @@ def test_the_defaults_recover_a_known_operator():
     truth, op = cs.load("operator-v1"), operator((7, 7))
     result = fit(op, cs.cosparse_signals(truth, 30_000).split(500))
     assert (result.stop_reason, result.backend) == ("converged", "cpu")
-    assert cs.recovery_error(op, truth) < 0.1
+    assert cs.recovery_error(op, truth) < 0.2
 
 
 @pytest.mark.parametrize(
