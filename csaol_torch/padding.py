@@ -35,8 +35,11 @@ def sources(positions: Tensor, size: int, mode: str) -> Tensor:
 
 def pad(images: Tensor, widths: Sequence[tuple[int, int]], mode: str) -> Tensor:
     """Extend the last `len(widths)` axes by (before, after) samples each."""
+    flat = [width for pair in reversed(widths) for width in pair]
     if mode == "zeros":
-        return F.pad(images, [width for pair in reversed(widths) for width in pair])
+        return F.pad(images, flat)
+    if mode == "reflect" and _torch_reflects(images, len(widths), flat):
+        return F.pad(images, flat, mode)
     for axis, (before, after) in enumerate(widths, images.ndim - len(widths)):
         if not before + after:
             continue
@@ -45,6 +48,17 @@ def pad(images: Tensor, widths: Sequence[tuple[int, int]], mode: str) -> Tensor:
         first, last = border.split([before, after], axis)
         images = torch.cat([first, images, last], axis)
     return images
+
+
+def _torch_reflects(images: Tensor, axes: int, widths: list[int]) -> bool:
+    """Whether torch's own padding serves; on a small image, the index map costs as much as Ω."""
+    eager = images.is_cpu and not torch.compiler.is_compiling()
+    return (
+        eager
+        and images.ndim == axes + 1
+        and len(images) > 0
+        and max(widths) < min(images.shape[1:])
+    )
 
 
 def pad_adjoint(padded: Tensor, widths: Sequence[tuple[int, int]], mode: str) -> Tensor:

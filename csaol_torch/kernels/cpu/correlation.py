@@ -4,17 +4,20 @@ These are bound by the memory of the responses, which each kernel touches once. 
 along the axis is a fixed offset, so all three work on contiguous runs that stay in cache.
 """
 
+import math
+from array import array
 from collections.abc import Callable
+from dataclasses import replace
 
 import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from . import threads
+from . import simd, threads
 
-_RUN = 1024
-_ANALYSE, _SYNTHESISE, _FILTERS = range(3)
+_RUN, _TOGETHER = 1024, 4
+_SYNTHESISE, _FILTERS = range(2)
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -22,19 +25,52 @@ def _array(tensor: Tensor) -> np.ndarray:
 
 
 def correlate(x: Tensor, filters: Tensor, dilation: int) -> Tensor:
-    count, groups, length, inner = x.shape
-    signal, length = _array(x), length - (filters.shape[1] - 1) * dilation
+    x, filters, (count, groups, size, inner) = x.contiguous(), filters.to(x).contiguous(), x.shape
+    length, lines = size - (filters.shape[1] - 1) * dilation, count * groups
     # numpy asks for huge pages, which more than halves the time to fill a large new array.
-    responses = np.empty((count, len(filters), groups, length, inner), signal.dtype)
-    _run(_ANALYSE, signal, responses, lambda share: _array(filters), dilation)
-    return torch.from_numpy(responses)
+    shape = count, filters.shape[0], groups, length, inner
+    responses = torch.from_numpy(np.empty(shape, f"f{x.itemsize}"))
+    if not responses.numel():
+        return responses
+    machine, shares = simd.host(x.itemsize), threads.share_count(10 * math.prod(shape), lines)
+    width = machine.block if length * inner >= machine.block else 1
+    run = simd.routine(_trace_correlate, width, machine).ctypes
+    common = [x.data_ptr(), filters.data_ptr(), responses.data_ptr(), *filters.shape, groups]
+    common += [size * inner, length * inner, dilation * inner]
+
+    def share(index: int) -> None:
+        arguments = array("q", [*common, lines * index // shares, lines * (index + 1) // shares])
+        run(arguments.buffer_info()[0])
+
+    threads.run(share, shares)
+    return responses
+
+
+def _trace_correlate(code: simd.Code, width: int) -> None:
+    """A few filters at a time. The last of them, and a line's last vector, may be done twice."""
+    signal, weights, responses = (replace(code.pointer(n), width=width) for n in range(3))
+    count, taps, groups, pitch, length, shift, first, stop = map(code.argument, range(3, 11))
+    for offset in code.loop(stop - first):
+        line = first + offset
+        for tile in code.loop((count + (_TOGETHER - 1)) // _TOGETHER):
+            chosen = [(count - 1).at_most(tile * _TOGETHER + n) for n in range(_TOGETHER)]
+            rows = [((line // groups * count + n) * groups + line % groups) for n in chosen]
+            for block in code.loop((length + (width - 1)) // width):
+                start = (length - width).at_most(block * width)
+                totals = code.variables(_TOGETHER, width)
+                for tap in code.loop(taps):
+                    value = (signal + (line * pitch + start + shift * tap))[0]
+                    for index, total in zip(chosen, totals, strict=True):
+                        total[0] += weights.broadcast(index * taps + tap) * value
+                for row, total in zip(rows, totals, strict=True):
+                    (responses + (row * length + start))[0] = total[0]
 
 
 def correlate_adjoint(responses: Tensor, filters: Tensor, dilation: int) -> Tensor:
     count, _, groups, length, inner = responses.shape
-    array, length = _array(responses), length + (filters.shape[1] - 1) * dilation
-    signal = np.zeros((count, groups, length, inner), array.dtype)
-    _run(_SYNTHESISE, signal, array, lambda share: _array(filters), dilation)
+    values, length = _array(responses), length + (filters.shape[1] - 1) * dilation
+    signal = np.zeros((count, groups, length, inner), values.dtype)
+    _run(_SYNTHESISE, signal, values, lambda share: _array(filters), dilation)
     return torch.from_numpy(signal)
 
 
@@ -61,13 +97,13 @@ def _run(
 
     def share(index: int) -> None:
         first, stop = lines * index // shares, lines * (index + 1) // shares
-        _correlate(job, *flat, filters(index), dilation * inner, first, stop)
+        _transpose(job, *flat, filters(index), dilation * inner, first, stop)
 
     threads.run(share, shares)
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
-def _correlate(
+def _transpose(
     job: int,
     signal: np.ndarray,
     responses: np.ndarray,
@@ -84,9 +120,6 @@ def _correlate(
             size, here = unsigned(min(_RUN, length - start)), unsigned(start)
             for index in range(count):
                 z = responses[line // groups, index, line % groups]
-                if job == _ANALYSE:
-                    for n in range(size):
-                        z[here + n] = 0
                 for tap in range(filters.shape[1]):
                     weight, there = filters[index, tap], unsigned(start + tap * shift)
                     if job == _FILTERS:
@@ -94,9 +127,6 @@ def _correlate(
                         for n in range(size):
                             total += z[here + n] * x[there + n]
                         filters[index, tap] += total
-                    elif job == _ANALYSE and weight != 0:
-                        for n in range(size):
-                            z[here + n] += weight * x[there + n]
                     elif weight != 0:
                         for n in range(size):
                             x[there + n] += weight * z[here + n]

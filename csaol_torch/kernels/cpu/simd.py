@@ -90,6 +90,11 @@ class Index:
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def at_most(self, other: Offset) -> Index:
+        builder = self.code.builder
+        lower = builder.icmp_signed("<", self.raw, _raw(other))
+        return Index(self.code, builder.select(lower, self.raw, _raw(other)))
+
 
 Offset = Index | int
 
