@@ -15,6 +15,7 @@ class CosparseLoss(nn.Module):
 
     h keeps Ω at full rank and r keeps its filters apart; see `csaol_torch.cost`. For m filters with
     p taps, `nu=None` is 10·p and `kappa=None` is 0.8·m·ln p, which suit patches of unit length.
+    With 16 to 35 taps, `kappa=None` is 0.5·m·ln p.
 
     >>> loss = CosparseLoss()(AnalysisOperator(), torch.randn(500, 7, 7) / 7)
     >>> loss.backward()
@@ -31,7 +32,10 @@ class CosparseLoss(nn.Module):
     def weights_for(self, op: AnalysisOperator) -> tuple[float, float, float]:
         """ν, κ and μ for an operator of this size."""
         nu = 10.0 * op.tap_count if self.nu is None else self.nu
-        kappa = 0.8 * op.filter_count * math.log(op.tap_count) if self.kappa is None else self.kappa
+        # h pulls small operators too near a tight frame, but the smallest get stuck without it.
+        share = 0.5 if 16 <= op.tap_count < 36 else 0.8
+        default = share * op.filter_count * math.log(op.tap_count)
+        kappa = default if self.kappa is None else self.kappa
         if kappa and any(weight.shape[0] < weight.shape[1] for weight in op.weights):
             raise ValueError(
                 f"fewer filters than taps ({op.extra_repr()}): such an operator cannot have full "
