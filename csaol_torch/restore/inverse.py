@@ -219,14 +219,29 @@ def reconstruct(
     if not (gain := largest_eigenvalue(normal, batch, 10)).all():
         raise ValueError("physics.A gives zero for every image")
     fit = _fit_by_normal_equations(lambda x: normal(x) / gain, batch / gain)
-    if init is None:  # the best constant image, moved towards the data
-        ones = torch.ones_like(batch)
-        level = inner(batch, ones) / (inner(normal(ones), ones) + 1e-6 * gain * ones[0].numel())
-        start = fit(level * ones, torch.full_like(gain, 1e-2))
+    if init is None:
+        start = _smooth_fit(lambda x: normal(x) / gain, batch / gain)
     else:
         start = models.like_batch(init, image, batch)
     result = solve(fit, start, noise_levels(sigma, batch) / gain.sqrt(), chosen, _GENERAL, options)
     return result.reshape(image.shape).to(image.dtype)
+
+
+def _smooth_fit(normal: Map, right: Tensor) -> Tensor:
+    """A fit with small gradients. Gaps left flat would make a pattern that the denoiser keeps."""
+
+    def penalised(x: Tensor) -> Tensor:
+        curvature = sum(
+            x.diff(2, axis, x.narrow(axis, 0, 1), x.narrow(axis, -1, 1))
+            for axis in range(2, x.ndim)
+        )
+        return normal(x) - 1e-2 * curvature
+
+    ones = torch.ones_like(right)
+    level = inner(right, ones) / (inner(normal(ones), ones) + 1e-6 * ones[0].numel())
+    return conjugate_gradient(
+        penalised, right, level * ones, max_iterations=50, tolerance=1e-3
+    ).value
 
 
 def _fit_by_normal_equations(normal: Map, right: Tensor, preconditioner: Map = torch.clone) -> Fit:

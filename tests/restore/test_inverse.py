@@ -57,6 +57,13 @@ def test_any_physics_at_any_scale_and_exact_data(clean):
     assert_near(cs.reconstruct(50 * y, physics(50), 0.0), result, 1e-2)
 
 
+def test_a_regular_pattern_of_gaps_is_filled_as_well_as_by_inpainting(clean):
+    known = (torch.arange(64) % 2 == 0)[:, None].expand(clean.shape)
+    rows = SimpleNamespace(A=lambda x: x * known, A_adjoint=lambda y: y * known)
+    result = cs.reconstruct(clean * known, rows, 0.0)
+    assert cs.psnr(result, clean) > cs.psnr(cs.inpaint(clean, known), clean) - 0.5
+
+
 def test_too_few_iterations_warn_and_a_callback_stops(clean):
     known, seen = torch.rand(clean.shape) < 0.5, []
     with pytest.warns(cs.ConvergenceWarning, match="after 2 iterations"):
