@@ -43,7 +43,8 @@ def coding(samples, atoms):
             "scikit-learn": lambda: sparse_encode(
                 *rows, algorithm="omp", n_nonzero_coefs=SPARSITY, n_jobs=threads
             ),
-            "SPAMS": lambda: spams.omp(x, d, L=SPARSITY, **options),
+            # In float32, SPAMS gives zeros unless both of these thresholds are passed.
+            "SPAMS": lambda: spams.omp(x, d, L=SPARSITY, eps=0.0, lambda1=0.0, **options),
         },
         "lasso": {
             "sparse_code": lambda: cs.sparse_code(samples, atoms, penalty=PENALTY),

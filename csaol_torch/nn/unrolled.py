@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .. import oblique
 from ..kernels.convolution import influence_map
+from ..kernels.memory import room_for
 from ..tensors import Level, by_parts, per_channel, require_positive, working_dtype
 from .operator import AnalysisOperator, require_images
 
@@ -81,7 +82,9 @@ class GatedStage(nn.Module):
 
 
 def _mix_channels(matrix: Tensor, x: Tensor) -> Tensor:
-    return torch.bmm(matrix.expand(x.shape[0], -1, -1), x.flatten(2)).reshape(x.shape).to(x.dtype)
+    flat = x.flatten(2)
+    mixed = torch.bmm(matrix.expand(x.shape[0], -1, -1), flat, out=room_for(flat, matrix))
+    return mixed.reshape(x.shape).to(x.dtype)
 
 
 class UnrolledDenoiser(nn.Module):
@@ -158,8 +161,10 @@ class UnrolledDenoiser(nn.Module):
         removed = previous = y.new_zeros(())  # y − x, now and a stage ago
         for stage in self._stages:
             kept, momentum = (1 - stage.pull + stage.momentum).view(each), stage.momentum.view(each)
-            step = torch.addcmul(stage(y - removed), kept, removed)
-            removed, previous = torch.addcmul(step, momentum, previous, value=-1), removed
+            step = stage(torch.sub(y, removed, out=room_for(y, removed)))
+            out = room_for(step, kept, removed)
+            step = torch.addcmul(step, kept, removed, out=out)
+            removed, previous = torch.addcmul(step, momentum, previous, value=-1, out=out), removed
         return torch.addcmul(noisy, sigma, removed.reshape(noisy.shape), value=-1).to(noisy.dtype)
 
     def arguments(self) -> dict[str, Any]:

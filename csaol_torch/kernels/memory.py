@@ -1,0 +1,26 @@
+"""Room for large results on the CPU.
+
+Torch takes a large tensor fresh from the system each time, and touching its pages one by one costs
+several times the arithmetic. NumPy asks for huge pages.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .choice import backend_for
+
+_LARGE = 2**22
+
+
+def empty_like(like: Tensor) -> Tensor:
+    """A contiguous tensor of float32 or float64."""
+    return torch.from_numpy(np.empty(like.shape, f"f{like.itemsize}"))
+
+
+def room_for(like: Tensor, *operands: Tensor) -> Tensor | None:
+    """An `out` argument for a result like this one, or None where torch must allocate it."""
+    watched = torch.is_grad_enabled() or torch.compiler.is_compiling()
+    if watched or backend_for(like, *operands) != "cpu" or torch.is_autocast_enabled("cpu"):
+        return None
+    return empty_like(like) if like.itemsize >= 4 and like.numel() >= _LARGE else None
