@@ -1,5 +1,7 @@
 """What the commands share: the device, the ranks, and care for the input files."""
 
+import atexit
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -36,15 +38,18 @@ def choose_device(name: str | None) -> torch.device:
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[Any]:
-    """The group that torchrun started, or None."""
+    """The ranks that torchrun started, or None."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield None
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    yield distributed.group.WORLD
+    # A worker thread that drops its last tensor while Python shuts down aborts the process. The
+    # threads end only when their group is freed, and torch's lazy imports keep the default one.
+    yield distributed.new_group()
     distributed.destroy_process_group()  # after an error it could wait for a rank that is gone
+    atexit.register(gc.collect)
 
 
 def all_files(paths: Iterable[Path]) -> list[Path]:
