@@ -8,6 +8,7 @@ from skimage import data
 from torch import distributed
 
 import csaol_torch as cs
+from csaol_torch.cli.common import process_group
 
 
 def steps(batches, group):
@@ -30,17 +31,17 @@ def joined_batches():
     return cs.PatchStream(data.camera(), (3, 3), batch_size=60).take(6)
 
 
-if __name__ == "__main__":
+def main(folder):
     batches = joined_batches()
-    distributed.init_process_group("gloo")
-    rank, shared = (
-        distributed.get_rank(),
-        {"process_group": distributed.group.WORLD, "progress": False},
-    )
-    op, net, stream = operator(seed=rank), network(), cs.PatchStream(data.camera(), (3, 3))
-    results = {"patches": stream.take(1)}
-    results["steps"] = steps(batches.chunk(2, 1)[rank], distributed.group.WORLD)
-    cs.fit(op, stream, max_steps=400, **shared)
-    cs.train_denoiser(net, data.camera(), steps=3, crop=16, **shared)
-    torch.save(results | {"op": op, "net": net}, f"{sys.argv[1]}/{rank}.pt")
-    distributed.destroy_process_group()
+    with process_group(torch.device("cpu")) as group:
+        rank, shared = distributed.get_rank(), {"process_group": group, "progress": False}
+        op, net, stream = operator(seed=rank), network(), cs.PatchStream(data.camera(), (3, 3))
+        results = {"patches": stream.take(1)}
+        results["steps"] = steps(batches.chunk(2, 1)[rank], group)
+        cs.fit(op, stream, max_steps=400, **shared)
+        cs.train_denoiser(net, data.camera(), steps=3, crop=16, **shared)
+        torch.save(results | {"op": op, "net": net}, f"{folder}/{rank}.pt")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
