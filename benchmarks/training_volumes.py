@@ -9,7 +9,7 @@ from common import images, parser
 
 import csaol_torch as cs
 
-EDGE, MADE = 48, 10
+EDGE, MADE, DEPTHS = 48, 16, {"low": 38, "high": 56}
 
 
 def trimmed(volume):
@@ -29,7 +29,12 @@ def drifting(picture, generator):
 def main():
     arguments = parser(__doc__).parse_args()
     brain = cs.read_image(arguments.data / "mni152_t1.nii.gz")[0].numpy()
-    volumes = {"brain-low": trimmed(brain[..., :52]), "brain-high": trimmed(brain[..., 132:])}
+    volumes = {}
+    for name, slab in {"low": brain[..., :52], "high": brain[..., 132:]}.items():
+        # Crops are drawn by position, so a thin slab is mirrored until it has its share of them.
+        slab = trimmed(slab)
+        slab = np.pad(slab, [(0, 0), (0, 0), (0, DEPTHS[name] - slab.shape[2])], "symmetric")
+        volumes |= {f"brain-{name}-{axis}": np.moveaxis(slab, 2, axis) for axis in range(3)}
     generator, pictures = np.random.default_rng(0), images(arguments.data / "Train400")
     for index, pair in enumerate(generator.permutation(len(pictures))[: 2 * MADE].reshape(-1, 2)):
         first, second = (drifting(pictures[n][0].numpy(), generator) for n in pair)
