@@ -32,8 +32,8 @@ def dense(op, channels_last, x):
 
 def times(layer, op, x):
     incoming = torch.randn_like(layer(x))
-    forward = seconds(torch.no_grad()(lambda: layer(x)), 0.4)
-    return forward, seconds(lambda: torch.autograd.grad(layer(x), [x, *op.weights], incoming), 0.4)
+    forward = seconds(torch.no_grad()(lambda: layer(x)), 2)
+    return forward, seconds(lambda: torch.autograd.grad(layer(x), [x, *op.weights], incoming), 2)
 
 
 def rows():

@@ -5,7 +5,7 @@ import statistics
 import warnings
 
 import dictionary_peers as peers
-from common import parser, start, table, timed
+from common import Record, parser, start, table, timed
 from matplotlib.figure import Figure
 from synthetic import mixtures, noisy_tensor, share_found
 
@@ -45,24 +45,21 @@ def worst(outcomes):
     return f"{min(shares):.3f}, {statistics.median(times):.1f} s"
 
 
-def recovery():
+def recovery(row):
     """Moments get their worst of five seeds; the others their best penalty on the first seed."""
-    for row in ROWS:
-        ours, cells = [], []
-        for seed in SEEDS:
-            truth, samples = mixtures(*row, seed)
-            learn = functools.partial(cs.learn_dictionary, samples, len(truth), seed=seed)
-            ours.append(outcome(learn, truth))
-            for peer in PEERS.values() if seed == 0 else ():
-                white, tried = samples[:500_000] / samples.std(), []
-                for penalty in (0.5, 0.8, 0.35):
-                    tried.append(
-                        outcome(functools.partial(peer, white, len(truth), penalty), truth)
-                    )
-                    if tried[-1][0] == 1:
-                        break
-                cells.append(worst([max(tried, key=lambda pair: pair[0])]))
-        yield ", ".join(map(str, row[:3])), f"{row[3]:,}", worst(ours), *cells
+    ours, cells = [], []
+    for seed in SEEDS:
+        truth, samples = mixtures(*row, seed)
+        learn = functools.partial(cs.learn_dictionary, samples, len(truth), seed=seed)
+        ours.append(outcome(learn, truth))
+        for peer in PEERS.values() if seed == 0 else ():
+            white, tried = samples[:500_000] / samples.std(), []
+            for penalty in (0.5, 0.8, 0.35):
+                tried.append(outcome(functools.partial(peer, white, len(truth), penalty), truth))
+                if tried[-1][0] == 1:
+                    break
+            cells.append(worst([max(tried, key=lambda pair: pair[0])]))
+    return ", ".join(map(str, row[:3])), f"{row[3]:,}", worst(ours), *cells
 
 
 def noisy_tensors():
@@ -103,5 +100,7 @@ if __name__ == "__main__":
     arguments = start(parser(__doc__, data=False))
     warnings.simplefilter("ignore", cs.SpectralGapWarning)
     table(["n = 16, noise 1.5", "found above 0.95"], noisy_tensors())
+    record = Record(arguments.out / "dictionaries.json")
+    rows = (record.get(str(row), functools.partial(recovery, row)) for row in ROWS)
+    table(["n, m, k", "samples", "moments", *PEERS], rows)
     plots.write(plot(), arguments.out / "recovery.png")
-    table(["n, m, k", "samples", "moments", *PEERS], recovery())

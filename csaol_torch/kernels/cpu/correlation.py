@@ -32,7 +32,7 @@ def correlate(x: Tensor, filters: Tensor, dilation: int) -> Tensor:
     responses = torch.from_numpy(np.empty(shape, f"f{x.itemsize}"))
     if not responses.numel():
         return responses
-    machine, shares = simd.host(x.itemsize), threads.share_count(10 * math.prod(shape), lines)
+    machine, shares = simd.host(x.itemsize), threads.share_count(20 * math.prod(shape), lines)
     width = machine.block if length * inner >= machine.block else 1
     run = simd.routine(_trace_correlate, width, machine).ctypes
     common = [x.data_ptr(), filters.data_ptr(), responses.data_ptr(), *filters.shape, groups]
