@@ -29,11 +29,12 @@ def backward_greedy(samples, operator, rank):
     return chosen
 
 
-def analysis_ksvd(samples, operator, *, dimension, iterations, seed=0):
+def analysis_ksvd(samples, operator, *, dimension, iterations, noise=0.0, seed=0):
     """Analysis K-SVD (Rubinstein, Peleg and Elad, 2013), for signals in subspaces of `dimension`.
 
     Each row becomes the least singular vector of the samples that the pursuit gave it. A row that
     repeats another or is hardly used is drawn anew, orthogonal to p − 1 random samples.
+    On clean photographs every row runs to the one weakest direction; adding `noise` prevents that.
     """
     generator, size = torch.Generator().manual_seed(seed), samples.shape[1]
     operator, samples = normalize(operator.to(samples)), samples.contiguous()
@@ -41,6 +42,8 @@ def analysis_ksvd(samples, operator, *, dimension, iterations, seed=0):
     energies, axes = torch.linalg.eigh(samples.double().T @ samples.double())
     empty = axes[:, energies < 1e-9 * energies[-1]].to(samples)
     barrier, rank = len(samples) * empty @ empty.T, size - empty.shape[1] - dimension
+    draws = noise * torch.randn(samples.shape, generator=generator).to(samples)
+    samples = samples + draws - draws @ empty @ empty.T
     operator = normalize(operator - operator @ empty @ empty.T)
     for turn in range(iterations):
         members = torch.cat([backward_greedy(part, operator, rank) for part in samples.split(500)])
@@ -62,10 +65,11 @@ def caol(samples, operator, *, step, iterations):
     """
 
     def projected(matrix, rounds):
-        for _ in range(rounds):
-            left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-            matrix = normalize(left @ right)
-        return matrix
+        matrix = matrix.double()
+        for _ in range(rounds):  # the SVD can fail here, where all singular values are nearly equal
+            energies, axes = torch.linalg.eigh(matrix.T @ matrix)
+            matrix = normalize(matrix @ (axes * energies.rsqrt()) @ axes.T)
+        return matrix.to(samples)
 
     operator = projected(operator.to(samples), 100)
     responses = samples @ operator.T

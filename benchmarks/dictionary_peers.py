@@ -12,7 +12,7 @@ def columns(rows):
 
 
 def spams_atoms(samples, count, penalty, steps, restarts=1):
-    """Restarting from the last atoms forgets the early, poor codes, which helps SPAMS a lot."""
+    """Restarting from the last atoms forgets the early, poor codes, which helps both peers."""
     import spams
 
     options = {"K": count, "lambda1": penalty, "batchsize": 512, "iter": steps // restarts}
@@ -23,17 +23,19 @@ def spams_atoms(samples, count, penalty, steps, restarts=1):
     return normalize(torch.from_numpy(options["D"].T))
 
 
-def sklearn_atoms(samples, count, penalty, steps):
+def sklearn_atoms(samples, count, penalty, steps, restarts=1):
     from sklearn.decomposition import MiniBatchDictionaryLearning
 
-    learner = MiniBatchDictionaryLearning(
-        count, alpha=penalty, batch_size=512, fit_algorithm="cd", random_state=0
-    )
-    generator = np.random.default_rng(0)
-    with warnings.catch_warnings(action="ignore"):
-        for _ in range(steps):
-            learner.partial_fit(samples.numpy()[generator.integers(len(samples), size=512)])
-    return normalize(torch.from_numpy(learner.components_))
+    generator, atoms = np.random.default_rng(0), None
+    for _ in range(restarts):
+        learner = MiniBatchDictionaryLearning(
+            count, alpha=penalty, fit_algorithm="cd", dict_init=atoms, random_state=0
+        )
+        with warnings.catch_warnings(action="ignore"):
+            for _ in range(steps // restarts):
+                learner.partial_fit(samples.numpy()[generator.integers(len(samples), size=512)])
+        atoms = learner.components_
+    return normalize(torch.from_numpy(atoms))
 
 
 def orthogonal_power_iteration(tensor, restarts=5):

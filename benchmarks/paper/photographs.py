@@ -49,12 +49,16 @@ def tuned_baseline(study, name):
     """The operator, the factor on τ and the seconds of the settings that validate best."""
     scale, patch = study.scale, study.scale.patch
     first = random_operator(patch, False, 0).matrix().detach()
-    cleans = [image[:, : scale.crop, : scale.crop] for image in validation(study.data)[:4]]
+    edge = scale.crop or 96
+    cleans = [image[:, :edge, :edge] for image in validation(study.data)[:4]]
     if name == "AKSVD":
         function = functools.partial(
             baselines.analysis_ksvd, iterations=math.ceil(20 * scale.baseline_effort)
         )
-        choices = [{"dimension": max(1, first.shape[1] // share)} for share in (12, 7, 3)]
+        choices = [
+            {"dimension": max(1, first.shape[1] // share), "noise": noise}
+            for share, noise in itertools.product((7, 3), (0.1, 0.2, 0.3))
+        ]
     else:
         function = functools.partial(
             baselines.caol, iterations=math.ceil(1000 * scale.baseline_effort)
@@ -65,9 +69,10 @@ def tuned_baseline(study, name):
         samples = study.patches(patch, center)[: scale.baseline_samples].flatten(1)
         matrix, time = timed(functools.partial(function, samples, first, **choice))
         op = cs.AnalysisOperator.from_factors([matrix], patch_shape=patch)
-        for strength in (0.8, 1.0, 1.25):
+        for strength in (0.8, 1.0, 1.25, 1.6):
             denoise = functools.partial(cs.denoise, sigma=20, model=op, strength=strength)
-            label = f"{choice | {'center': center, 'strength': strength}}"
+            label = ", ".join(f"{key} {value}" for key, value in choice.items())
+            label += f"{', centred' * center}, {strength}·τ"
             tried.append((mean_psnr(denoise, cleans, 20), matrix.tolist(), strength, time, label))
     return max(tried)[1:]
 
