@@ -14,7 +14,7 @@ SHIPPED = {
     "grey-v1": "b02d76db0c2603e5",
     "operator-v1": "6b6033a0d90f4cdf",
     "rgb-v1": "c938498bb96f46ff",
-    "volume-v1": "62cacd597d506efa",
+    "volume-v1": "056a649d317306d2",
 }
 
 
