@@ -4,6 +4,8 @@ Torch takes a large tensor fresh from the system each time, and touching its pag
 several times the arithmetic. NumPy asks for huge pages.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,9 +15,9 @@ from .choice import backend_for
 _LARGE = 2**22
 
 
-def empty_like(like: Tensor) -> Tensor:
-    """A contiguous tensor of float32 or float64."""
-    return torch.from_numpy(np.empty(like.shape, f"f{like.itemsize}"))
+def new_empty(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """A contiguous tensor with the dtype of `like`, which is float32 or float64."""
+    return torch.from_numpy(np.empty(shape, f"f{like.itemsize}"))
 
 
 def room_for(like: Tensor, *operands: Tensor) -> Tensor | None:
@@ -23,4 +25,4 @@ def room_for(like: Tensor, *operands: Tensor) -> Tensor | None:
     watched = torch.is_grad_enabled() or torch.compiler.is_compiling()
     if watched or backend_for(like, *operands) != "cpu" or torch.is_autocast_enabled("cpu"):
         return None
-    return empty_like(like) if like.itemsize >= 4 and like.numel() >= _LARGE else None
+    return new_empty(like, like.shape) if like.itemsize >= 4 and like.numel() >= _LARGE else None

@@ -218,11 +218,9 @@ def reconstruct(
 
     if not (gain := largest_eigenvalue(normal, batch, 10)).all():
         raise ValueError("physics.A gives zero for every image")
-    fit = _fit_by_normal_equations(lambda x: normal(x) / gain, batch / gain)
-    if init is None:
-        start = _smooth_fit(lambda x: normal(x) / gain, batch / gain)
-    else:
-        start = models.like_batch(init, image, batch)
+    system = (lambda x: normal(x) / gain), batch / gain
+    fit = _fit_by_normal_equations(*system)
+    start = _smooth_fit(*system) if init is None else models.like_batch(init, image, batch)
     result = solve(fit, start, noise_levels(sigma, batch) / gain.sqrt(), chosen, _GENERAL, options)
     return result.reshape(image.shape).to(image.dtype)
 

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..memory import new_empty
 from . import simd, threads
 
 _RUN, _TOGETHER = 1024, 4
@@ -27,9 +28,8 @@ def _array(tensor: Tensor) -> np.ndarray:
 def correlate(x: Tensor, filters: Tensor, dilation: int) -> Tensor:
     x, filters, (count, groups, size, inner) = x.contiguous(), filters.to(x).contiguous(), x.shape
     length, lines = size - (filters.shape[1] - 1) * dilation, count * groups
-    # numpy asks for huge pages, which more than halves the time to fill a large new array.
     shape = count, filters.shape[0], groups, length, inner
-    responses = torch.from_numpy(np.empty(shape, f"f{x.itemsize}"))
+    responses = new_empty(x, shape)
     if not responses.numel():
         return responses
     machine, shares = simd.host(x.itemsize), threads.share_count(20 * math.prod(shape), lines)

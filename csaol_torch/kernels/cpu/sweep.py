@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ... import padding
-from ..memory import empty_like
+from ..memory import new_empty
 from ..spec import Stage
 from . import rows, simd, threads
 from .rows import LAST, STEP, WIDTH
@@ -67,7 +67,7 @@ def _run(
     strip = math.ceil(blocks / math.ceil(blocks / fitting)) * machine.block
     pitch = strip + math.ceil((len(across) - width) / machine.block) * machine.block
 
-    result = empty_like(x)
+    result = new_empty(x, x.shape)
     output = result.numpy()
     spills = np.zeros((count * bands, planes, len(down) - height, width), dtype)
     partial = len(values) * machine.lanes * row.backward
