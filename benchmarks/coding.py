@@ -9,7 +9,7 @@ from common import parser, start, table, timed
 from sklearn.decomposition import sparse_encode
 
 import csaol_torch as cs
-from csaol_torch.data.images import image_files
+from csaol_torch.io.images import image_files
 
 PENALTY, SPARSITY = 0.15, 6
 

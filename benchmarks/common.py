@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 import csaol_torch as cs
-from csaol_torch.data.images import image_files
-from csaol_torch.files import atomic
+from csaol_torch.core.files import atomic
+from csaol_torch.io.images import image_files
 
 
 def parser(description, data=True):

@@ -7,7 +7,7 @@ import torch
 from common import images, parser, seconds, start, table, timed
 
 import csaol_torch as cs
-from csaol_torch import cost, multilinear
+from csaol_torch.core import cost, multilinear
 
 WEIGHTS = cs.CosparseLoss().weights_for(cs.AnalysisOperator())
 LEVEL = 0.02  # a cost this close to ours counts as the same

@@ -18,7 +18,7 @@ from prior import MULTIPLY_ADDS, relative_error
 from skimage import data
 
 import csaol_torch as cs
-from csaol_torch import oblique
+from csaol_torch.core import oblique
 
 TEST_SECONDS = 300
 

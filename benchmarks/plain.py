@@ -5,7 +5,7 @@ import functools
 import torch
 import torch.nn.functional as F
 
-from csaol_torch.padding import pad_adjoint
+from csaol_torch.core.padding import pad_adjoint
 
 
 def huber_gradients(op):

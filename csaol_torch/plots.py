@@ -1,4 +1,4 @@
-"""Pictures of filters, costs and images. Each function returns a figure and opens no window."""
+"""Pictures of filters, costs, images and noise. No function opens a window."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,11 +7,17 @@ from pathlib import Path
 import torch
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
-from torch import Tensor
+from matplotlib.image import imsave
+from torch import Tensor, nn
 
-from .checkpoint import Model
-from .files import PathLike, atomic
+from .core import cosines
+from .core.files import PathLike, atomic
+from .models.protocol import operators_of
 from .nn.operator import AnalysisOperator
+from .noise.fitting import measured_levels
+from .noise.model import NoiseModel
+
+_LARGEST_VIEW = 2048
 
 
 def mosaic(patches: Tensor, columns: int | None = None) -> Tensor:
@@ -53,7 +59,7 @@ def panels(
     return figure
 
 
-def filters(model: Model) -> Figure:
+def filters(model: nn.Module) -> Figure:
     """An operator's filters, or the spatial filters of each stage of a network."""
 
     def grid(op: AnalysisOperator) -> Tensor:
@@ -62,7 +68,7 @@ def filters(model: Model) -> Figure:
 
     if isinstance(model, AnalysisOperator):
         return panels({f"{model.filter_count} filters": grid(model)}, (-1, 1), size=5)
-    grids = {f"stage {index}": grid(op) for index, op in enumerate(model.operators, 1)}
+    grids = {f"stage {index}": grid(op) for index, op in enumerate(operators_of(model), 1)}
     return panels(grids, (-1, 1), size=2.6)
 
 
@@ -85,6 +91,69 @@ def costs(values: Sequence[float], *, window: int = 100) -> Figure:
     axes.plot(steps, (sums[steps] - sums[steps - spans]) / spans, label="running mean")
     axes.legend()
     return figure
+
+
+def comparison(before: Tensor, after: Tensor) -> list[Tensor]:
+    """Shades from 0 to 1 for two (C, *spatial) images on one scale, and for their difference.
+
+    The difference is grey at zero, and spans three times its root mean square.
+    """
+    before, after = _view(before), _view(after)
+    low, high = _extremes(after)
+    residual = (before - after).nan_to_num(0, 0, 0)
+    shades = [(image - low) / (high - low or 1) for image in (before, after)]
+    shades.append(0.5 + residual / (6 * float(residual.square().mean().sqrt()) or 1))
+    return [image.nan_to_num().clamp(0, 1) for image in shades]
+
+
+def _view(image: Tensor) -> Tensor:
+    """(H, W) or (H, W, 3): the middle of the middle slice, with up to four channels in a row."""
+    image = image[:, image.shape[1] // 2] if image.ndim == 4 else image
+    image = image if image.ndim == 3 else image[:, None].expand(-1, 32, -1)
+    for axis in (1, 2):
+        size = image.shape[axis]
+        image = image.narrow(axis, max(0, size - _LARGEST_VIEW) // 2, min(size, _LARGEST_VIEW))
+    image = (image.abs() if image.is_complex() else image).detach().cpu().double()
+    return image.movedim(0, -1) if len(image) == 3 else torch.cat(image[:4].unbind(), 1)
+
+
+def _extremes(image: Tensor) -> list[float]:
+    values = image.flatten()[:: image.numel() // 2**18 * 2 + 1].double()
+    values = values[values.isfinite()]
+    return values.quantile(values.new_tensor([0.001, 0.999])).tolist() if len(values) else [0, 1]
+
+
+def noise(model: NoiseModel, image: Tensor) -> Figure:
+    """σ against brightness, beside what the flat blocks of (C, *spatial) show; and the spectrum."""
+    image = (image.real if image.is_complex() else image).detach().cpu()
+    figure = Figure((9, 3.8), layout="constrained")
+    figure.suptitle(str(model), fontsize=9, wrap=True)
+    law, power = figure.subplots(1, 2)
+    identity = torch.eye(model.channels, dtype=torch.float64, device="cpu")
+    spectra = model.spectrum_along(identity).flatten(1) @ cosines.rings(model.spatial_dims).T
+    for index, measured in enumerate(measured_levels(model, image)[:6]):
+        colour = ("C3", "C2", "C0")[index] if len(image) == 3 else f"C{index}"
+        low, high = _extremes(image[index])
+        values = torch.linspace(low, high, 200, dtype=torch.float64, device="cpu")
+        sigmas = model.laws[index % len(model.laws)].deviation(values)
+        law.plot(values, sigmas, color=colour, label=f"channel {index + 1}")
+        law.plot(*measured, ".", color=colour)
+        power.stairs(
+            spectra[index % len(spectra)] + 1e-4, cosines.EDGES, baseline=None, color=colour
+        )
+    law.set(xlabel="value", ylabel="sigma", ylim=(0, None))
+    law.set_title("the law, and flat blocks scaled to its level", fontsize=9)
+    law.legend(fontsize=8)
+    power.set(xlabel="frequency over Nyquist's", ylabel="power; white noise has 1", yscale="log")
+    power.set_ylim(min(0.1, power.get_ylim()[0]), max(10, power.get_ylim()[1]))
+    power.set_title("the spectrum", fontsize=9)
+    return figure
+
+
+def write_pixels(shades: Tensor, path: PathLike) -> None:
+    """Save (H, W) or (H, W, 3) shades from 0 to 1, pixel for pixel."""
+    with atomic(path) as temporary:
+        imsave(temporary, shades.contiguous().numpy(), cmap="gray", vmin=0, vmax=1)
 
 
 def require_format(path: PathLike) -> None:

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 
 import csaol_torch as cs
-from csaol_torch import oblique
+from csaol_torch.core import oblique
 from csaol_torch.kernels.spec import Objective
 
 ROOT = Path(__file__).parents[1]

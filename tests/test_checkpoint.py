@@ -7,7 +7,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import csaol_torch as cs
-from csaol_torch.checkpoint import shipped_models
+from csaol_torch.models.files import shipped_models
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
 SHIPPED = {

@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import NUMPY_MODES, assert_near
 
-from csaol_torch import cost, multilinear, oblique, padding
+from csaol_torch.core import cost, multilinear, oblique, padding
 
 SHAPES = [[(6, 5)], [(4, 3), (5, 5)], [(3, 2), (4, 3), (2, 2)]]
 

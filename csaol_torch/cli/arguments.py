@@ -10,7 +10,7 @@ from jsonargparse import ArgumentParser, Namespace
 from .. import __version__
 
 Add = Callable[..., Any]
-_Noise = Literal["gaussian", "poisson-gaussian"]
+_NOISES = "auto, gaussian, poisson-gaussian, rician, or a JSON file of `csaol noise`"
 
 
 def _text(value: object) -> str:
@@ -23,6 +23,10 @@ def _running(add: Add) -> None:
     add("--quiet", action="store_true", help="show no progress")
 
 
+def _writing(add: Add) -> None:
+    add("--overwrite", action="store_true", help="replace originals, or files of another kind")
+
+
 def _learning(add: Add) -> None:
     add("--config", action="config", help="a YAML file of flags; flags typed here win")
     add("--seed", type=int, default=0, help="of the first weights and the samples")
@@ -32,6 +36,7 @@ def _learning(add: Add) -> None:
         default=2.0,
         help="GiB of images to keep; a random share if more",
     )
+    _writing(add)
     _running(add)
 
 
@@ -55,7 +60,7 @@ def _train(add: Add) -> None:
     add("--batch-size", type=int, default=500, help="patches in a step")
     add("--center", type=bool, default=True, help="remove each patch's mean")
     add("--nu", type=float | None, help="the slope of the sparsity measure; 10·taps if unset")
-    add("--kappa", type=float | None, help="the rank penalty; 0.8·filters·ln(taps) if unset")
+    add("--kappa", type=float | None, help="the rank penalty; by the operator's size if unset")
     add("--mu", type=float, default=1e-4, help="the coherence penalty")
     add("--lr", type=float | None, help="use the paper's line search from this step, and its stop")
     add("--window", type=int, default=2000, help="costs that the line search of --lr averages")
@@ -68,9 +73,10 @@ def _train_denoiser(add: Add) -> None:
     add("--stages", type=int | None, help="8 if unset")
     add("--channels", type=int | None, help="3 for colour filters; if unset, 1 for each on its own")
     add("--dilations", nargs="+", type=int, help="of the stages in turn; 1 2 1 3 if unset")
+    add("--coarse", type=int | None, help="add pooled stages, and follow the noise's spectrum")
     add("--sigma", nargs="+", type=float, help="a noise level or a range, in the files' units")
     add("--noisy", action="store_true", help="the images are noisy, and there are no clean ones")
-    add("--noise", type=_Noise, default="gaussian", help="the kind of noise in --noisy images")
+    add("--noise", type=_text, default="gaussian", help=f"{_NOISES}; or sensors, to add all kinds")
     add("--steps", type=int, default=3000, help="of the optimizer")
     add("--batch-size", type=int | None, help="crops in a step; 6, or 1 for volumes, if unset")
     add("--crop", type=int | None, help="the edge of a crop; 64, or 32 for volumes, if unset")
@@ -84,30 +90,48 @@ def _model(add: Add) -> None:
     _running(add)
 
 
-def _restoring(add: Add, sigma: str) -> None:
-    add("input", type=Path, help="a file or a folder")
-    add("--out", required=True, type=Path, help="a file or a folder")
-    add("--sigma", nargs="+", type=float, help=f"the noise level, or one for each channel; {sigma}")
-    add("--dtype", type=_text, help="such as float32 or uint16; the input's if unset")
-    add("--overwrite", action="store_true", help="allow an output to replace an input")
-    _model(add)
-
-
-def _denoise(add: Add) -> None:
-    _restoring(add, "estimated if unset")
-    add("--noise", type=_Noise, default="gaussian", help="poisson-gaussian grows with the signal")
+def _noise_flags(add: Add) -> None:
+    add("--noise", type=_text, help=_NOISES)
     add(
         "--gain",
         type=float | None,
         help="Poisson-Gaussian noise has variance GAIN·value + VARIANCE",
     )
-    add("--variance", type=float | None, help="see --gain; both are estimated if unset")
+    add("--variance", type=float | None, help="see --gain")
+
+
+def _nodata(add: Add) -> None:
+    add("--nodata", type=float | None, help="a value that marks missing pixels, as NaN does")
+
+
+def _restoring(add: Add, sigma: str) -> None:
+    add("input", type=Path, help="a file or a folder")
+    add("--out", required=True, type=Path, help="a file or a folder")
+    add(
+        "--sigma",
+        nargs="+",
+        type=float,
+        help=f"white noise's level, or one for each channel; {sigma}",
+    )
+    _noise_flags(add)
+    add("--dtype", type=_text, help="such as float32 or uint16; the input's if unset")
+    _writing(add)
+    _model(add)
+
+
+def _denoise(add: Add) -> None:
+    _restoring(add, "the noise is fitted if unset")
+    add("--mask", type=Path, help="an image in which white marks what to leave alone")
+    _nodata(add)
+    add("--repair", action="store_true", help="replace hot and dead pixels")
+    add("--report", type=Path, help="a folder for before, after and residual pictures, and the fit")
     add("--tile", type=int | None, help="the edge of a tile; chosen by the size if unset")
 
 
 def _inpaint(add: Add) -> None:
     _restoring(add, "0 if unset")
-    add("--mask", required=True, type=Path, help="an image in which white marks what to fill")
+    add("--mask", type=Path, help="an image in which white marks what to fill, besides NaN")
+    _nodata(add)
 
 
 def _deblur(add: Add) -> None:
@@ -115,9 +139,25 @@ def _deblur(add: Add) -> None:
     add("--kernel", required=True, type=Path, help="the blur, as an image or a .npy file")
 
 
+def _noise(add: Add) -> None:
+    add("images", nargs="+", type=Path, help="files and folders that share their noise")
+    add("--out", type=Path, help="a picture of the fit, or a .json file for --noise")
+    add("--json", action="store_true", help="print the whole model as JSON")
+    add("--family", type=_text, default="auto", help="gaussian, poisson-gaussian, curve or rician")
+    add("--varying", action="store_true", help="also fit a smooth map of sigma over the frame")
+    _nodata(add)
+    _writing(add)
+
+
 def _evaluate(add: Add) -> None:
-    add("images", nargs="+", type=Path, help="clean files and folders")
-    add("--sigma", required=True, type=float, help="the level of the noise to add")
+    add(
+        "images", nargs="+", type=Path, help="clean files and folders; with --reference, noisy ones"
+    )
+    add(
+        "--reference", type=Path, help="their clean versions: a file, or a folder of the same names"
+    )
+    add("--sigma", type=float | None, help="the level of white noise to add, or that they have")
+    _noise_flags(add)
     add("--seed", type=int, default=0, help="image number i gets the noise of seed + i")
     add(
         "--peak",
@@ -132,6 +172,7 @@ def _show(add: Add) -> None:
     add("model", type=_text, help="a file or a shipped name")
     add("--out", type=Path, help="a picture of the filters to write")
     add("--images", nargs="+", type=Path, help="measure the co-sparsity of their patches")
+    _writing(add)
 
 
 def _dictionary(add: Add) -> None:
@@ -155,6 +196,7 @@ def _dictionary(add: Add) -> None:
 
 def _demo(add: Add) -> None:
     add("--out", type=Path, default=Path("csaol-demo"), help="the folder to write to")
+    _writing(add)
     _running(add)
 
 
@@ -173,7 +215,8 @@ COMMANDS = {
     "denoise": Command("restoring", _denoise, "remove noise from a file or a folder"),
     "inpaint": Command("restoring", _inpaint, "fill in missing pixels"),
     "deblur": Command("restoring", _deblur, "undo a known blur"),
-    "evaluate": Command("inspecting", _evaluate, "add noise to clean images, denoise, and score"),
+    "noise": Command("inspecting", _noise, "fit the noise of images, and print, draw or save it"),
+    "evaluate": Command("scoring", _evaluate, "denoise and score, on real pairs or added noise"),
     "show": Command("inspecting", _show, "describe a model and draw its filters"),
     "dictionary": Command("dictionary", _dictionary, "learn a synthesis dictionary"),
 }
@@ -199,7 +242,13 @@ def parse(argv: list[str]) -> tuple[str, Namespace]:
         allow_abbrev=False,
     )
     COMMANDS[name].declare(parser.add_argument)
-    return name, parser.parse_args(_config_first(argv[1:]))
+    options = parser.parse_args(_config_first(argv[1:]))
+    for action in parser._actions:
+        if action.default not in (None, argparse.SUPPRESS) and options.get(action.dest, 0) is None:
+            raise ValueError(
+                f"{action.dest} has no value in the config file; give one, or delete it"
+            )
+    return name, options
 
 
 def _config_first(argv: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What the commands share: the device, the ranks, and care for the input files."""
+"""What the commands share: the device, the ranks, and the input files."""
 
 import atexit
 import gc
@@ -12,8 +12,7 @@ import torch
 from torch import distributed
 from tqdm import tqdm
 
-from ..data.images import image_files, image_info
-from ..files import check_writable
+from ..io.images import image_files
 from .messages import MISTAKES, report
 
 
@@ -54,34 +53,6 @@ def process_group(device: torch.device) -> Iterator[Any]:
 
 def all_files(paths: Iterable[Path]) -> list[Path]:
     return [file for path in paths for file in image_files(path)]
-
-
-def spatial_dims_of(files: list[Path]) -> int:
-    """The fewest spatial axes that a readable file has; the others are taken slice by slice."""
-    found, problems = set(), []
-    for file in files:
-        try:
-            found.add(image_info(file).spatial_dims)
-        except (ValueError, OSError) as problem:
-            problems.append(problem)
-    if not found:
-        raise problems[0]
-    return min(found - {1}, default=1)
-
-
-def check_outputs(outputs: Iterable[Path], inputs: Iterable[Any], advice: str = "") -> None:
-    """Refuse, before any work, an output that cannot be written or is one of the input files."""
-
-    def identity(path: Path) -> tuple[int, int]:
-        return (status := path.stat()).st_dev, status.st_ino
-
-    protected = {identity(Path(path)) for path in inputs if path and Path(path).is_file()}
-    for output in outputs:
-        check_writable(output)
-        if output.exists() and identity(output) in protected:
-            raise ValueError(
-                f"{output} is an input and would be lost; choose another --out{advice}"
-            )
 
 
 def for_each_file(files: list[Path], action: Callable[[Path], None], quiet: bool) -> int:

@@ -7,14 +7,15 @@ from jsonargparse import Namespace
 from skimage import color, data
 
 from .. import plots
-from ..checkpoint import save
+from ..core.metrics import psnr
 from ..data.patches import PatchStream
 from ..learning.fit import fit
-from ..metrics import psnr
+from ..models.files import save
 from ..nn.operator import AnalysisOperator
-from ..noise import add_noise
+from ..noise.white import add_noise
 from ..restore.denoising import denoise
-from .common import check_outputs, choose_device
+from .common import choose_device
+from .outputs import MODEL, PLOT, check_outputs
 
 _SIGMA = 25.0
 
@@ -23,7 +24,7 @@ def demo(options: Namespace) -> None:
     device = choose_device(options.device)
     names = ("operator.safetensors", "filters.png", "cost.png", "denoised.png")
     model, filters, cost, denoised = files = [options.out / name for name in names]
-    check_outputs(files, [])
+    check_outputs(dict.fromkeys(files, PLOT) | {model: MODEL}, options.overwrite, [])
 
     photographs = [color.rgb2gray(get()) for get in (data.astronaut, data.chelsea, data.coffee)]
     op = AnalysisOperator(device=device)

@@ -8,11 +8,13 @@ import numpy as np
 from jsonargparse import Namespace
 
 from .. import plots
+from ..core.files import atomic
+from ..core.tensors import require_positive
 from ..data.patches import PatchStream
+from ..data.sources import spatial_dims_of
 from ..dictionary.learn import METHODS, learn_dictionary
-from ..files import atomic
-from ..tensors import require_positive
-from .common import all_files, check_outputs, choose_device, spatial_dims_of
+from .common import all_files, choose_device
+from .outputs import IMAGE, PLOT, check_outputs
 
 _PATCHES = {1: (32,), 2: (8, 8), 3: (4, 4, 4)}
 
@@ -24,7 +26,7 @@ def dictionary(options: Namespace) -> int:
     if options.out.suffix != ".npy":
         raise ValueError(f"--out must be a .npy file, not {options.out}")
     require_positive(patches=options.patches)
-    check_outputs([options.out, picture], files)
+    check_outputs({options.out: IMAGE, picture: PLOT}, options.overwrite, files)
     init = options.init if options.init in (None, *METHODS) else _array(Path(options.init))
     shape, skipped = options.patch_shape, []
     samples: Any = None

@@ -1,4 +1,4 @@
-"""One-line errors and warnings."""
+"""One-line results, errors and warnings."""
 
 import sys
 
@@ -13,3 +13,8 @@ def report(kind: str, problem: object) -> None:
         text = f"{problem.filename}: {problem.strerror}"
     lines = (line.strip() for line in text.splitlines())
     tqdm.write(f"csaol: {kind}: {' '.join(lines)}", file=sys.stderr)
+
+
+def say(line: str) -> None:
+    """Print without tearing a progress bar."""
+    tqdm.write(line, file=sys.stdout)

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
+from ..core.tensors import require_positive
 from ..kernels.choice import backend_for, confirmed, kernels
 from ..kernels.spec import Pool
-from ..tensors import require_positive
 from .sources import bounded_share, images_of, pieces_of
 
 _MOST_WORKERS = 1024

@@ -15,8 +15,8 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
-from ..tensors import as_batch, as_float
-from .images import image_files, read_image
+from ..core.tensors import as_batch, as_float
+from ..io.images import image_files, image_info, read_image
 
 _PIECE_VALUES = 2**20
 
@@ -66,6 +66,21 @@ def images_of(
         raise TypeError(
             f"{name} must be a path, tensor, list or dataset, not {type(source).__name__}"
         )
+
+
+def spatial_dims_of(source: Any) -> int:
+    """The fewest spatial axes that a readable file of `source` has, or 2 if it names no files."""
+    items = source if isinstance(source, list | tuple) else [source]
+    paths = [item for item in items if isinstance(item, str | os.PathLike)]
+    found, problems = set(), []
+    for file in itertools.chain.from_iterable(map(image_files, paths)):
+        try:
+            found.add(image_info(file).spatial_dims)
+        except (ValueError, OSError) as problem:
+            problems.append(problem)
+    if problems and not found:
+        raise problems[0]
+    return min(found - {1}, default=1) if found else 2
 
 
 def pieces_of(image: Tensor, patch: Sequence[int]) -> Iterator[Tensor]:

@@ -5,7 +5,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from ..tensors import require_non_negative, require_positive
+from ..core.tensors import require_non_negative, require_positive
 
 _CHUNK_VALUES = 2**21
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..core.tensors import Array, as_float, require_finite, require_positive, working_dtype
 from ..kernels.choice import backend_for, kernels
-from ..tensors import Array, as_float, require_finite, require_positive, working_dtype
 
 _CHUNK_VALUES = {"cpu": 2**20, "reference": 2**23}
 

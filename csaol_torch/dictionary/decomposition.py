@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..tensors import Array, as_float, require_finite
+from ..core.tensors import Array, as_float, require_finite
 from . import sos, subspace
 from .limits import require_within_limits
 from .symmetric import Pairs

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from tqdm.auto import tqdm
 
-from ..tensors import Array, require_non_negative, require_positive
+from ..core.tensors import Array, require_non_negative, require_positive
 from .alternating import alternate
 from .coding import checked_atoms
 from .cumulant import fourth_cumulant, whitening

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.tensors import as_float, require_finite, require_positive
 from ..data.patches import PatchStream
-from ..tensors import as_float, require_finite, require_positive
 
 _BATCH_VALUES, _PILOT, _PATCHES = 2**20, 20_000, 200_000
 

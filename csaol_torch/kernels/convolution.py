@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import padding
-from ..tensors import working_dtype
+from ..core import padding
+from ..core.tensors import working_dtype
 from . import ops, reference
 from .spec import Stage
 
@@ -107,15 +107,22 @@ def influence_map(
     spec = Stage(influence, zero_mean, planes, *sizes, shared)
     pieces = [vertical, *parameters, *([depth[0].sum(1)] if shared else []), horizontal]
     weights = torch.cat([piece.flatten() for piece in pieces])
-    if len(taps) == 1:
+    matrix = (torch.cat([depth[0], *_averages(depth)]) if shared else depth[0]) if depth else None
+    return packed_stage(x, weights, matrix, spec, dilation, padding_mode)
+
+
+def packed_stage(
+    x: Tensor, weights: Tensor, matrix: Tensor | None, spec: Stage, dilation: int, padding_mode: str
+) -> Tensor:
+    """`influence_map` for weights laid out as `spec` says; `matrix` filters a volume in depth."""
+    if x.ndim == 3:
         return ops.stage(x[:, :, None], weights, spec, dilation, padding_mode)[:, :, 0]
-    if len(taps) == 2:
+    if matrix is None:
         return ops.stage(x, weights, spec, dilation, padding_mode)
 
     # A volume is filtered in depth a slab at a time, and each slice's planes go through the kernel.
-    matrix = torch.cat([depth[0], *_averages(depth)]) if shared else depth[0]
-    widths = [padding.margins(taps[0], dilation), (0, 0)]
-    padded = padding.pad(x.flatten(3).to(dtype), widths, padding_mode)
+    widths = [padding.margins(matrix.shape[1], dilation), (0, 0)]
+    padded = padding.pad(x.flatten(3).to(weights.dtype), widths, padding_mode)
     count, _, slices, height, width = x.shape
     reach = padded.shape[2] - slices
     thickness = max(1, _SLAB_VALUES // max(1, count * len(matrix) * height * width))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from .. import cost, multilinear, oblique
+from ..core import cost, multilinear, oblique
 from . import search
 from .spec import Objective
 

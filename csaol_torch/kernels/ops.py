@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..tensors import working_dtype
+from ..core.tensors import working_dtype
 from . import reference
 from .choice import backend_for, confirmed, kernels
 from .spec import Stage

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softshrink
 
-from ..solvers import warn_unconverged
+from ..core.solvers import warn_unconverged
 
 _MOST_ITERATIONS, _CHECK_EVERY = 50_000, 50
 

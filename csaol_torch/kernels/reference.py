@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import padding
+from ..core import padding
 from .descent import descend as descend
 from .descent import evaluate as evaluate
 from .pursuit import pursue as pursue

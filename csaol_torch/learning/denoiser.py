@@ -1,4 +1,4 @@
-"""Train an unrolled denoiser, on clean images or on noisy ones alone."""
+"""Train a denoiser, on clean images or on noisy ones alone."""
 
 import math
 import time
@@ -8,16 +8,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import nn
 
-from ..files import PathLike
-from ..nn.unrolled import UnrolledDenoiser
+from ..core.files import PathLike
+from ..core.solvers import asks_to_stop
+from ..core.tensors import require_non_negative, require_positive
+from ..noise.choice import Noise
 from ..optim.whitened import WhitenedAdam
-from ..poisson import require_noise_model
-from ..tensors import require_non_negative, require_positive
-from .examples import Examples, Range
+from .crops import Crops
+from .objectives import Objective, choose_objective
 from .run import Run, load_optimizer
+from .supervised import Range
 
-LR = 0.1
+LR, FINE_TUNING_LR, _ADAM_LR = 0.1, 5e-3, 1e-3
 _WARM_UP, _LARGEST_GRADIENT, _VALIDATIONS = 50, 0.1, 10
 
 
@@ -42,16 +45,16 @@ class DenoiserResult:
 
 
 def train_denoiser(
-    net: UnrolledDenoiser,
+    net: nn.Module,
     source: Any,
     *,
     steps: int = 3000,
-    sigma: Range = None,
+    sigma: float | Range | None = None,
     noisy: bool = False,
-    noise: str = "gaussian",
+    noise: Noise = "gaussian",
     batch_size: int | None = None,
     crop: int | None = None,
-    lr: float = LR,
+    lr: float | None = None,
     seed: int = 0,
     validation: Any = None,
     max_bytes: float = 2**31,
@@ -65,36 +68,34 @@ def train_denoiser(
 ) -> DenoiserResult:
     """Train `net` in place on random crops of `source`, which is as for `PatchStream`.
 
-    Clean images get Gaussian noise of level `sigma`, a number or a range (low, high) in their
-    units; by default 0.08 to 0.9 times their standard deviation. With `noisy`, the images have
-    `noise` of their own, of level `sigma` or estimated, and the loss is Stein's unbiased estimate
-    of the error. That noise must be independent from pixel to pixel.
+    `net` is any module of (x, sigma). Clean images get Gaussian noise of level `sigma`, a number or
+    a range (low, high) in their units; by default 0.08 to 0.9 times their standard deviation. Or
+    they get `noise`: a `NoiseModel`, or "sensors" for the mixture that the shipped networks saw.
+    With `noisy`, the images have `noise` of their own, named as for `denoise`, and the loss is
+    Stein's unbiased estimate of the error. That noise must be independent from pixel to pixel.
 
     A step takes `batch_size` crops of `crop` pixels a side: by default six of 64, or for volumes
-    one of 32. The learning rate falls linearly to zero over `steps`; to fine-tune, lower it to
-    0.005. Unless `validation` gives other images, every twentieth is held out. `callback(step,
-    loss)` ends training by returning True. The run is saved to `checkpoint` as it goes, and
-    `resume` continues from there. With a `process_group`, every rank draws `batch_size` crops of
-    its own.
+    one of 32. The learning rate falls linearly to zero over `steps`, from `lr`: by default 0.1, or
+    0.005 for a network that was trained before, or 0.001 for a module of another kind. Unless
+    `validation` gives other images, every twentieth is held out. `callback(step, loss)` ends
+    training by returning True. The run is saved to `checkpoint` as it goes, and `resume` continues
+    from there. With a `process_group`, every rank draws `batch_size` crops of its own.
 
-    >>> from csaol_torch import AnalysisOperator
+    >>> from csaol_torch import AnalysisOperator, UnrolledDenoiser
     >>> net = UnrolledDenoiser(AnalysisOperator((3, 3)), stages=2)
     >>> train_denoiser(net, torch.rand(64, 64).cumsum(0), steps=3, crop=16, progress=False).steps
     3
     """
     began = time.perf_counter()
-    require_positive(lr=lr)
+    require_positive(lr=1 if lr is None else lr)
     require_non_negative(steps=steps)
-    require_noise_model(noise)
-    if noise != "gaussian" and not noisy:
-        raise ValueError("noise describes noisy images; set noisy too, or leave it out")
+    objective = choose_objective(net, noise, noisy, sigma)
     run = Run(net, process_group, checkpoint, checkpoint_seconds)
     skipped: list[str] = []
-    examples = Examples(
+    crops = Crops(
         net,
         source,
-        sigma=sigma,
-        noisy=noise if noisy else None,
+        objective.prepare,
         crop=crop,
         batch_size=batch_size,
         seed=seed,
@@ -104,12 +105,12 @@ def train_denoiser(
     )
     for problem in skipped:
         warnings.warn(f"skipped: {problem}", stacklevel=2)
-    run.settings |= examples.settings() | {"steps": steps, "lr": lr}
-    blocks = [[p for p in stage.parameters() if p.requires_grad] for stage in net.stages]
-    optimizer = WhitenedAdam([{"params": block} for block in blocks if block], lr=lr)
+    optimizer = _optimizer(net, tuning=bool(run.started_from))
+    run.settings |= crops.stream.settings() | objective.settings(crops)
+    run.settings |= {"steps": steps, "lr": lr or optimizer.defaults["lr"]}
     losses: list[float] = []
     scores: list[tuple[int, float]] = []
-    if resume and (saved := run.resume()):
+    if resume and (saved := run.resume(*["lr"] * (lr is None))):
         load_optimizer(optimizer, saved["optimizer"])
         losses, scores = saved["losses"].tolist(), [tuple(pair) for pair in saved["validation"]]
 
@@ -117,37 +118,61 @@ def train_denoiser(
     with run.bar(progress, desc="training", total=steps, initial=len(losses)) as bar:
         for step in range(len(losses) + 1, steps + 1):
             for group in optimizer.param_groups:
-                group["lr"] = lr * min(1, step / _WARM_UP) * (1 - (step - 1) / steps)
+                group["lr"] = (
+                    run.settings["lr"] * min(1, step / _WARM_UP) * (1 - (step - 1) / steps)
+                )
             with torch.enable_grad():
-                losses.append(_step(examples.loss(step), optimizer, run))
+                losses.append(_step(objective.loss(crops, step), optimizer, run))
             bar.update()
             due = step % max(100, steps // _VALIDATIONS) == 0 or step == steps
-            if due and (score := examples.score()) is not None:
-                scores.append((step, score))
-                bar.set_postfix(gain=f"{score:.3f} dB")
+            if due and crops.held_out:
+                scores.append((step, _gain(net, objective, crops)))
+                bar.set_postfix(gain=f"{scores[-1][1]:.3f} dB")
             if run.checkpoint_due():
                 history = torch.tensor(losses, dtype=torch.float64, device="cpu")
                 run.checkpoint(optimizer=optimizer.state_dict(), losses=history, validation=scores)
-            if callback and callback(step, losses[-1]) is True:
+            if callback and asks_to_stop(callback(step, losses[-1])):
                 reason = "callback"
                 break
     net.zero_grad()
-    net.provenance = run.settings | {"steps": len(losses), "validation": scores[-1:]}
+    run.sign(steps=len(losses), validation=scores[-1:])
     return DenoiserResult(len(losses), losses, scores, reason, time.perf_counter() - began, skipped)
 
 
-def _step(loss: torch.Tensor, optimizer: WhitenedAdam, run: Run) -> float:
+def _optimizer(net: Any, tuning: bool) -> torch.optim.Optimizer:
+    """`WhitenedAdam` for a network that names its `blocks`, and else plain Adam."""
+    trained = [p for p in net.parameters() if p.requires_grad]
+    if not hasattr(net, "blocks") or isinstance(net.blocks, nn.Module):
+        return torch.optim.Adam(trained, _ADAM_LR)
+    groups = [g | {"params": [p for p in g["params"] if p.requires_grad]} for g in net.blocks()]
+    covered = {id(p) for group in groups for p in group["params"]}
+    # A subclass's own weights: each is a block of one, which is Adam.
+    groups += [{"params": [p], "row": 1} for p in trained if id(p) not in covered]
+    return WhitenedAdam([g for g in groups if g["params"]], lr=FINE_TUNING_LR if tuning else LR)
+
+
+@torch.no_grad()
+def _gain(net: nn.Module, objective: Objective, crops: Crops) -> float:
+    """The mean gain in dB on the held-out images."""
+    generator, like = torch.Generator().manual_seed(0), next(net.parameters())
+    errors = [objective.error(crops, image[None].to(like), generator) for image in crops.held_out]
+    return sum(-10 * math.log10(max(float(error), 1e-4)) for error in errors) / len(errors)
+
+
+def _step(loss: torch.Tensor, optimizer: torch.optim.Optimizer, run: Run) -> float:
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
-    found = torch.autograd.grad(loss, parameters, materialize_grads=True)
+    gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
+    found = {p: g for p, g in zip(parameters, gradients, strict=True) if g is not None}
     with torch.no_grad():
-        flat = run.average(torch.cat([loss[None], *(gradient.flatten() for gradient in found)]))
+        flat = run.average(torch.cat([loss[None], *(g.flatten() for g in found.values())]))
         value, length = torch.stack([flat[0], flat[1:].norm()]).tolist()
         if not math.isfinite(value + length):
             raise ValueError("the loss is not finite; lower lr, or check the images and sigma")
         pieces = (flat[1:] * min(1, _LARGEST_GRADIENT / (length or 1))).split(
-            [parameter.numel() for parameter in parameters]
+            [parameter.numel() for parameter in found]
         )
-        for parameter, piece in zip(parameters, pieces, strict=True):
+        optimizer.zero_grad()
+        for parameter, piece in zip(found, pieces, strict=True):
             parameter.grad = piece.view_as(parameter)
         optimizer.step()
     return value

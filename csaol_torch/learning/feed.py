@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.tensors import as_float
 from ..data.patches import PatchStream
 from ..nn.operator import AnalysisOperator
-from ..tensors import as_float
 from .run import device_of
 
 _CHUNK_VALUES = 2**22

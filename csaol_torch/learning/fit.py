@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
-from .. import cost
-from ..files import PathLike
+from ..core import cost
+from ..core.files import PathLike
+from ..core.solvers import asks_to_stop
+from ..core.tensors import require_non_negative
 from ..nn.loss import CosparseLoss, require_distinct
 from ..nn.operator import AnalysisOperator
 from ..optim.stopping import RelativeVariation
-from ..tensors import require_non_negative
 from .feed import Feed
 from .run import Run
 from .steppers import Loss, choose_stepper
@@ -90,10 +91,9 @@ def fit(
     run = Run(op, group, checkpoint, checkpoint_seconds)
     stepper, feed = choose_stepper(op, loss, optimizer, run), Feed(batches, op)
     costs: list[float] = []
-    if checkpoint is not None:
-        run.settings |= feed.settings()
-        run.settings |= {"loss": str(loss) if isinstance(loss, CosparseLoss) else "custom"}
-        run.settings |= {"optimizer": optimizer and optimizer.defaults}
+    run.settings |= feed.settings() if checkpoint is not None else {}
+    run.settings |= {"loss": str(loss) if isinstance(loss, CosparseLoss) else "custom"}
+    run.settings |= {"optimizer": optimizer and optimizer.defaults}
     if resume and (saved := run.resume()):
         stepper.load_state_dict(saved["stepper"])
         feed.seek(saved["position"])
@@ -127,7 +127,7 @@ def fit(
                     reason = "stop_rule"
                 if callback:
                     stepper.publish()
-                    reason = "callback" if callback(len(costs), costs[-1]) is True else reason
+                    reason = "callback" if asks_to_stop(callback(len(costs), costs[-1])) else reason
                 if not reason and run.checkpoint_due():
                     stepper.publish()
                     history = torch.tensor(costs, dtype=torch.float64, device="cpu")
@@ -136,5 +136,7 @@ def fit(
                     )
     finally:
         stepper.publish()
+    weights = loss.weights_for(op) if isinstance(loss, CosparseLoss) else ()
+    run.sign(steps=len(costs), **dict(zip(("nu", "kappa", "mu"), weights, strict=False)))
     seconds = time.perf_counter() - began
     return FitResult(len(costs), costs, reason or "max_steps", seconds, stepper.backend)

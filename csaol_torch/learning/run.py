@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, distributed
 from tqdm.auto import tqdm
 
-from ..checkpoint import Model, load_with_state, save
-from ..files import PathLike, check_writable
+from ..core import provenance
+from ..core.files import PathLike, check_writable
+from ..models.files import Model, load_with_state, save
+from ..models.registry import architecture_of, arguments_of
 
 
 class Run:
@@ -26,10 +28,12 @@ class Run:
         self.path = None if checkpoint is None else Path(checkpoint)
         self.rank = 0 if group is None else distributed.get_rank(group)
         self.ranks = 1 if group is None else distributed.get_world_size(group)
-        self.settings: dict[str, Any] = {"architecture": model.arguments(), "ranks": self.ranks}
+        self.settings: dict[str, Any] = {"architecture": arguments_of(model), "ranks": self.ranks}
+        self.started_from = provenance.of(model)
         self.saved_at = time.monotonic()
         if self.path:
             check_writable(self.path)
+            architecture_of(model)
         for parameter in model.parameters() if group is not None else ():
             distributed.broadcast(parameter.detach(), group=group, group_src=0)
 
@@ -51,8 +55,11 @@ class Run:
             disable=not shown or self.rank > 0, unit=" steps", dynamic_ncols=True, **options
         )
 
-    def resume(self) -> Any:
-        """Load the checkpoint's weights and return its state, or None if there is none yet."""
+    def resume(self, *inherited: str) -> Any:
+        """Load the checkpoint's weights and return its state, or None if there is none yet.
+
+        The settings named in `inherited` are taken from the checkpoint.
+        """
         if self.path is None:
             raise ValueError("resume needs the path of a checkpoint")
         if not self.path.exists():
@@ -60,6 +67,7 @@ class Run:
         model, state = load_with_state(self.path)
         if state is None:
             raise ValueError(f"{self.path} is a finished model, not a checkpoint")
+        self.settings |= {name: state["settings"].get(name) for name in inherited}
         for name, value in json.loads(json.dumps(self.settings)).items():
             if (saved := state["settings"].get(name)) != value:
                 raise ValueError(
@@ -81,6 +89,11 @@ class Run:
             state={"settings": self.settings, **state},
         )
         self.saved_at = time.monotonic()
+
+    def sign(self, **facts: Any) -> None:
+        """Record this run, and what it started from, as the model's provenance."""
+        start = {"started_from": self.started_from} if self.started_from else {}
+        provenance.record(self.model, self.settings | facts | start)
 
 
 def device_of(model: Model) -> torch.device:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import oblique
+from ..core import oblique
+from ..core.tensors import require_finite
 from ..kernels import descent, search
 from ..kernels.choice import backend_for, confirmed, kernels
 from ..kernels.spec import Objective
@@ -16,7 +17,6 @@ from ..nn.operator import AnalysisOperator
 from ..optim.conjugate import RiemannianCG
 from ..optim.sgd import RiemannianSGD
 from ..optim.stopping import Annealing
-from ..tensors import require_finite
 from .run import Run, load_optimizer
 
 Loss = Callable[[AnalysisOperator, Tensor], Tensor]

@@ -3,9 +3,9 @@
 import torch  # noqa: F401 (for the example)
 from torch import Tensor, nn
 
-from .. import padding as borders
+from ..core import padding as borders
+from ..core.tensors import by_parts
 from ..kernels.convolution import analyse, synthesise
-from ..tensors import by_parts
 from .operator import AnalysisOperator, require_images
 
 
@@ -50,7 +50,7 @@ class AnalysisConv(nn.Module):
         return [borders.margins(n if self.padding == "same" else 1) for n in self.op.patch_shape]
 
     def forward(self, images: Tensor) -> Tensor:
-        images, taps = require_images(images, self.op), self.op.patch_shape
+        images, taps = require_images(images, self.op.patch_shape), self.op.patch_shape
         sizes = tuple(images.shape[2:])
         if self.padding == "valid" and any(size < n for size, n in zip(sizes, taps, strict=True)):
             raise ValueError(f"images of size {sizes} are smaller than the filters, {taps}")
@@ -64,7 +64,10 @@ class AnalysisConv(nn.Module):
 
     def adjoint(self, responses: Tensor) -> Tensor:
         """The exact transpose of `forward`, padding included."""
-        responses, count = require_images(responses, self.op, "responses"), self.op.filter_count
+        responses, count = (
+            require_images(responses, self.op.patch_shape, "responses"),
+            self.op.filter_count,
+        )
         if responses.shape[1] % count:
             raise ValueError(
                 f"responses of shape {tuple(responses.shape)} need a multiple of {count} channels"

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from .. import cost
-from ..tensors import require_non_negative, require_positive, working_dtype
+from ..core import cost
+from ..core.tensors import require_non_negative, require_positive, working_dtype
 from .operator import AnalysisOperator
 
 

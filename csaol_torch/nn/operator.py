@@ -7,11 +7,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from .. import multilinear, oblique
-from ..tensors import Array, as_float, by_parts, require_finite
+from ..core import multilinear, oblique
+from ..core.provenance import Recorded
+from ..core.tensors import Array, as_float, by_parts, require_finite
 
 
-class AnalysisOperator(nn.Module):
+class AnalysisOperator(Recorded):
     """Ω = Ω₁ ⊗ … ⊗ Ωₜ, applied to patches with one to three axes.
 
     `filters` gives the rows of each factor, or as one integer the rows of a single dense factor.
@@ -50,7 +51,6 @@ class AnalysisOperator(nn.Module):
             torch.empty(shape, device=device, dtype=dtype)
             for shape in zip(self.filters, columns, strict=True)
         )
-        self.provenance: dict[str, Any] = {}
         self.reset_parameters()
 
     @classmethod
@@ -153,12 +153,12 @@ def _ending_in(values: Tensor, shape: tuple[int, ...], name: str) -> Tensor:
     return as_float(values)
 
 
-def require_images(images: Tensor, op: AnalysisOperator, name: str = "images") -> Tensor:
-    """`images` as floats, if they are (B, C, *spatial) with the operator's spatial axes."""
+def require_images(images: Tensor, patch_shape: tuple[int, ...], name: str = "images") -> Tensor:
+    """`images` as floats, if they are (B, C, *spatial) with the patches' spatial axes."""
     images = as_float(images)
-    if images.ndim != op.spatial_dims + 2 or 0 in images.shape[1:]:
+    if images.ndim != len(patch_shape) + 2 or 0 in images.shape[1:]:
         raise ValueError(
-            f"{name} must be (batch, channels) and {op.spatial_dims} spatial axes for patches of "
-            f"shape {op.patch_shape}, but have the shape {tuple(images.shape)}"
+            f"{name} must be (batch, channels) and {len(patch_shape)} spatial axes for patches of "
+            f"shape {patch_shape}, but have the shape {tuple(images.shape)}"
         )
     return images

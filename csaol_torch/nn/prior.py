@@ -6,9 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..kernels.convolution import influence_map
-from ..solvers import Callback, accelerated_descent, inner, largest_eigenvalue, warn_unconverged
-from ..tensors import (
+from ..core.solvers import (
+    Callback,
+    accelerated_descent,
+    asks_to_stop,
+    inner,
+    largest_eigenvalue,
+    warn_unconverged,
+)
+from ..core.tensors import (
     Level,
     by_parts,
     noise_levels,
@@ -16,6 +22,7 @@ from ..tensors import (
     require_positive,
     working_dtype,
 )
+from ..kernels.convolution import influence_map
 from .conv import AnalysisConv, require_padding_mode
 from .operator import AnalysisOperator, require_images
 
@@ -58,7 +65,7 @@ class AnalysisPrior(nn.Module):
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """R for each image of (B, C, *spatial)."""
-        x = require_images(x, self.op)
+        x = require_images(x, self.op.patch_shape)
         x = torch.cat([x.real, x.imag], 1) if x.is_complex() else x
         conv = AnalysisConv(self.op, padding_mode=self.padding_mode, zero_mean=self.zero_mean)
         z = conv(x.to(working_dtype(x.dtype)))
@@ -76,7 +83,7 @@ class AnalysisPrior(nn.Module):
 
     def grad(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """∇R = Ωᵀψ′(Ωx), in one pass that never stores Ωx; a subgradient for "l1"."""
-        x = require_images(x, self.op)
+        x = require_images(x, self.op.patch_shape)
         return by_parts(lambda part: self._gradient(part, self.potential, self.scale), x)
 
     def _gradient(self, x: Tensor, potential: str, scale: float) -> Tensor:
@@ -109,11 +116,15 @@ class AnalysisPrior(nn.Module):
         the fused kernel and needs no dual variable of the size of Ωx. `callback(iteration, u)` runs
         after each round of iterations, and ends them by returning True.
         """
-        x = require_images(x, self.op)
+        x = require_images(x, self.op.patch_shape)
         require_finite(x, "x")
         require_positive(tolerance=tolerance, max_iterations=max_iterations)
         weight = noise_levels(gamma, x, "gamma")
-        start = x if init is None else require_images(init, self.op, "init").to(x).expand_as(x)
+        start = (
+            x
+            if init is None
+            else require_images(init, self.op.patch_shape, "init").to(x).expand_as(x)
+        )
         if not len(x) or not (weight.requires_grad or weight.any()):
             return x.clone()
         target, start = (t.to(working_dtype(t.dtype)) for t in (x, start))
@@ -141,7 +152,7 @@ class AnalysisPrior(nn.Module):
             wanted = math.ceil((2 if level else 3) * math.sqrt(1 + norm / scale))
             count = min(wanted, most - done)
             u, done = accelerated_descent(gradient, u, 1 + norm / scale, 1.0, count), done + count
-            if callback and callback(done, x + gamma * (u - y)) is True:
+            if callback and asks_to_stop(callback(done, x + gamma * (u - y))):
                 break
             if count < wanted:
                 warn_unconverged("the proximal map", done)
@@ -166,7 +177,7 @@ class AnalysisPrior(nn.Module):
             with torch.no_grad():
                 left = gradient(u)
                 settled = inner(left, left) <= tolerance**2 * inner(u - x, u - x) + rounding
-            if (callback and callback(done, u) is True) or settled.all():
+            if (callback and asks_to_stop(callback(done, u))) or settled.all():
                 return u
         warn_unconverged("the proximal map", done)
         return u

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from .. import oblique
+from ..core import oblique
+from ..core.provenance import Recorded
+from ..core.tensors import Level, by_parts, per_channel, require_positive, working_dtype
 from ..kernels.convolution import influence_map
 from ..kernels.memory import room_for
-from ..tensors import Level, by_parts, per_channel, require_positive, working_dtype
 from .operator import AnalysisOperator, require_images
 
 DILATIONS = (1, 2, 1, 3)
+_LARGEST = 1e12
 
 
 class GatedStage(nn.Module):
@@ -67,7 +69,7 @@ class GatedStage(nn.Module):
         )
         if self.channel_filters is not None:
             colours = oblique.normalize(self.channel_filters.to(x.dtype))
-            x = _mix_channels(colours, x)
+            x = mix_channels(colours, x)
         step = influence_map(
             x,
             self.op.factors_for(x),
@@ -78,16 +80,46 @@ class GatedStage(nn.Module):
             padding_mode="symmetric",  # the one mode that weighs border pixels like all others
             dilation=self.dilation,
         )
-        return step if self.channel_filters is None else _mix_channels(colours.T, step)
+        return step if self.channel_filters is None else mix_channels(colours.T, step)
 
 
-def _mix_channels(matrix: Tensor, x: Tensor) -> Tensor:
+def mix_channels(matrix: Tensor, x: Tensor) -> Tensor:
+    """Multiply the channels of (B, C, *spatial) by one matrix, or by one for each image."""
     flat = x.flatten(2)
     mixed = torch.bmm(matrix.expand(x.shape[0], -1, -1), flat, out=room_for(flat, matrix))
     return mixed.reshape(x.shape).to(x.dtype)
 
 
-class UnrolledDenoiser(nn.Module):
+def require_fitting(noisy: Tensor, patch_shape: tuple[int, ...], channels: int) -> Tensor:
+    """`noisy` as floats, if a network with these patches and channels can take it."""
+    noisy = require_images(noisy, patch_shape)
+    if channels not in (1, noisy.shape[1]):
+        raise ValueError(
+            f"the network is for {channels} channels, but the image has {noisy.shape[1]}"
+        )
+    return noisy
+
+
+def in_noise_units(noisy: Tensor, sigma: Tensor) -> Tensor:
+    """(y − its mean)/σ. The mean goes only to keep float32 precise under large offsets."""
+    y = noisy.to(working_dtype(noisy.dtype))
+    y = y - y.detach().mean(tuple(range(2, y.ndim)), keepdim=True)
+    largest = sigma.amax(1, keepdim=True)
+    y = y / torch.where(sigma != 0, sigma, torch.where(largest != 0, largest, 1))
+    # Every gate is shut long before this, and the squares of larger values would overflow.
+    return y.clamp_(-_LARGEST, _LARGEST)
+
+
+class Network(Recorded):
+    """What the unrolled networks share. Their constructors take an operator, then keywords."""
+
+    @classmethod
+    def from_arguments(cls, op: dict[str, Any], **options: Any) -> Self:
+        """The inverse of `arguments`."""
+        return cls(AnalysisOperator(**op), **options)
+
+
+class UnrolledDenoiser(Network):
     """Stages of x ← x − Ωₜᵀφₜ(Ωₜx) − λₜ(x − y) + βₜ(x − x_previous), starting at x = y.
 
     It works on y/σ with zero-mean filters, so one set of weights serves every noise level, and
@@ -117,7 +149,6 @@ class UnrolledDenoiser(nn.Module):
         if op.spatial_dims == 3 and channels > 1:
             raise ValueError("a network for volumes has one channel, and treats others one by one")
         self.channels = channels
-        self.provenance: dict[str, Any] = {}
         self.stages = nn.ModuleList(
             GatedStage(op, channels, dilations[index % len(dilations)], 1 / max(stages, 5))
             for index in range(stages)
@@ -126,10 +157,10 @@ class UnrolledDenoiser(nn.Module):
     @property
     def operators(self) -> list[AnalysisOperator]:
         """The spatial filters of each stage."""
-        return [stage.op for stage in self._stages]
+        return [stage.op for stage in self.gated_stages]
 
     @property
-    def _stages(self) -> list[GatedStage]:
+    def gated_stages(self) -> list[GatedStage]:
         return list(self.stages)  # type: ignore[arg-type]
 
     @property
@@ -139,27 +170,27 @@ class UnrolledDenoiser(nn.Module):
     @property
     def reach(self) -> int:
         """How many pixels away an input can be and still change an output."""
-        return sum((max(s.op.patch_shape) - 1) * s.dilation for s in self._stages)
+        return sum((max(s.op.patch_shape) - 1) * s.dilation for s in self.gated_stages)
+
+    @property
+    def stored_responses(self) -> int:
+        return self.operators[0].filter_count
+
+    def blocks(self) -> list[dict[str, Any]]:
+        """Parameter groups for `WhitenedAdam`: one for each stage."""
+        return [{"params": list(stage.parameters())} for stage in self.stages]
 
     def forward(self, noisy: Tensor, sigma: Level) -> Tensor:
         """Denoise (B, C, *spatial); `sigma` is a number, or one for each image or channel."""
-        noisy = require_images(noisy, self.operators[0])
-        if self.channels not in (1, noisy.shape[1]):
-            raise ValueError(
-                f"the network is for {self.channels} channels, but the image has {noisy.shape[1]}"
-            )
+        noisy = require_fitting(noisy, self.operators[0].patch_shape, self.channels)
         level = per_channel(sigma, noisy)
         return by_parts(lambda part: self._denoise(part, level), noisy)
 
     def _denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:
-        y = noisy.to(working_dtype(noisy.dtype))
-        # The filters ignore the mean; taking it off only keeps float32 precise under large offsets.
-        y = y - y.detach().mean(tuple(range(2, y.ndim)), keepdim=True)
-        largest = sigma.amax(1, keepdim=True)
-        y = y / torch.where(sigma != 0, sigma, torch.where(largest != 0, largest, 1))
+        y = in_noise_units(noisy, sigma)
         y, each = y.reshape(-1, self.channels, *y.shape[2:]), (-1, *[1] * self.spatial_dims)
         removed = previous = y.new_zeros(())  # y − x, now and a stage ago
-        for stage in self._stages:
+        for stage in self.gated_stages:
             kept, momentum = (1 - stage.pull + stage.momentum).view(each), stage.momentum.view(each)
             step = stage(torch.sub(y, removed, out=room_for(y, removed)))
             out = room_for(step, kept, removed)
@@ -173,7 +204,7 @@ class UnrolledDenoiser(nn.Module):
             "op": self.operators[0].arguments(),
             "stages": len(self.stages),
             "channels": self.channels,
-            "dilations": [stage.dilation for stage in self._stages],
+            "dilations": [stage.dilation for stage in self.gated_stages],
         }
 
     def extra_repr(self) -> str:

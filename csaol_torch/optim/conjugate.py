@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import oblique
-from ..tensors import require_positive
+from ..core import oblique
+from ..core.tensors import require_positive
 
 _SLOPE, _FIRST_ANGLE = 1e-2, 0.1
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, distributed
 
-from .. import oblique
+from ..core import oblique
+from ..core.tensors import require_non_negative, require_positive, working_dtype
 from ..kernels import search
-from ..tensors import require_non_negative, require_positive, working_dtype
 
 Cost = Callable[[], Tensor | float]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..tensors import require_positive
+from ..core.tensors import require_positive
 
 
 class RelativeVariation:

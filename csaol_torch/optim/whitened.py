@@ -13,6 +13,10 @@ class WhitenedAdam(torch.optim.Optimizer):
     their whole gradient covariance, and Adam in its eigenbasis (the idea of SOAP, Vyas et al. 2024)
     gets further in a short run than Adam on the raw coordinates. The basis is renewed every
     `refresh` steps.
+
+    A group's `"share"` multiplies its learning rate. With `"row"`, its weights are read as rows of
+    that length in `"blocks"` equal blocks, and each block has one basis for all its rows. A group
+    without gradients is left as it is.
     """
 
     def __init__(
@@ -30,7 +34,13 @@ class WhitenedAdam(torch.optim.Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             parameters, (first, second) = group["params"], group["betas"]
-            gradient = torch.cat([p.grad.flatten() for p in parameters])
+            if all(p.grad is None for p in parameters):
+                continue
+            gradient = torch.cat(
+                [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters]
+            )
+            if "row" in group:
+                gradient = gradient.view(group.get("blocks", 1), -1, group["row"])
             state = self.state[parameters[0]]
             if not state:
                 state.update(_fresh_state(gradient, group["refresh"]))
@@ -40,33 +50,37 @@ class WhitenedAdam(torch.optim.Optimizer):
                 _renew_basis(state, group["memory"] ** group["refresh"])
             basis = state["basis"]
             state["mean"].lerp_(gradient, 1 - first)
-            rotated, mean = torch.stack([gradient, state["mean"]]) @ basis
+            rotated, mean = gradient @ basis, state["mean"] @ basis
             state["square"].lerp_(rotated.square(), 1 - second)
             spread = (state["square"] / (1 - second ** state["step"])).sqrt()
-            change = basis @ (mean / (spread + 1e-5 * spread.mean() + 1e-30))
-            change *= -group["lr"] / (1 - first ** state["step"])
-            pieces = change.split([p.numel() for p in parameters])
+            change = (mean / (spread + 1e-5 * spread.mean(-1, keepdim=True) + 1e-30)) @ basis.mT
+            change *= -group["lr"] * group.get("share", 1) / (1 - first ** state["step"])
+            pieces = change.flatten().split([p.numel() for p in parameters])
             for parameter, piece in zip(parameters, pieces, strict=True):
                 parameter += piece.view_as(parameter)
 
 
 def _fresh_state(gradient: Tensor, refresh: int) -> dict[str, Any]:
-    size = len(gradient)
+    size, blocks = gradient.shape[-1], gradient.shape[:-2]
+    identity = torch.eye(size, dtype=gradient.dtype, device=gradient.device)
     return {
         "step": 0,
         "mean": torch.zeros_like(gradient),
         "square": torch.zeros_like(gradient),
-        "history": gradient.new_zeros(refresh, size),
-        "covariance": gradient.new_zeros(size, size),
-        "basis": torch.eye(size, dtype=gradient.dtype, device=gradient.device),
+        "history": gradient.new_zeros(refresh, *gradient.shape),
+        "covariance": gradient.new_zeros(*blocks, size, size),
+        "basis": identity.repeat(*blocks, 1, 1),
     }
 
 
 def _renew_basis(state: dict[str, Any], decay: float) -> None:
-    covariance = state["covariance"].addmm_(state["history"].T, state["history"], beta=decay)
+    history = state["history"]
+    rows = history.transpose(0, 1).flatten(1, 2) if history.ndim > 2 else history
+    covariance = state["covariance"].mul_(decay).add_(rows.mT @ rows)
     # Until there are more gradients than parameters, the diagonal orders the unseen directions.
-    weight = 1e-4 + 0.5 ** (4 * state["step"] / len(covariance))
-    basis = torch.linalg.eigh((covariance + weight * covariance.diag().diag()).double())[1]
-    basis = basis.to(covariance.dtype).contiguous()
-    state["square"] = (basis.T @ state["basis"]).square() @ state["square"]
+    weight = 1e-4 + 0.5 ** (4 * state["step"] / covariance.shape[-1])
+    diagonal = covariance.diagonal(0, -2, -1).diag_embed()
+    basis = torch.linalg.eigh((covariance + weight * diagonal).cpu().double())[1]
+    basis = basis.to(covariance).contiguous()
+    state["square"] = state["square"] @ (state["basis"].mT @ basis).square()
     state["basis"] = basis

@@ -11,51 +11,73 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ..checkpoint import Model, load
-from ..files import PathLike
+from ..core.files import PathLike
+from ..core.tensors import Array, as_batch, as_float, by_parts, working_dtype
 from ..kernels.choice import backend_for
+from ..models.files import load
+from ..models.protocol import Denoiser, first_weight, traits_of
+from ..models.proximal import ProximalDenoiser
 from ..nn.operator import AnalysisOperator
-from ..nn.prior import AnalysisPrior
-from ..nn.unrolled import UnrolledDenoiser
-from ..tensors import Array, as_batch, as_float, working_dtype
 from .tiling import tile_edge, tiles
 
-Choice = Model | PathLike | None
+Choice = Denoiser | AnalysisOperator | PathLike | None
 
-# The paper's τ is 0.02·σ for 64 filters, and ‖Ωx‖₁ grows with the number of filters.
-_TAU = 0.02 * 64
-_TILE_VALUES, _BATCH_VALUES = 2**25, 2**20
+_TILE_VALUES, _BATCH_VALUES = 2**24, 2**20
 _shipped = functools.cache(load)
 
 
-def prepare(images: Tensor, choice: Choice, spatial_dims: int | None) -> tuple[Tensor, Model]:
-    """`images` as (B, C, *spatial), and the model for them on their device."""
+def resolve(choice: Choice) -> Denoiser | None:
+    """The denoiser that an operator, a name or a path stands for."""
     model = load(choice) if isinstance(choice, str | os.PathLike) else choice
-    if model is not None and not isinstance(model, Model):
+    if model is not None and not callable(model):
         raise TypeError(
-            "model must be an AnalysisOperator, an UnrolledDenoiser, a name or a path, "
-            f"not {type(model).__name__}"
+            "model must be an AnalysisOperator, a network or function of (x, sigma), a name or a "
+            f"path, not {type(model).__name__}"
         )
-    dims = (model.spatial_dims if model else 2) if spatial_dims is None else spatial_dims
-    batch = as_batch(images, dims)
+    return ProximalDenoiser(model) if isinstance(model, AnalysisOperator) else model
+
+
+def batch_for(
+    images: Tensor, model: Denoiser | None, spatial_dims: int | None, *, finite: bool = True
+) -> Tensor:
+    """`images` as (B, C, *spatial) in at least single precision, if the model can take them."""
+    traits = traits_of(model)
+    dims = (traits.spatial_dims or 2) if spatial_dims is None else spatial_dims
+    batch = as_batch(images, dims, finite=finite)
     if model is None and dims == 1:
         raise ValueError("no shipped model is for signals with one axis; learn one and pass it")
-    if model is None:
-        model = _shipped(
-            "volume-v1" if dims == 3 else "rgb-v1" if batch.shape[1] == 3 else "grey-v1"
-        )
-    if model.spatial_dims > dims:
+    if (traits.spatial_dims or dims) > dims:
         raise ValueError(
-            f"the model is for {model.spatial_dims} spatial axes, but the image has {dims}"
+            f"the model is for {traits.spatial_dims} spatial axes, but the image has {dims}"
         )
-    if channels_of(model) not in (1, batch.shape[1]):
+    if traits.channels not in (None, 1, batch.shape[1]):
         raise ValueError(
-            f"the model is for {channels_of(model)} channels, but the image has {batch.shape[1]}"
+            f"the model is for {traits.channels} channels, but the image has {batch.shape[1]}"
         )
-    first, dtype = next(model.parameters()), working_dtype(images.real.dtype)
-    if (first.device, first.dtype) != (images.device, dtype):
-        model = copy.deepcopy(model).to(images.device, dtype)
-    return batch.to(working_dtype(batch.dtype)), model
+    return batch.to(working_dtype(batch.dtype))
+
+
+def default_name(batch: Tensor) -> str:
+    """The best shipped network for this batch."""
+    if batch.ndim == 5 and batch.shape[2] > 1:
+        return "volume-v2"
+    return "rgb-v2" if batch.shape[1] == 3 else "grey-v2"
+
+
+def placed(model: Denoiser | None, batch: Tensor) -> Denoiser:
+    """The model, or the default, on the batch's device and in its precision."""
+    chosen: Any = _shipped(default_name(batch)) if model is None else model
+    first, wanted = first_weight(chosen), (batch.device, batch.real.dtype)
+    if first is not None and (first.device, first.dtype) != wanted:
+        return copy.deepcopy(chosen).to(*wanted)
+    return chosen
+
+
+def prepare(images: Tensor, choice: Choice, spatial_dims: int | None) -> tuple[Tensor, Denoiser]:
+    """`images` as (B, C, *spatial), and the model for them on their device."""
+    model = resolve(choice)
+    batch = batch_for(images, model, spatial_dims)
+    return batch, placed(model, batch)
 
 
 def like_batch(init: Array, images: Tensor, batch: Tensor) -> Tensor:
@@ -66,16 +88,12 @@ def like_batch(init: Array, images: Tensor, batch: Tensor) -> Tensor:
     return as_batch(init, batch.ndim - 2, "init").to(batch)
 
 
-def channels_of(model: Model) -> int:
-    """How many channels the model sees at once."""
-    return model.channels if isinstance(model, UnrolledDenoiser) else 1
-
-
 def apply(
-    model: Model,
+    model: Denoiser,
     batch: Tensor,
     sigma: Tensor,
     *,
+    spectrum: Tensor | None = None,
     tile: int | None = None,
     progress: bool = False,
     init: Tensor | None = None,
@@ -83,46 +101,57 @@ def apply(
 ) -> Tensor:
     """Denoise `batch` at the levels `sigma`, (B, C, 1, …), in pieces that bound the memory.
 
-    A model with fewer axes than the batch takes it slice by slice. `solver` is for `prior.prox`.
+    A model with fewer axes than the batch takes it slice by slice. `spectrum` is (B, C, *cells) in
+    the model's axes. `init` and `solver` go to a model that is iterative.
     """
-    dims, channels = model.spatial_dims, channels_of(model)
+    traits = traits_of(model)
+    dims, channels = traits.spatial_dims or batch.ndim - 2, traits.channels or batch.shape[1]
     shape, stacked = batch.shape[-dims:], batch.movedim(1, -dims - 1).shape
 
     def as_items(values: Tensor) -> Tensor:
+        values = values[(slice(None), slice(None), *[None] * (batch.ndim - values.ndim))]
         moved = values.movedim(1, -dims - 1).expand(*stacked[:-dims], *values.shape[-dims:])
         return moved.reshape(-1, channels, *values.shape[-dims:])
 
     items, levels = as_items(batch), as_items(sigma)
-    starts = items if init is None else as_items(init)
-    halo, most_pixels = _extent(model, items)
-    edge = tile or tile_edge(shape, halo, most_pixels)
+    levels = levels[:, :1] if (levels == levels[:, :1]).all() else levels
+    starts, spectra = (None if part is None else as_items(part) for part in (init, spectrum))
+    cost = channels * traits.working_copies
+    cost *= traits.stored_responses if backend_for(items.real) == "reference" else 1
+    most_pixels = _TILE_VALUES // cost
+    if tile and traits.reach is None:
+        raise ValueError("tiles need the model's reach; give it that attribute, or leave tile out")
+    edge = (
+        max(shape) if traits.reach is None else tile or tile_edge(shape, traits.reach, most_pixels)
+    )
     together = max(1, min(most_pixels, _BATCH_VALUES) // math.prod(shape))
-    pieces = list(itertools.product(range(0, len(items), together), tiles(shape, edge, halo)))
+    cuts = tiles(shape, edge, traits.reach or 0, traits.alignment)
+    pieces = list(itertools.product(range(0, len(items), together), cuts))
     result = torch.empty_like(items)
     hidden = not progress or len(pieces) == 1
     for first, (read, keep, write) in tqdm(
         pieces, "denoising", unit=" tiles", disable=hidden, leave=False
     ):
-        part = slice(first, first + together)
-        noisy = items[part][read]
-        if isinstance(model, UnrolledDenoiser):
-            denoised = model(noisy, levels[part])
-        else:
-            tau = _TAU / model.filter_count * levels[part]
-            denoised = AnalysisPrior(model).prox(
-                noisy, gamma=tau, init=starts[part][read], **solver
-            )
-        result[part][write] = denoised[keep]
+        part, extras = slice(first, first + together), dict(solver) if traits.iterative else {}
+        if traits.iterative and starts is not None:
+            extras["init"] = starts[part][read]
+        if spectra is not None:
+            alike = (spectra[part] == spectra[first]).all()
+            extras["spectrum"] = spectra[first] if alike else spectra[part]
+        result[part][write] = _checked(model, items[part][read], levels[part], extras)[keep]
     return result.reshape(stacked).movedim(-dims - 1, 1)
 
 
-def _extent(model: Model, items: Tensor) -> tuple[int, int]:
-    """The halo that a tile needs, and the most pixels to work on at once."""
-    if isinstance(model, AnalysisOperator):
-        # The ℓ1 problem couples all pixels, but a pixel's effect dies out within a few patches.
-        op, halo, cost = model, 12 * max(model.patch_shape), 8
-    else:
-        op, halo, cost = model.operators[0], model.reach, model.channels
-    if not op.separable or backend_for(items.real) == "reference":
-        cost *= op.filter_count  # the responses are stored
-    return halo, _TILE_VALUES // cost
+def _checked(model: Any, noisy: Tensor, sigma: Tensor, extras: dict[str, Any]) -> Tensor:
+    def run(part: Tensor) -> Tensor:
+        # A user's function may work in place, and `noisy` may be the user's image.
+        denoised = as_float(
+            model(part if traits_of(model).reach else part.clone(), sigma, **extras)
+        )
+        if denoised.shape != part.shape:
+            raise ValueError(
+                f"the model returned the shape {tuple(denoised.shape)} for {tuple(part.shape)}"
+            )
+        return denoised.to(part)
+
+    return run(noisy) if traits_of(model).iterative else by_parts(run, noisy)

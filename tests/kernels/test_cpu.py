@@ -5,7 +5,7 @@ import torch
 from helpers import assert_near, operator, python, stage_weights, tangent, training_problem
 
 import csaol_torch as cs
-from csaol_torch import padding
+from csaol_torch.core import padding
 from csaol_torch.kernels import cpu, reference, search
 from csaol_torch.kernels.spec import Stage
 

@@ -3,7 +3,7 @@ import torch
 from helpers import network, operator, same_weights
 
 import csaol_torch as cs
-from csaol_torch.learning.examples import _unbiased_risk
+from csaol_torch.learning.stein import unbiased_risk
 
 
 def train(net, source, **options):
@@ -24,7 +24,7 @@ def test_training_improves_a_network_on_an_unseen_picture(photograph, colour, no
 def test_steins_estimate_is_the_true_error(photograph):
     net, clean = cs.load("grey-v1"), photograph.expand(8, 1, -1, -1) / 25
     noisy = cs.add_noise(clean, 1.0)
-    estimate = _unbiased_risk(net, noisy, torch.Generator().manual_seed(1))
+    estimate = unbiased_risk(net, noisy, torch.Generator().manual_seed(1))
     assert estimate == pytest.approx((net(noisy, 1.0) - clean).square().mean().item(), abs=0.015)
 
 

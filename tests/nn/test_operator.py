@@ -5,7 +5,7 @@ import torch
 from helpers import assert_near, dense_responses, operator
 
 import csaol_torch as cs
-from csaol_torch import padding
+from csaol_torch.core import padding
 
 BANKS = [((5,), (6,)), ((5, 6), (6, 6)), ((6, 5), (7, 5)), ((4, 4), 18), ((2, 3, 3), (2, 4, 3))]
 

@@ -7,7 +7,7 @@ from helpers import assert_near, assert_unit_rows, operator, same_weights
 from torch import nn
 
 import csaol_torch as cs
-from csaol_torch import oblique
+from csaol_torch.core import oblique
 
 LOSS = cs.CosparseLoss()
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ... import padding
+from ...core import padding
 from ..memory import new_empty
 from ..spec import Stage
 from . import rows, simd, threads

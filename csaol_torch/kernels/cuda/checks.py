@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import oblique
+from ...core import oblique
 from .. import reference, search
 from ..spec import Objective, Pool, Stage
 from . import objective as objectives

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ... import padding
+from ...core import padding
 from ..spec import Stage
 from .launch import launch
 from .rows import sweep_kernel

@@ -1,0 +1,50 @@
+"""What `csaol denoise` tells about each file: one line, or with `--report` pictures and JSON."""
+
+import json
+from pathlib import Path
+
+from torch import Tensor
+
+from ..core.files import atomic
+from ..io.info import ImageInfo
+from ..restore.denoising import Denoised
+from .outputs import JSON, PLOT, Kind
+
+_PICTURES = "before", "after", "residual", "noise"
+
+
+def summary(found: Denoised, model: str | None) -> str:
+    facts = [f"noise: {found.noises[0]}", f"model: {model or found.model}"]
+    facts += [f"{found.ignored:,} values left out"] * bool(found.ignored)
+    facts += [f"{found.hot_pixels:,} hot pixel{'s' * (found.hot_pixels > 1)}"] * bool(
+        found.hot_pixels
+    )
+    return " | ".join(facts)
+
+
+def paths(stem: Path) -> dict[Path, Kind]:
+    pictures = {Path(f"{stem}.{name}.png"): PLOT for name in _PICTURES}
+    return pictures | {Path(f"{stem}.json"): JSON}
+
+
+def write(
+    files: dict[Path, Kind], info: ImageInfo, noisy: Tensor, found: Denoised, model: str | None
+) -> None:
+    from .. import plots  # matplotlib takes most of a second
+
+    *pictures, fit, record = files
+    for shades, path in zip(plots.comparison(noisy, found.image), pictures, strict=True):
+        plots.write_pixels(shades, path)
+    plots.write(plots.noise(found.noises[0], noisy), fit)
+    entries = {
+        "format": "csaol_torch report",
+        "input": str(info.path),
+        "model": model or found.model,
+        "warnings": found.warnings,
+        "ignored": found.ignored,
+        "hot_pixels": found.hot_pixels,
+        "residual": found.residuals[0]._asdict(),
+        "noise": found.noises[0].to_dict(),
+    }
+    with atomic(record) as temporary:
+        temporary.write_text(json.dumps(entries, indent=1), encoding="utf-8")

@@ -1,0 +1,43 @@
+"""Smooth stand-ins for an image: its holes closed, or its detail averaged away."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+POOLS: dict[int, Any] = {1: F.avg_pool1d, 2: F.avg_pool2d, 3: F.avg_pool3d}
+INTERPOLATIONS = {1: "linear", 2: "bilinear", 3: "trilinear"}
+
+
+def filled(values: Tensor, weights: Tensor) -> Tensor:
+    """Close the holes of a batch, where `weights` is 0, from ever coarser averages of the rest."""
+    dims, sizes = values.ndim - 2, values.shape[2:]
+    if weights.all() or max(sizes) == 1:
+        return values
+    pool: Any = (F.adaptive_avg_pool1d, F.adaptive_avg_pool2d, F.adaptive_avg_pool3d)[dims - 1]
+    halves = [(n + 1) // 2 for n in sizes]
+    sums, shares = pool(values * weights, halves), pool(weights.to(values), halves)
+    coarse = filled(sums / shares.clamp(min=1e-30), shares > 0)
+    closed = F.interpolate(coarse, sizes, mode=INTERPOLATIONS[dims])
+    return torch.where(weights > 0, values, closed)
+
+
+def pooled(batch: Tensor, edge: int) -> Tensor:
+    """The means of blocks of `edge` pixels a side; the last ones may be cut short."""
+    return POOLS[batch.ndim - 2](batch, [min(edge, n) for n in batch.shape[2:]], ceil_mode=True)
+
+
+def enlarged(batch: Tensor, edge: int, sizes: torch.Size) -> Tensor:
+    """The way back from `pooled`, by linear interpolation."""
+    large = F.interpolate(batch, scale_factor=edge, mode=INTERPOLATIONS[len(sizes)])
+    return large[(slice(None), slice(None), *map(slice, sizes))]
+
+
+def averaged(batch: Tensor, edge: int) -> Tensor:
+    """A smooth mean over about three blocks of `edge` pixels along each axis. It keeps the sum."""
+    small = pooled(batch, edge)
+    for axis in range(2, batch.ndim):
+        wide = torch.cat([small.narrow(axis, 0, 1), small, small.narrow(axis, -1, 1)], axis)
+        small = small + wide.diff(2, axis) / 4
+    return enlarged(small, edge, batch.shape[2:])

@@ -1,0 +1,101 @@
+"""Bring users' arrays and noise levels into the one layout that the library computes in."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Array = Tensor | np.ndarray
+Level = float | Sequence[float] | Array
+
+
+def as_float(values: Any) -> Tensor:
+    """A floating or complex tensor; integers are converted by value."""
+    if not isinstance(values, Tensor):
+        array = np.asarray(values)
+        values = torch.from_numpy(np.array(array, array.dtype.newbyteorder("="), order="C"))
+    return values if values.is_floating_point() or values.is_complex() else values.float()
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """`dtype`, with half precision raised to single."""
+    return torch.promote_types(dtype, torch.float32)
+
+
+def require_finite(values: Tensor, name: str) -> None:
+    # The sum is a test that needs no copy. It can overflow, so the count has the last word.
+    if not values.sum().isfinite() and (count := int((~values.isfinite()).sum())):
+        raise ValueError(f"{name} has {count} NaN or infinite value{'s' * (count > 1)}")
+
+
+def require_positive(**values: float) -> None:
+    for name, value in values.items():
+        if not 0 < value < math.inf:
+            raise ValueError(f"{name} must be positive and finite, not {value}")
+
+
+def require_non_negative(**values: float) -> None:
+    for name, value in values.items():
+        if not 0 <= value < math.inf:
+            raise ValueError(f"{name} must be finite and not negative, but is {value}")
+
+
+def by_parts(function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    """Apply a real function to the real and the imaginary part."""
+    if values.is_complex():
+        return torch.complex(function(values.real), function(values.imag))
+    return function(values)
+
+
+def as_batch(
+    images: Tensor, spatial_dims: int, name: str = "the image", *, finite: bool = True
+) -> Tensor:
+    """View (*spatial) or (C, *spatial) as (B, C, *spatial), after checking the values."""
+    if spatial_dims not in (1, 2, 3):
+        raise ValueError(f"spatial_dims must be 1, 2 or 3, not {spatial_dims}")
+    if not 0 <= images.ndim - spatial_dims <= 2:
+        raise ValueError(
+            f"{name} has shape {tuple(images.shape)}, but with {spatial_dims} spatial axes it "
+            "must be (*spatial), (channels, *spatial) or (batch, channels, *spatial)"
+        )
+    if not images.numel():
+        raise ValueError(f"{name} is empty: its shape is {tuple(images.shape)}")
+    if finite:
+        require_finite(images, name)
+    return images[(None,) * (spatial_dims + 2 - images.ndim)]
+
+
+def per_channel(level: Level, batch: Tensor, name: str = "sigma") -> Tensor:
+    """One number, or one for each image, channel or both, shaped (B, C, 1, …) like `batch`.
+
+    A list that fits both the images and the channels is read as one value for each image.
+    """
+    if isinstance(level, int | float):
+        require_non_negative(**{name: level})
+    dtype = working_dtype(batch.real.dtype)
+    if isinstance(level, np.ndarray):
+        level = as_float(level)
+    values = torch.as_tensor(level, dtype=dtype, device=batch.device)
+    given, (count, channels, *spatial) = tuple(values.shape), batch.shape
+    if values.ndim == 1 and len(values) == count:
+        values = values[:, None]
+    elif values.ndim > max(2, len(spatial)) and math.prod(given[-len(spatial) :]) == 1:
+        values = values.reshape(given[: -len(spatial)])
+    values = torch.atleast_2d(values)
+    if values.ndim > 2 or len(values) not in (1, count) or values.shape[1] not in (1, channels):
+        raise ValueError(
+            f"{name} has shape {given}, but must be one number, one for each of the {count} "
+            f"images or one for each of the {channels} channels"
+        )
+    return values.expand(count, channels).reshape(count, channels, *[1] * len(spatial))
+
+
+def noise_levels(level: Level, batch: Tensor, name: str = "sigma") -> Tensor:
+    """`per_channel`, after a look at the values."""
+    values = per_channel(level, batch, name)
+    if not (values.isfinite() & (values >= 0)).all():
+        raise ValueError(f"{name} must be finite and not negative, but is {level}")
+    return values

@@ -1,1 +1,0 @@
-"""One module for each family of image files, each with `header`, `decode` and `encode`."""

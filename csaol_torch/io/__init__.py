@@ -1,0 +1,1 @@
+"""Image files: one module for each format, behind `images`."""

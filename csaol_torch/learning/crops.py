@@ -1,0 +1,126 @@
+"""Random crops to train a denoiser on, and a few images that it is never trained on."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..core.padding import pad
+from ..core.tensors import require_positive
+from ..data.patches import PatchStream, derived_seed
+from ..data.sources import images_of
+from ..models.protocol import traits_of
+from .run import device_of
+
+_CROP_EDGE, _BATCH_SIZE = {1: 1024, 2: 64, 3: 32}, {1: 6, 2: 6, 3: 1}
+_HOLD_OUT_EVERY, _MOST_HELD_OUT, _HELD_OUT_VALUES = 20, 20, 2**18
+
+
+class Crops:
+    """Crops of `source` for `net`, after `prepare(name, image)` on each image.
+
+    Each batch depends only on the seed, its step and the rank.
+    """
+
+    def __init__(
+        self,
+        net: nn.Module,
+        source: Any,
+        prepare: Callable[[str, Tensor], Tensor],
+        *,
+        crop: int | None,
+        batch_size: int | None,
+        seed: int,
+        validation: Any,
+        max_bytes: float,
+        skipped: list[str] | None,
+    ) -> None:
+        traits = traits_of(net)
+        self.dims, self.channels = traits.spatial_dims or 2, traits.channels or 1
+        self.edge = _CROP_EDGE[self.dims] if crop is None else crop
+        self.dtype = next(net.parameters()).dtype
+        require_positive(crop=self.edge)
+        self.held_out: list[Tensor] = []
+        images = self._prepared(images_of(source, self.dims, skipped), prepare)
+        if validation is None:
+            images = self._holding_out(images)
+        else:
+            given = self._prepared(images_of(validation, self.dims), prepare)
+            self.held_out = [_central_part(image) for image in given]
+        self.stream = PatchStream(
+            _padded(images, self.edge),
+            (self.edge,) * self.dims,
+            batch_size=_BATCH_SIZE[self.dims] if batch_size is None else batch_size,
+            seed=seed,
+            center=False,
+            normalize=False,
+            span_channels=self.channels > 1,
+            max_bytes=max_bytes,
+        )
+        pixels = self.stream.pool.pixels
+        self.spread = float(pixels[:: len(pixels) // 2**20 + 1].double().std())
+        self.limits = float(pixels.min()), float(pixels.max())
+        if not self.spread > 0:
+            raise ValueError("the images are flat, which gives nothing to learn from")
+        self.stream.to(device_of(net))
+
+    def _prepared(
+        self, images: Iterable[tuple[str, Tensor]], prepare: Callable[[str, Tensor], Tensor]
+    ) -> Iterator[Tensor]:
+        for name, image in images:
+            if 1 not in (self.channels, len(image)) and self.channels != len(image):
+                raise ValueError(
+                    f"{name} has {len(image)} channels, but the network has {self.channels}"
+                )
+            yield prepare(name, image).expand(max(len(image), self.channels), *image.shape[1:])
+
+    def _holding_out(self, images: Iterable[Tensor]) -> Iterator[Tensor]:
+        """Keep back every twentieth image, or one end of it if it is the first."""
+        for index, image in enumerate(images):
+            axis = 1 + max(range(self.dims), key=lambda axis: image.shape[1 + axis])
+            size = image.shape[axis]
+            if index == 0 and size >= 2 * self.edge:
+                image, end = image.split([size - size // 8, size // 8], axis)
+                self.held_out.append(_central_part(end))
+            elif index and index % _HOLD_OUT_EVERY == 0 and len(self.held_out) < _MOST_HELD_OUT:
+                self.held_out.append(_central_part(image))
+                continue
+            yield image
+
+    def batch(self, step: int) -> tuple[Tensor, torch.Generator]:
+        """The crops of a step, and a generator for whatever else it draws."""
+        generator = torch.Generator().manual_seed(derived_seed(self.stream.key(), step))
+        self.stream.position = step
+        crops = self.stream.take(1).reshape(-1, self.channels, *self.stream.patch_shape)
+        return _turned(crops, generator).to(self.dtype), generator
+
+
+def _padded(images: Iterable[Tensor], edge: int) -> Iterator[Tensor]:
+    """Mirror each image that is smaller than a crop."""
+    for image in images:
+        yield pad(image, [(0, max(0, edge - size)) for size in image.shape[1:]], "symmetric")
+
+
+def _central_part(image: Tensor) -> Tensor:
+    edge = round(_HELD_OUT_VALUES ** (1 / (image.ndim - 1)))
+    for axis, size in enumerate(image.shape[1:], 1):
+        image = image.narrow(axis, max(0, size - edge) // 2, min(size, edge))
+    return image.clone()
+
+
+def uniform(generator: torch.Generator, *shape: int) -> Tensor:
+    return torch.rand(shape, generator=generator, dtype=torch.float32, device="cpu")
+
+
+def normal(like: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.randn(like.shape, generator=generator, dtype=torch.float32, device="cpu").to(like)
+
+
+def _turned(crops: Tensor, generator: torch.Generator) -> Tensor:
+    """Flip and transpose at random. A signal keeps its direction, and a volume its depth axis."""
+    if crops.ndim == 3:
+        return crops
+    *flips, transpose = (uniform(generator, crops.ndim - 1) < 0.5).tolist()
+    crops = crops.flip([axis for axis, flip in enumerate(flips, 2) if flip])
+    return crops.mT.contiguous() if transpose else crops

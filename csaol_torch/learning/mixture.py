@@ -1,0 +1,105 @@
+"""Train on clean images under the noise of many kinds of sensor, as the shipped networks were."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from ..core import cosines
+from ..data import scenes
+from ..noise import sensors
+from ..noise.sensors import Random, log_uniform
+from .crops import Crops
+from .supervised import Range, WhiteNoise
+
+_WHITE_EVERY = 4
+# Without it, the flattest crops would rule the logarithmic loss.
+_LEAST_ERROR = 0.06
+
+
+class SensorNoise(WhiteNoise):
+    """Correlated, uneven, clipped and camera-like noise, and white noise on every fourth step.
+
+    Only white steps train the weights for white noise. The others tell the network their noise's
+    spectrum, with errors like those of a blind fit.
+    """
+
+    def __init__(self, net: nn.Module, sigma: Range | None) -> None:
+        if not hasattr(net, "base"):
+            raise ValueError(
+                f"noise='sensors' needs an AdaptiveDenoiser, not {type(net).__name__}; see "
+                "AdaptiveDenoiser.from_white"
+            )
+        super().__init__(net, sigma)
+
+    def settings(self, crops: Crops) -> dict[str, Any]:
+        if crops.edge < 16 or crops.dims == 1:
+            raise ValueError("noise='sensors' needs pictures or volumes, and a crop of 16 or more")
+        return super().settings(crops) | {"noise": "sensors"}
+
+    def loss(self, crops: Crops, step: int) -> Tensor:
+        batch, generator = crops.batch(step)
+        random, (black, white) = np.random.default_rng(generator.initial_seed()), crops.limits
+        shades = ((batch - black) / (white - black)).cpu().float().numpy()
+        images = [scenes.tinted(image, random) if len(image) == 3 else image for image in shades]
+        low, high = (level / (white - black) for level in self.levels(crops))
+        if step % _WHITE_EVERY == 0:
+            pairs = [_white(image, random, low, high) for image in images]
+            *stacked, weights = (
+                torch.tensor(np.stack(part)).to(batch) for part in zip(*pairs, strict=True)
+            )
+            return (_squared(self.net(stacked[0], 1.0) - stacked[1]) * weights).mean()
+        pairs = [_coloured(image, random, low, high) for image in images]
+        noisy, target, errors = (
+            torch.tensor(np.stack(part)).to(batch) for part in zip(*pairs, strict=True)
+        )
+        opponents = cosines.basis(crops.channels).to(batch)
+        noise = torch.einsum("kc,bc...->bk...", opponents, noisy - target)
+        spectrum = cosines.spectrum_of(noise, crops.dims) * errors
+        variance = (spectrum * cosines.shares(crops.dims).to(batch)).flatten(2).sum(2).mean(
+            1
+        ) + 1e-12
+        fixed = {"base": self.net.get_parameter("base").detach()}
+        spectrum = spectrum / variance.view(-1, *[1] * (spectrum.ndim - 1))
+        result = functional_call(self.net, fixed, (noisy, variance.sqrt()[:, None], spectrum))
+        return 0.2 * (_squared(result - target) / variance + _LEAST_ERROR).log().mean()
+
+
+def _squared(errors: Tensor) -> Tensor:
+    return errors.square().flatten(1).mean(1)
+
+
+def _white(image: np.ndarray, random: Random, low: float, high: float) -> tuple[Any, ...]:
+    """A noisy image and its target in units of σ, and its weight in the loss."""
+    kind, sigma = random.random(), random.uniform(low, high)
+    if kind < 0.12:
+        photons = scenes.glowing(image, random) * log_uniform(random, 8, 200)
+        noisy = 2 * np.sqrt(random.poisson(photons) + 3 / 8)
+        # The mean of the transform, to within 0.02.
+        return noisy, 2 * np.sqrt(photons + 1 / 8 + np.exp(-2.2 * photons) / 4), np.float32(1)
+    image = (scenes.softened(image, random) if kind < 0.25 else image) / sigma
+    weight = np.float32(2 * sigma / (low + high))
+    return image + random.standard_normal(image.shape, np.float32), image, weight
+
+
+def _coloured(image: np.ndarray, random: Random, low: float, high: float) -> tuple[np.ndarray, ...]:
+    """A noisy image, its target, and the factors by which a fit might miss its spectrum."""
+    cells = (len(image), *[cosines.CELLS] * (image.ndim - 1))
+    if image.ndim == 3 and random.random() < (0.7 if len(image) == 3 else 0.25):
+        image = scenes.photographed(image, random)
+        noisy, image = sensors.camera(image, log_uniform(random, 2, 14) / 255, random)
+        doubt = 0.35
+    else:
+        image = scenes.softened(image, random) if random.random() < 0.55 else image
+        sigma = log_uniform(random, max(low, high / 15), high)
+        noise = sigma * sensors.correlated(image.shape, random)
+        image = scenes.glowing(image, random) if random.random() < 0.25 else image
+        noisy = image + noise * sensors.uneven(image, random, 0.1 * random.random())
+        if random.random() < 0.15 and np.mean(noisy < 0) < 0.05:
+            noisy = sensors.saved(noisy, random, compress=False)
+        doubt = 0.12
+    rough = ndimage.gaussian_filter(random.normal(0, 1, cells), (0.5, *[1.2] * (image.ndim - 1)))
+    return noisy, image, np.exp(doubt * (random.normal() + 0.7 * rough / rough.std()))

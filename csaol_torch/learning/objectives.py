@@ -1,0 +1,54 @@
+"""What a denoiser is trained to do, chosen from what the user has."""
+
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from ..noise.choice import Noise, understood
+from ..noise.model import NoiseModel
+from .crops import Crops
+from .mixture import SensorNoise
+from .stein import UnbiasedRisk
+from .supervised import ModelledNoise, Range, WhiteNoise, as_range
+
+
+class Objective(Protocol):
+    """Losses and errors are in units of the noise's variance."""
+
+    def prepare(self, name: str, image: Tensor) -> Tensor:
+        """What crops are cut from, for each (C, *spatial) image of the source."""
+
+    def settings(self, crops: Crops) -> dict[str, Any]:
+        """What the result depends on, as JSON values."""
+
+    def loss(self, crops: Crops, step: int) -> Tensor:
+        """The loss of batch number `step`."""
+
+    def error(self, crops: Crops, image: Tensor, generator: torch.Generator) -> Tensor:
+        """The mean squared error on a batch of one held-out image."""
+
+
+def choose_objective(
+    net: nn.Module, noise: Noise, noisy: bool, sigma: float | Range | None
+) -> Objective:
+    levels = as_range(sigma)
+    if noise == "sensors":
+        if noisy:
+            raise ValueError("noise='sensors' is added to clean images; leave out noisy")
+        return SensorNoise(net, levels)
+    said = understood(noise) or "gaussian"
+    if isinstance(said, NoiseModel):
+        if levels:
+            raise ValueError("a noise model has its own level, so it takes no sigma")
+        if said.sigma_map is not None:
+            raise ValueError("training takes crops from anywhere, so it cannot use a map of sigma")
+    if noisy:
+        return UnbiasedRisk(net, said, levels)
+    if isinstance(said, NoiseModel):
+        return ModelledNoise(net, said)
+    if said != "gaussian":
+        raise ValueError(
+            f"{said!r} noise is fitted to noisy images; set noisy too, or give a noise model"
+        )
+    return WhiteNoise(net, levels)

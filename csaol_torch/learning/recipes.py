@@ -1,0 +1,152 @@
+"""From images to a trained model in one call. The commands run these, and nothing else."""
+
+import copy
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from ..core import provenance
+from ..core.files import PathLike
+from ..data.patches import PatchStream
+from ..data.sources import spatial_dims_of
+from ..models.files import load
+from ..nn.adaptive import AdaptiveDenoiser
+from ..nn.loss import CosparseLoss
+from ..nn.operator import AnalysisOperator
+from ..nn.unrolled import UnrolledDenoiser
+from ..optim.sgd import RiemannianSGD
+from ..optim.stopping import RelativeVariation
+from .denoiser import FINE_TUNING_LR, train_denoiser
+from .fit import fit
+
+_OPERATOR_PATCHES = {1: (16,), 2: (7, 7), 3: (5, 5, 5)}
+_NETWORK_PATCHES = {1: (9,), 2: (5, 5), 3: (3, 3, 3)}
+_STARTING_STEPS = 2000
+
+Filters = int | Sequence[int] | None
+
+
+class Learned(NamedTuple):
+    """The `model`, the `result` of its `fit` or `train_denoiser`, and the `skipped` files."""
+
+    model: Any
+    result: Any
+    skipped: list[str]
+
+
+def learn_operator(
+    source: Any,
+    *,
+    patch_shape: Sequence[int] | None = None,
+    filters: Filters = None,
+    batch_size: int = 500,
+    center: bool = True,
+    nu: float | None = None,
+    kappa: float | None = None,
+    mu: float = 1e-4,
+    lr: float | None = None,
+    window: int = 2000,
+    seed: int = 0,
+    max_bytes: float = 2**31,
+    skip_unreadable: bool = False,
+    device: torch.device | str = "cpu",
+    **running: Any,
+) -> Learned:
+    """Learn an operator from `source`, which is as for `PatchStream`, as `csaol train` does.
+
+    Patches are 7×7, or 5×5×5 if all the files are volumes. `nu`, `kappa` and `mu` are those of
+    `CosparseLoss`. With `lr`, the paper's line search starts from that step and averages `window`
+    costs, and the paper's rule stops it. Other keywords go to `fit`.
+
+    >>> learned = learn_operator(torch.rand(64, 64).cumsum(0), patch_shape=(3, 3), progress=False)
+    >>> learned.model.filters, learned.result.stop_reason
+    ((4, 4), 'converged')
+    """
+    op = _new_operator(patch_shape or _OPERATOR_PATCHES[spatial_dims_of(source)], filters, seed)
+    op, loss = op.to(device), CosparseLoss(nu, kappa, mu)
+    if lr is not None:
+        running["optimizer"] = RiemannianSGD(op.parameters(), lr, window=window)
+        running["stop"] = RelativeVariation()
+    reading: dict[str, Any] = {"max_bytes": max_bytes, "skip_unreadable": skip_unreadable}
+    stream = PatchStream(
+        source, op.patch_shape, batch_size=batch_size, center=center, seed=seed, **reading
+    )
+    result = fit(op, stream, loss=loss, **running)
+    op.provenance |= stream.settings() | {"lr": lr}
+    return Learned(op, result, stream.skipped)
+
+
+def learn_denoiser(
+    source: Any,
+    *,
+    init: nn.Module | PathLike | None = None,
+    patch_shape: Sequence[int] | None = None,
+    filters: Filters = None,
+    stages: int | None = None,
+    channels: int | None = None,
+    dilations: Sequence[int] | None = None,
+    coarse: int | None = None,
+    lr: float | None = None,
+    device: torch.device | str = "cpu",
+    **training: Any,
+) -> Learned:
+    """Train a network on `source`, as `csaol train-denoiser` does.
+
+    `init` is a network to fine-tune or an operator to start every stage from, or the name or file
+    of one; it is left as it is. Without it an operator is learned first, of 5×5 taps, or 3×3×3 if
+    all the files are volumes. With `coarse`, or for `noise="sensors"`, an `UnrolledDenoiser`
+    becomes an `AdaptiveDenoiser` with that many pooled stages. Other keywords go to
+    `train_denoiser`.
+
+    >>> images = torch.rand(64, 64).cumsum(0)
+    >>> learn_denoiser(images, init="grey-v1", steps=2, crop=16, progress=False).result.steps
+    2
+    """
+    named = isinstance(init, str | os.PathLike)
+    start: Any = load(init) if isinstance(init, str | os.PathLike) else copy.deepcopy(init)
+    tuning = start is not None and not isinstance(start, AnalysisOperator)
+    sizes = _given(stages=stages, channels=channels, dilations=dilations)
+    fixed = _given(patch_shape=patch_shape, filters=filters) | (sizes if tuning else {})
+    if start is not None and fixed:
+        raise ValueError(f"init fixes {' and '.join(fixed)}; leave out one or the other")
+    if start is None:
+        source = list(source) if hasattr(source, "__next__") else source  # it is read twice
+        shape = patch_shape or _NETWORK_PATCHES[spatial_dims_of(source)]
+        start = _new_operator(shape, filters, training.get("seed", 0))
+        UnrolledDenoiser(start, **sizes)  # refuse bad sizes first
+        # On the CPU, with every rank on the first one's patches, the start is always the same.
+        reading = {
+            n: training[n] for n in ("seed", "max_bytes", "skip_unreadable") if n in training
+        }
+        stream = PatchStream(source, start.patch_shape, **reading)
+        stream.rank = 0
+        fit(start, stream, max_steps=_STARTING_STEPS, progress=False)
+    net = start if tuning else UnrolledDenoiser(start, **sizes)
+    if isinstance(net, UnrolledDenoiser) and (
+        coarse is not None or training.get("noise") == "sensors"
+    ):
+        net = AdaptiveDenoiser.from_white(net, **_given(coarse=coarse))
+    elif coarse is not None:
+        raise ValueError("init fixes coarse; leave out one or the other")
+    if lr is None and tuning and hasattr(net, "operators"):
+        lr = FINE_TUNING_LR
+    result = train_denoiser(net.to(device), source, lr=lr, **training)
+    provenance.of(net)["init"] = Path(str(init)).name if named else None
+    return Learned(net, result, result.skipped)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _new_operator(shape: Sequence[int], filters: Filters, seed: int) -> AnalysisOperator:
+    if isinstance(filters, Sequence) and len(filters) == 1:
+        filters = filters[0]
+    with torch.random.fork_rng(devices=[]):
+        op = AnalysisOperator(shape, filters)
+    op.reset_parameters(seed=seed)
+    return op

@@ -1,0 +1,111 @@
+"""Train on clean images, by adding noise to them."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..core.tensors import require_positive
+from ..noise.model import NoiseModel
+from ..restore.removal import denoise_stable
+from .crops import Crops, normal, uniform
+
+Range = tuple[float, float]
+
+
+class WhiteNoise:
+    """White Gaussian noise with a σ from a range; by default 0.08 to 0.9 of the images' spread."""
+
+    def __init__(self, net: nn.Module, sigma: Range | None) -> None:
+        self.net, self.sigma = net, sigma
+
+    def prepare(self, name: str, image: Tensor) -> Tensor:
+        return image
+
+    def levels(self, crops: Crops) -> Range:
+        return self.sigma or (0.08 * crops.spread, 0.9 * crops.spread)
+
+    def settings(self, crops: Crops) -> dict[str, Any]:
+        return {"sigma": self.levels(crops), "noisy": None}
+
+    def loss(self, crops: Crops, step: int) -> Tensor:
+        """The squared error of batch number `step`, in units of σ²."""
+        clean, generator = crops.batch(step)
+        if crops.channels == 3:
+            clean = _recoloured(clean, generator)
+        return self.white_loss(clean, self.levels(crops), generator)
+
+    def white_loss(self, clean: Tensor, levels: Range, generator: torch.Generator) -> Tensor:
+        # One σ from each equal part of the range makes the batches alike.
+        (low, high), count = levels, len(clean)
+        shares = (torch.arange(count, device="cpu") + uniform(generator, count)) / count
+        sigma = (low + (high - low) * shares).to(clean)
+        errors = _errors(self.net, clean, sigma, generator)
+        # Weak noise leaves a larger share of itself; this weight keeps it from ruling the loss.
+        return (errors * sigma).mean() * 2 / (low + high)
+
+    def error(self, crops: Crops, image: Tensor, generator: torch.Generator) -> Tensor:
+        """The error on a held-out image, at the middle of the range of σ."""
+        return _errors(
+            self.net, image, image.new_full((1,), sum(self.levels(crops)) / 2), generator
+        )
+
+
+class ModelledNoise:
+    """The noise of one `NoiseModel`. The network sees what `denoise` would give it."""
+
+    def __init__(self, net: nn.Module, noise: NoiseModel) -> None:
+        self.net, self.noise = net, noise
+
+    def prepare(self, name: str, image: Tensor) -> Tensor:
+        return image
+
+    def settings(self, crops: Crops) -> dict[str, Any]:
+        return {"noise": self.noise.to_dict(), "noisy": None}
+
+    def loss(self, crops: Crops, step: int) -> Tensor:
+        return self.error(crops, *crops.batch(step))
+
+    def error(self, crops: Crops, image: Tensor, generator: torch.Generator) -> Tensor:
+        noise, seed = self.noise.in_dimensions(crops.dims), int(uniform(generator) * 2**24)
+        if image.shape[1] == 1:  # a network for single channels gets each one's noise in turn
+            noise = noise.for_channels([seed % noise.channels])
+        # The target is the mean of the stabilised noisy values, which `invert` takes to `image`.
+        target = wanted = noise.stabilize(image)
+        for _ in range(3):
+            target = target + wanted - noise.stabilize(noise.invert(target))
+        noisy = noise.stabilize(noise.sample(image, seed=seed))
+        levels = image.new_ones(*image.shape[:2], *[1] * crops.dims)
+        result = denoise_stable(noisy, levels, [noise] * len(image), self.net)
+        return (result - target).square().mean()
+
+
+def at_unit_level(net: nn.Module, noisy: Tensor) -> Tensor:
+    return net(noisy, noisy.new_ones(len(noisy), *[1] * (noisy.ndim - 1)))
+
+
+def as_range(sigma: float | Range | None) -> Range | None:
+    if sigma is None:
+        return None
+    low, high = (sigma, sigma) if isinstance(sigma, int | float) else sigma
+    require_positive(sigma=low)
+    if not low <= high < math.inf:
+        raise ValueError(f"a range of sigma goes from low to high, not {sigma}")
+    return float(low), float(high)
+
+
+def _recoloured(crops: Tensor, generator: torch.Generator) -> Tensor:
+    """Vary the saturation and the white balance, so that a few pictures stand for many."""
+    ones = [1] * (crops.ndim - 2)
+    saturation = (0.2 + 0.8 * uniform(generator, len(crops), 1, *ones)).to(crops)
+    balance = (0.85 + 0.3 * uniform(generator, len(crops), 3, *ones)).to(crops)
+    return torch.lerp(crops.mean(1, keepdim=True), crops, saturation) * balance
+
+
+def _errors(net: nn.Module, clean: Tensor, sigma: Tensor, generator: torch.Generator) -> Tensor:
+    """Each image's mean squared error over σ², after adding noise and denoising."""
+    scaled = clean / sigma.view(-1, *[1] * (clean.ndim - 1))
+    return (
+        (at_unit_level(net, scaled + normal(clean, generator)) - scaled).square().flatten(1).mean(1)
+    )

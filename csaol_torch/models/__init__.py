@@ -1,0 +1,1 @@
+"""What a denoiser is, which architectures there are, and their files."""

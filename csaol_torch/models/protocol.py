@@ -1,0 +1,68 @@
+"""What a denoiser is."""
+
+import itertools
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from ..nn.operator import AnalysisOperator
+
+
+class Denoiser(Protocol):
+    """Any module or function that takes (B, C, *spatial) and the level of its white noise.
+
+    `sigma` has the shape (B, 1, 1, …), or (B, C, 1, …) if the channels' levels differ. A denoiser
+    may say more about itself, through attributes with the names of `Traits`.
+    """
+
+    def __call__(self, noisy: Tensor, sigma: Tensor, /) -> Tensor: ...
+
+
+class Traits(NamedTuple):
+    """What a denoiser may declare. The defaults are safe for any."""
+
+    spatial_dims: int | None = None
+    """None takes the image's axes; with fewer than the image has, it gets slices."""
+
+    channels: int | None = None
+    """How many it sees at once. With 1 it gets each on its own, and with None as they come."""
+
+    reach: int | None = None
+    """How far away an input can change an output. Only with it are large images tiled."""
+
+    alignment: int = 1
+    """Tiles start at multiples of this."""
+
+    stored_responses: int = 1
+    """Values it holds for each input value, where the fused kernels do not serve."""
+
+    working_copies: int = 1
+    """Its memory, as a multiple of a network's; more makes the tiles smaller."""
+
+    prior_share: float = 1.0
+    """The inverse solvers multiply its weight against the data by this."""
+
+    iterative: bool = False
+    """Whether it has the keywords `init`, `max_iterations`, `tolerance` and `callback`."""
+
+    takes_spectrum: bool = False
+    """Whether it has the keyword `spectrum`, as `AdaptiveDenoiser` has."""
+
+
+def traits_of(model: Any) -> Traits:
+    return Traits(**{name: getattr(model, name) for name in Traits._fields if hasattr(model, name)})
+
+
+def operators_of(model: nn.Module) -> list[AnalysisOperator]:
+    """A model's `operators`, or else the analysis operators among its modules."""
+    found = [module for module in model.modules() if isinstance(module, AnalysisOperator)]
+    return list(getattr(model, "operators", found))
+
+
+def first_weight(model: Any) -> Tensor | None:
+    """A tensor on the model's device and of its precision, if it holds any."""
+    held = (
+        itertools.chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else ()
+    )
+    return next(filter(torch.is_floating_point, held), None)

@@ -1,0 +1,233 @@
+"""An unrolled denoiser whose stages follow the noise's spectrum."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from ..core import cosines, filling
+from ..core.tensors import Level, by_parts, per_channel, require_positive
+from ..kernels.convolution import packed_stage
+from ..kernels.memory import room_for
+from .gates import Layout, Packed
+from .operator import AnalysisOperator
+from .unrolled import (
+    DILATIONS,
+    GatedStage,
+    Network,
+    UnrolledDenoiser,
+    in_noise_units,
+    mix_channels,
+    require_fitting,
+)
+
+_HIDDEN = 16
+_COARSE = ((2, 1), (4, 1), (2, 2), (4, 2), (2, 1), (4, 1))
+
+
+class AdaptiveDenoiser(Network):
+    """The stages of an `UnrolledDenoiser`, for noise of any spectrum.
+
+    `net(noisy, sigma)` removes white noise with the weights `base`. Given a `spectrum`, each gate's
+    threshold follows the noise that its filter lets through, and the weights move along `modes`
+    learned directions, by amounts that a small layer reads off the spectrum. A stage whose entry
+    in `pooling` is above 1 works on an image that many times smaller, and so reaches blotches that
+    are wider than a filter. `net(a*y + b, a*sigma) == a*net(y, sigma) + b`.
+
+    >>> net = AdaptiveDenoiser(AnalysisOperator((3, 3)), stages=3, pooling=(1, 2, 1))
+    >>> net(torch.rand(4, 1, 32, 32), 0.1, spectrum=torch.ones(1, 7, 7)).shape
+    torch.Size([4, 1, 32, 32])
+    """
+
+    takes_spectrum = True
+
+    def __init__(
+        self,
+        op: AnalysisOperator,
+        *,
+        stages: int = 8,
+        channels: int = 1,
+        dilations: Sequence[int] = DILATIONS,
+        pooling: Sequence[int] = (1,),
+        modes: int = 5,
+    ) -> None:
+        super().__init__()
+        require_positive(modes=modes, pooling=min(pooling, default=0))
+        start = UnrolledDenoiser(op, stages=stages, channels=channels, dilations=dilations)
+        self.layout = Layout(op.patch_shape, op.filters, channels)
+        self.channels, self.spatial_dims = channels, op.spatial_dims
+        self.stored_responses = op.filter_count
+        self.spacings = [
+            (dilations[index % len(dilations)], pooling[index % len(pooling)])
+            for index in range(stages)
+        ]
+        self.base = nn.Parameter(torch.stack([self._row(stage) for stage in start.gated_stages]))
+        self.modes = nn.Parameter(self.base.new_zeros(stages, modes, self.base.shape[1]))
+        # Cosines, so that building a network draws no random numbers.
+        inputs = cosines.CELLS * channels + 1
+        self.reader = nn.ParameterList(
+            cosines.basis(max(shape))[: shape[0], : shape[1]].to(self.base).contiguous()
+            for shape in ((_HIDDEN, inputs), (modes - 1, _HIDDEN))
+        )
+
+    def _row(self, stage: GatedStage) -> Tensor:
+        weights = dict(stage.named_parameters()) | {"exponents": stage.pull.new_tensor([0.8, 0])}
+        return torch.cat([weights[name].detach().flatten() for name in self.layout.shapes()])
+
+    @classmethod
+    @torch.no_grad()
+    def from_white(cls, net: UnrolledDenoiser, *, coarse: int = 4, modes: int = 5) -> Self:
+        """A network that starts as `net`, with `coarse` idle pooled stages among its own."""
+        stages: list[tuple[GatedStage, int, int]] = [(s, 1, s.dilation) for s in net.gated_stages]
+        count = len(stages)
+        for index in reversed(range(coarse)):
+            place = math.ceil(count * (0.3 + 0.65 * (index + 0.5) / coarse))
+            fresh = GatedStage(net.operators[0], net.channels, 1, 0.0)
+            fresh.log_sensitivity.fill_(0.5)
+            stages.insert(place, (fresh, *_COARSE[index % len(_COARSE)]))
+        gated, pooling, dilations = zip(*stages, strict=True)
+        made = cls(
+            net.operators[0],
+            stages=len(stages),
+            channels=net.channels,
+            dilations=dilations,
+            pooling=pooling,
+            modes=modes,
+        )
+        made.base.copy_(torch.stack([made._row(stage) for stage in gated]))
+        made.provenance = {"made_from": net.provenance} if net.provenance else {}
+        return made
+
+    @property
+    def operators(self) -> list[AnalysisOperator]:
+        """Copies of each stage's spatial filters for white noise."""
+        part = self.layout.unpack(self.base)
+        factors = [part[f"op.weights.{axis}"] for axis in range(self.spatial_dims)]
+        return [AnalysisOperator.from_factors(stage) for stage in zip(*factors, strict=True)]
+
+    @property
+    def reach(self) -> int:
+        """How many pixels away an input can be and still change an output."""
+        span = max(self.layout.taps) - 1
+        return sum(span * d * p + 2 * (p - 1) for d, p in self.spacings)
+
+    @property
+    def alignment(self) -> int:
+        """A shift of the input by a multiple of this shifts the output alike."""
+        return math.lcm(*(pooled for _, pooled in self.spacings))
+
+    def blocks(self) -> list[dict[str, Any]]:
+        """Parameter groups for `WhitenedAdam`."""
+        by_stage = {"blocks": self.base.shape[0], "row": self.base.shape[1]}
+        return [
+            {"params": [self.base], "share": 0.5, **by_stage},
+            {"params": [self.modes], **by_stage},
+            {"params": list(self.reader), "share": 0.1, "row": 1},
+        ]
+
+    def forward(self, noisy: Tensor, sigma: Level, spectrum: Tensor | None = None) -> Tensor:
+        """Denoise (B, C, *spatial); `sigma` is a number, or one for each image or channel.
+
+        `spectrum` is the noise's power over σ², as (C, *cells) or (B, C, *cells); see
+        `NoiseModel.spectrum`. For a network with several channels it is that of their cosine
+        transform: for RGB, of brightness and two opponent colours.
+        """
+        noisy = require_fitting(noisy, self.layout.taps, self.channels)
+        level = per_channel(sigma, noisy)
+        return by_parts(lambda part: self._denoise(part, level, spectrum), noisy)
+
+    def _denoise(self, noisy: Tensor, sigma: Tensor, spectrum: Tensor | None) -> Tensor:
+        y = in_noise_units(noisy, sigma)
+        y = y.reshape(-1, self.channels, *y.shape[2:])
+        if spectrum is None:
+            packed = self.layout.pack(self.base.to(y.dtype)[None], None, self.spacings)
+        else:
+            spectrum = self._for_each_item(spectrum.to(y), noisy.shape[:2])
+            packed = self.layout.pack(self._adapted(spectrum), spectrum, self.spacings)
+        each = (*packed.kept.shape, *[1] * self.spatial_dims)
+        kept, momentum = (
+            packed.kept.reshape(each).unbind(1),
+            packed.momentum.reshape(each).unbind(1),
+        )
+        removed = previous = y.new_zeros(())  # y − x, now and a stage ago
+        for index, (stage, (dilation, pooled)) in enumerate(
+            zip(_by_stage(packed), self.spacings, strict=True)
+        ):
+            x = torch.sub(y, removed, out=room_for(y, removed))
+            if pooled > 1:
+                step = self._coarse_step(x, stage, dilation, pooled)
+                removed, previous = removed + step, previous + step
+                continue
+            step = self._step(x, stage, dilation)
+            out = room_for(step, kept[index], removed)
+            step = torch.addcmul(step, kept[index], removed, out=out)
+            step = torch.addcmul(step, momentum[index], previous, value=-1, out=out)
+            removed, previous = step, removed
+        return torch.addcmul(noisy, sigma, removed.reshape(noisy.shape), value=-1).to(noisy.dtype)
+
+    def _for_each_item(self, spectrum: Tensor, leading: torch.Size) -> Tensor:
+        """(items or 1, channels, *cells), where an item is what the stages take at once."""
+        cells = (cosines.CELLS,) * self.spatial_dims
+        if spectrum.shape not in (
+            (leading[1], *cells), (1, leading[1], *cells), (*leading, *cells),
+        ):  # fmt: skip
+            raise ValueError(
+                f"the spectrum has shape {tuple(spectrum.shape)}, but must be "
+                f"{(leading[1], *cells)}, with or without the batch axis"
+            )
+        if spectrum.numel() > self.channels * math.prod(cells):
+            spectrum = spectrum.expand(*leading, *cells)
+        return spectrum.reshape(-1, self.channels, *cells)
+
+    def _adapted(self, spectrum: Tensor) -> Tensor:
+        """The rows of weights for each spectrum. They are `base` for white noise."""
+        bands = spectrum.flatten(2) @ cosines.rings(self.spatial_dims).to(spectrum).T
+        shape = ((bands.flatten(1) + 0.02) / 1.02).log() / 2
+        colour = (
+            2 * torch.linalg.vector_norm(shape, dim=1, keepdim=True) / shape.shape[1] ** 0.5
+        ).tanh()
+        first, second = (weight.to(spectrum) for weight in self.reader)
+        amounts = ((torch.cat([shape, colour], 1) @ first.T).tanh() @ second.T).tanh()
+        amounts = torch.cat([colour, amounts], 1)
+        return self.base.to(spectrum) + (amounts @ self.modes.to(spectrum)).transpose(0, 1)
+
+    def _step(self, x: Tensor, stage: Sequence[Any], dilation: int) -> Tensor:
+        weights, depth, colours = stage
+        x = x if colours is None else mix_channels(colours, x)
+        steps = [
+            packed_stage(
+                part, weights[n], None if depth is None else depth[n], self.layout.spec,
+                dilation, "symmetric",
+            )
+            for n, part in enumerate(x.split(1) if len(weights) > 1 else [x])
+        ]  # fmt: skip
+        step = torch.cat(steps) if len(steps) > 1 else steps[0]
+        return step if colours is None else mix_channels(colours.mT, step)
+
+    def _coarse_step(self, x: Tensor, stage: Sequence[Any], dilation: int, pooled: int) -> Tensor:
+        unit = pooled ** (self.spatial_dims / 2)  # white noise keeps its level
+        step = self._step(filling.pooled(x, pooled) * unit, stage, dilation) / unit
+        return filling.enlarged(step, pooled, x.shape[2:])
+
+    def arguments(self) -> dict[str, Any]:
+        """What the constructors need to build a network of this shape."""
+        dilations, pooling = zip(*self.spacings, strict=True)
+        return {
+            "op": {"patch_shape": list(self.layout.taps), "filters": list(self.layout.filters)},
+            "stages": len(self.spacings),
+            "channels": self.channels,
+            "dilations": list(dilations),
+            "pooling": list(pooling),
+            "modes": self.modes.shape[1],
+        }
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.arguments().items())
+
+
+def _by_stage(packed: Packed) -> list[tuple[Any, ...]]:
+    count = packed.weights.shape[1]
+    columns = [[None] * count if part is None else part.unbind(1) for part in packed[:3]]
+    return list(zip(*columns, strict=True))

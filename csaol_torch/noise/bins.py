@@ -1,0 +1,97 @@
+"""The noise's variance at each brightness, measured in the flattest blocks that have it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from . import blocks
+
+EDGE, FEWEST_BLOCKS = 8, 24
+_FREQUENCY = np.add.outer(np.arange(EDGE), np.arange(EDGE)).ravel()
+LOW, HIGH = (_FREQUENCY > 0) & (_FREQUENCY < 6), _FREQUENCY >= 6
+_BANDS = (np.stack([LOW / LOW.sum(), HIGH / HIGH.sum()], 1)).astype(np.float32)
+_FLAT_SHARE, _SMALLEST_BIN = 0.2, 16
+
+
+class Bins(NamedTuple):
+    """For each range of brightness: its mean, its variance, and the error of that one's logarithm.
+
+    `texture` is the low frequencies' energy over the high ones'. `darkest` is the lowest mean of a
+    block, and `span` reaches from there to the last bin.
+    """
+
+    means: np.ndarray
+    variances: np.ndarray
+    counts: np.ndarray
+    texture: np.ndarray
+    darkest: float
+    span: float
+
+    @property
+    def errors(self) -> np.ndarray:
+        plain = np.quantile(np.repeat(self.texture, np.minimum(self.counts, 50)), 0.2)
+        excess = np.log(self.texture / plain).clip(min=0)
+        return np.sqrt(0.25 / self.counts + (0.05 + 0.25 * excess + 0.03 * abs(np.log(plain))) ** 2)
+
+    def best(self, shapes: np.ndarray) -> tuple[int, float, float]:
+        """The row of variances that fits best at some level: its index, that level, and its cost.
+
+        The cost is a heavy-tailed likelihood. Texture can only raise a bin, so a bin above the
+        curve counts for less than one below.
+        """
+        gaps, errors = np.log(self.variances / shapes), self.errors
+        levels = np.average(gaps, 1, errors**-2, keepdims=True)
+        for _ in range(6):
+            scales = errors * np.where(gaps > levels, 1.5, 1)
+            misses = ((gaps - levels) / scales) ** 2
+            weights = 1 / (scales**2 * (4 + misses))
+            levels = (gaps * weights).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
+        costs = 2.5 * np.log1p(misses / 4).sum(1)
+        index = int(costs.argmin())
+        return index, float(np.exp(levels[index, 0])), float(costs[index])
+
+
+def joined(several: list[Bins]) -> Bins:
+    """The bins of channels that follow one law."""
+    columns = list(zip(*several, strict=True))[:4]
+    means, variances, counts, texture = map(np.concatenate, columns)
+    darkest = min(bins.darkest for bins in several)
+    span = max(bins.darkest + bins.span for bins in several) - darkest
+    return Bins(means, variances, counts, texture, darkest, span)
+
+
+def measure(pixels: np.ndarray, centre: float, unit: float) -> Bins | None:
+    """From blocks of (y − centre)/unit, in the units of y; None if most of them are flat.
+
+    The variance is the energy of the high cosine frequencies. Blocks are chosen by their low ones,
+    whose noise is independent of that, so the choice avoids texture without favouring weak noise.
+    """
+    low, high = blocks.product(np.square(blocks.transformed(pixels)), _BANDS).T.astype(np.float64)
+    means = pixels.mean(1).astype(np.float64)
+    darkest, live = means.min(), high > 1e-9 * low
+    if live.sum() < max(FEWEST_BLOCKS, 0.2 * len(live)):
+        return None
+    order = np.flatnonzero(live)[blocks.ranks(means[live] - darkest + np.median(high[live]) ** 0.5)]
+    rows = []
+    for members in np.split(order, _cuts(means[order] - darkest)):
+        chosen = members[blocks.ranks(low[members])[: max(6, int(_FLAT_SHARE * len(members)))]]
+        chosen = chosen[high[chosen] < 4 * np.median(high[chosen])]
+        variance = high[chosen].mean()
+        rows.append((means[chosen].mean(), variance, len(chosen), low[chosen].mean() / variance))
+    mean, variance, count, texture = map(np.array, zip(*rows, strict=True))
+    span = max(mean.max() - darkest, variance.min() ** 0.5)
+    return Bins(
+        centre + unit * mean, unit**2 * variance, count, texture + 1e-6,
+        float(centre + unit * darkest), float(unit * span),
+    )  # fmt: skip
+
+
+def _cuts(means: np.ndarray) -> list[int]:
+    """Where sorted means are split: halfway between equal counts and equal ranges."""
+    roots = np.sqrt(np.maximum.accumulate(means) / (means[-_SMALLEST_BIN // 2] + 1e-30))
+    places = np.linspace(0, 1, len(means)) + roots.clip(max=1)
+    cuts = [0]
+    for cut in np.searchsorted(places, np.linspace(0, 2, 17)[1:-1]):
+        if cuts[-1] + _SMALLEST_BIN <= cut <= len(means) - _SMALLEST_BIN:
+            cuts.append(int(cut))
+    return cuts[1:]

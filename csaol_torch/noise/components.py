@@ -1,0 +1,61 @@
+"""Stabilise a sample of tiles, and split its channels into components with independent noise."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ..core import cosines
+from . import evidence
+from .clipping import UNCLIPPED
+from .evidence import Evidence
+from .laws import Laws
+
+_CORRELATED = 0.35
+
+
+class Components(NamedTuple):
+    """The rows of `basis` take the stabilised channels to the components that `found` describes."""
+
+    basis: np.ndarray
+    found: list[Evidence]
+    colour: bool
+    steepness: float
+
+
+def components_of(tiles: np.ndarray, laws: Laws) -> Components | None:
+    """None if the tiles have too few whole blocks to show a spectrum."""
+    count = len(tiles)
+    if count == 3:
+        basis = cosines.basis(3).numpy()
+    elif np.abs(laws.correlation - np.eye(count)).max() > _CORRELATED:
+        basis = np.linalg.eigh(laws.correlation)[1].T[::-1].copy()
+    else:
+        basis = np.eye(count)
+    stable = np.empty(tiles.shape, np.float32)
+    for target, channel, law in zip(stable, tiles, laws.families, strict=True):
+        values = law.stabilize(torch.from_numpy(channel)).numpy()
+        np.subtract(
+            values,
+            np.nanmean(values.ravel()[:: values.size // 999 * 2 + 1]),
+            out=target,
+            casting="same_kind",
+        )
+    clipped = [
+        None if bounds == UNCLIPPED else (channel <= bounds[0]) | (channel >= bounds[1])
+        for channel, bounds in zip(tiles, laws.limits, strict=True)
+    ]
+    if not np.array_equal(basis, np.eye(count)):
+        stable = np.einsum("kc,c...->k...", basis.astype(np.float32), stable)
+        marked = [mask for mask in clipped if mask is not None]
+        clipped = [np.logical_or.reduce(marked) if marked else None] * count
+    found = [evidence.gather(*pair) for pair in zip(stable, clipped, strict=True)]
+    if any(item is None for item in found):
+        return None
+    spreads = [
+        law.deviation(torch.from_numpy(bins.means)).numpy()
+        for law, bins in zip(laws.families, laws.bins, strict=True)
+        if bins is not None
+    ]
+    steepness = np.mean([np.log(s.max() / max(s.min(), 1e-3 * s.max())) for s in spreads] or 0)
+    return Components(basis, [item for item in found if item], count == 3, float(steepness))

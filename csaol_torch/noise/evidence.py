@@ -1,0 +1,106 @@
+"""What the spectrum is read from: the cosine energies of an image's blocks, flattest first."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core import cosines
+from . import bins, blocks
+
+# For each edge of a block, the shares of the blocks between which the energies are averaged.
+_GROUPS = {8: (0, 0.03, 0.12, 0.35, 0.65, 0.9), 16: (0, 0.06, 0.25, 0.6)}
+_QUANTILES = np.array([0.01, 0.05, 0.15, 0.35, 0.6, 0.85, 0.97])
+FEWEST_BLOCKS = 12
+
+
+class Evidence(NamedTuple):
+    """The logarithms of energies over `unit`, for one component of a stabilised image.
+
+    `cells` is (groups, 7, 7): the mean energy in each cell of a spectrum, for blocks of growing
+    texture. Noise is the same in all blocks and texture is not, which `quantiles` shows for each
+    ring of frequencies. `others` has the count, the contrast, and how Gaussian the blocks are.
+    """
+
+    unit: float
+    cells: np.ndarray
+    quantiles: np.ndarray
+    others: np.ndarray
+
+
+@functools.cache
+def _averages(edge: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From a block's energies to its cells and to its rings, and which cells it has."""
+    along = cosines.averages(edge).numpy()
+    cells = np.kron(along, along)
+    cells[0] = 0  # the block's mean
+    present = cells.sum(1) > 0
+    rings = (cosines.rings(2).numpy() @ cells)[1:]
+    rings = rings[rings.any(1)]
+    rings /= rings.sum(1, keepdims=True)
+    return cells.T.astype(np.float32), rings.T.astype(np.float32).copy(), present
+
+
+def gather(tiles: np.ndarray, clipped: np.ndarray | None) -> Evidence | None:
+    """From (tiles, h, w) in float32, without blocks that hold a NaN or many `clipped` values."""
+    if min(tiles.shape[1:]) < max(_GROUPS):
+        return None
+    cells, quantiles, present, others = [], [], [], []
+    for edge, groups in _GROUPS.items():
+        pixels = blocks.windows(tiles, edge)
+        usable = ~np.isnan(pixels.sum(1))
+        if clipped is not None:
+            free = usable & (blocks.windows(clipped, edge).sum(1) <= edge**2 // 16)
+            usable = free if free.sum() >= max(FEWEST_BLOCKS, usable.sum() / 20) else usable
+        if usable.sum() < FEWEST_BLOCKS:
+            return None
+        pixels = pixels if usable.all() else pixels[usable]
+        energies, (to_cells, to_rings, has) = np.square(blocks.transformed(pixels)), _averages(edge)
+        rings = blocks.product(energies, to_rings)
+        texture = energies[:, bins.LOW].sum(1) if edge == bins.EDGE else rings[:, :4].sum(1)
+        order = blocks.ranks(texture)
+        ends = np.ceil(np.array(groups) * len(order)).astype(int)
+        members = np.zeros((len(ends) - 1, len(order)), np.float32)
+        for row, start, stop in zip(
+            members, ends, np.maximum(ends[1:], ends[:-1] + 1), strict=False
+        ):
+            row[order[start:stop]] = 1 / (stop - start)
+        cells.append(blocks.product(blocks.product(members, energies), to_cells))
+        present.append(np.broadcast_to(has, cells[-1].shape))
+        quantiles.append(np.sort(rings.T)[:, (_QUANTILES * len(order)).astype(int)].ravel())
+        if edge == bins.EDGE:
+            others += [np.log(len(order) / 2000), *_shapes(pixels, order)]
+            contrast = pixels[:: len(pixels) // 1000 + 1].astype(np.float64).var()
+            unit = float(energies[order[: ends[3]], 1:].mean()) + 1e-4 * float(
+                energies[:, 1:].mean()
+            )
+    if not unit > 0:
+        return None
+
+    def relative(energy: np.ndarray) -> np.ndarray:
+        return np.log(energy / unit + 1e-3)
+
+    shown = relative(np.concatenate(cells)) * np.concatenate(present)
+    others.append(relative(contrast) / 2)
+    return Evidence(
+        unit, shown.reshape(-1, cosines.CELLS, cosines.CELLS), relative(np.concatenate(quantiles)),
+        np.array(others),
+    )  # fmt: skip
+
+
+def _shapes(pixels: np.ndarray, order: np.ndarray) -> list[float]:
+    """In flat blocks and in busier ones: the skewness of the values, and the steps' kurtosis."""
+    found = []
+    for part in np.split(order[: len(order) * 8 // 10], [len(order) * 3 // 10]):
+        chosen = pixels[part[:: len(part) // 400 + 1]].reshape(-1, bins.EDGE, bins.EDGE)
+        centred = _standard(chosen - chosen.mean((1, 2), keepdims=True))
+        steps = [np.square(_standard(np.diff(chosen, axis=axis))).ravel() for axis in (1, 2)]
+        found += [
+            3 * abs((centred * centred * centred).mean()),
+            3 * np.log(np.square(steps).mean() / 3 + 0.1),
+        ]
+    return found
+
+
+def _standard(values: np.ndarray) -> np.ndarray:
+    return values / np.sqrt(np.square(values).mean((1, 2), keepdims=True) + 1e-12)

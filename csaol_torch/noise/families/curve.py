@@ -1,0 +1,69 @@
+"""Noise whose strength is some other smooth function of brightness, as after a tone curve."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from torch import Tensor
+
+from ...core.tables import interpolate
+from ..bins import Bins
+from ..family import Family
+
+_KNOTS = 17
+
+
+@dataclass(frozen=True)
+class Curve(Family):
+    """σ is `sigmas` at the rising `values`, a line between them, and constant beyond."""
+
+    name = "curve"
+    penalty = 9.0
+    values: tuple[float, ...]
+    sigmas: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", tuple(map(float, self.values)))
+        object.__setattr__(self, "sigmas", tuple(map(float, self.sigmas)))
+        paired = len(self.values) == len(self.sigmas) > 1
+        if not (paired and (np.diff(self.values) > 0).all() and np.min(self.sigmas) > 0):
+            raise ValueError("a curve needs two or more rising values, each with a positive sigma")
+
+    @classmethod
+    def fit(cls, bins: Bins) -> tuple[Self, float]:
+        """Among humps, and σ in a line with the brightness, as speckle has it."""
+        middle, end = np.meshgrid(np.linspace(-0.75, 1.5, 10), np.linspace(-1.5, 1.5, 13))
+        middle, end = (part[middle >= end / 2 - 0.01][:, None] for part in (middle, end))
+        offsets = np.geomspace(1e-3, 1, 24)[:, None]
+
+        def shapes(share: np.ndarray) -> np.ndarray:
+            root = np.sqrt(share)
+            humps = np.exp(4 * middle * root * (1 - root) + end * root * (2 * root - 1))
+            return np.concatenate([humps, (share + offsets) ** 2])
+
+        index, level, cost = bins.best(shapes((bins.means - bins.darkest) / bins.span))
+        shares = np.linspace(0, 1, _KNOTS) ** 2
+        sigmas = np.sqrt(level * shapes(shares)[index])
+        return cls(tuple(bins.darkest + bins.span * shares), tuple(sigmas)), cost
+
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+        """∫dx/σ, with one more knot at each end to give the slopes beyond."""
+        first, last = self.values[0], self.values[-1]
+        knots = np.array([2 * first - last, *self.values, 2 * last - first])
+        sigmas = np.pad(self.sigmas, 1, "edge")
+        return knots, np.cumsum([0, *(2 * np.diff(knots) / (sigmas[1:] + sigmas[:-1]))])
+
+    def deviation(self, clean: Tensor) -> Tensor:
+        return interpolate(clean, self._table()[0], np.pad(self.sigmas, 1, "edge"))
+
+    def stabilize(self, noisy: Tensor) -> Tensor:
+        return interpolate(noisy, *self._table())
+
+    def invert(self, mean: Tensor) -> Tensor:
+        return interpolate(mean, *self._table()[::-1])
+
+    def scaled(self, factor: float) -> Self:
+        return type(self)(self.values, tuple(sigma * factor**0.5 for sigma in self.sigmas))
+
+    def __str__(self) -> str:
+        return f"sigma from {min(self.sigmas):.3g} to {max(self.sigmas):.3g} with the brightness"

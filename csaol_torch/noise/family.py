@@ -1,0 +1,90 @@
+"""How one channel's noise depends on its brightness."""
+
+import functools
+import importlib
+import math
+import pkgutil
+from abc import ABC, abstractmethod
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from .bins import Bins
+
+_FAMILIES: dict[str, type["Family"]] = {}
+
+
+class Family(ABC):
+    """A law of noise. Subclasses are frozen dataclasses of JSON values, and register by `name`.
+
+    `penalty` is the evidence that the blind fit needs before it prefers the family to Gaussian
+    noise, as a log-likelihood; with None it is used only on request.
+    """
+
+    name: ClassVar[str]
+    penalty: ClassVar[float | None] = None
+
+    def __init_subclass__(cls) -> None:
+        _FAMILIES[cls.name] = cls
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, bins: Bins) -> tuple[Self, float]:
+        """The member that best explains the measured variances, and its `Bins.cost`."""
+
+    @classmethod
+    def from_sigma(cls, sigma: float) -> Self:
+        """The member of this level, for a family that has just one."""
+        raise ValueError(
+            f"{cls.name} noise has no single sigma: leave that out, and if the image is too small "
+            "to fit the noise, give its parameters"
+        )
+
+    @abstractmethod
+    def deviation(self, clean: Tensor) -> Tensor:
+        """The noise's standard deviation at these true values."""
+
+    @abstractmethod
+    def stabilize(self, noisy: Tensor) -> Tensor:
+        """A rising function, after which the noise has σ ≈ 1."""
+
+    @abstractmethod
+    def invert(self, mean: Tensor) -> Tensor:
+        """The true value whose stabilised noisy values have this mean."""
+
+    @abstractmethod
+    def scaled(self, factor: float) -> Self:
+        """The same law with `factor` times the variance."""
+
+    @property
+    def zero(self) -> float:
+        """The true value at which the noise vanishes; the law tells nothing about lower ones."""
+        return -math.inf
+
+    def sample(self, clean: Tensor, unit: Tensor, generator: torch.Generator | None) -> Tensor:
+        """Noisy values, from Gaussian noise of unit variance with the wanted correlations.
+
+        If that noise is white, a family may draw its own from `generator`, which is else None.
+        """
+        return clean + self.deviation(clean) * unit
+
+
+@functools.cache
+def _import_families() -> None:
+    package = importlib.import_module(".families", __package__)
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f".{module.name}", package.__name__)
+
+
+def families() -> dict[str, type[Family]]:
+    """Every module of `families/` by its name, and any subclass that a program has defined."""
+    _import_families()
+    return _FAMILIES
+
+
+def family_named(name: str) -> type[Family]:
+    if name not in families():
+        known = ", ".join(map(repr, ["auto", *sorted(families())]))
+        raise ValueError(f"noise must be {known} or a NoiseModel, not {name!r}")
+    return families()[name]

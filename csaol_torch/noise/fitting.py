@@ -1,0 +1,184 @@
+"""Fit a `NoiseModel` to noisy images, with no clean ones."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core import cosines
+from ..core.tensors import as_batch, as_float
+from . import blocks, reader
+from .components import components_of
+from .copies import Copies
+from .families.gaussian import Gaussian
+from .family import Family, family_named
+from .laws import Laws, fit_laws, level_over
+from .maps import level_map
+from .model import NoiseModel
+from .pixels import valid_pixels, without_fill
+from .white import estimate_noise
+
+Masks = Sequence[Tensor | None]
+
+_DOUBTFUL_ERROR = 0.6
+_FEW = "too few whole blocks of pixels to measure more than a level of white noise"
+_UNSURE = "the picture has no flat part in which its noise can be told from its texture"
+
+
+@torch.no_grad()
+def fit_noise(
+    noisy: Any,
+    mask: Any = None,
+    *,
+    spatial_dims: int | None = None,
+    family: str = "auto",
+    nodata: float | None = None,
+    varying: bool = False,
+) -> NoiseModel:
+    """The noise of one image, or of a batch or a list of images that share it.
+
+    It finds how the variance follows the brightness, where values were clipped, the spatial
+    spectrum, and the covariance between channels. Pixels that are NaN, `nodata`, False in `mask` or
+    flat fill are left out; a list of images takes a list of masks. `family` fixes the law:
+    "gaussian", "poisson-gaussian", "curve" or "rician", which "auto" never picks. With `varying`,
+    it also fits a smooth map of σ over the frame. Read `doubts` on the result.
+
+    >>> from csaol_torch import add_poisson_noise
+    >>> noise = fit_noise(add_poisson_noise(torch.linspace(5, 200, 300).expand(300, 300), 4.0))
+    >>> noise.laws[0].name, round(noise.laws[0].gain), noise.white
+    ('poisson-gaussian', 4, True)
+    """
+    several = isinstance(noisy, list | tuple) and all(hasattr(item, "shape") for item in noisy)
+    given = list(noisy) if several else [noisy]
+    masks = mask if several and isinstance(mask, list | tuple) else [mask] * len(given)
+    if not given or len(masks) != len(given):
+        raise ValueError(f"there are {len(given)} images and {len(masks)} masks to fit noise to")
+    images: list[Tensor] = []
+    valid: list[Tensor | None] = []
+    for item, item_mask in zip(map(as_float, given), masks, strict=True):
+        batch = as_batch(item, 2 if spatial_dims is None else spatial_dims, finite=False)
+        usable = without_fill(batch, valid_pixels(item, item_mask, batch, nodata))
+        for part in (batch.real, batch.imag) if batch.is_complex() else (batch,):
+            images += part.unbind()
+            valid += [None] * len(part) if usable is None else usable.unbind()
+    if len(counts := {len(image) for image in images}) > 1:
+        raise ValueError(
+            f"images that share their noise need the same channels, not {sorted(counts)}"
+        )
+    copies = [Copies.of(image) for image in images]
+    if len({tuple(c.axes[0][1].tolist()) if 0 in c.axes else () for c in copies}) > 1:
+        copies = [Copies.of(image, channels=False) for image in images]
+    noise = fit_screened(
+        [c.reduced(image) for c, image in zip(copies, images, strict=True)],
+        [v if v is None else c.reduced(v) for c, v in zip(copies, valid, strict=True)],
+        family,
+    )
+    if 0 in copies[0].axes:
+        identity = torch.eye(len(copies[0].axes[0][0]), dtype=torch.float64, device="cpu")
+        noise = dataclasses.replace(noise, mixing=identity) if noise.mixing is None else noise
+        noise = noise.for_channels(copies[0].axes[0][1].tolist())
+    return (
+        dataclasses.replace(noise, sigma_map=level_map(noise, images, valid)) if varying else noise
+    )
+
+
+def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseModel:
+    """`fit_noise` for real (C, *spatial) images without copies, whose fill is marked already."""
+    kind, dims = None if family == "auto" else family_named(family), images[0].ndim - 1
+    if dims == 1:
+        return _white(images, valid, kind)
+    tiles = blocks.tiles_of(images, valid)
+    tiles[np.isnan(tiles).all((1, 2, 3))] = 0  # a channel with no valid pixel has no noise
+    if (laws := fit_laws(tiles, kind)) is None:
+        return dataclasses.replace(_white(images, valid, kind), doubts=(_FEW,))
+    live = [channel for channel, bins in enumerate(laws.bins) if bins is not None]
+    noise = NoiseModel(tuple(laws.families), limits=tuple(laws.limits), spatial_dims=dims)
+    if not live:
+        return noise
+    laws = _only(laws, live)
+    if (parts := components_of(tiles[live] if len(live) < len(tiles) else tiles, laws)) is None:
+        return dataclasses.replace(noise, doubts=(_FEW,))
+    readings = reader.read(parts.found, parts.colour, parts.steepness)
+    spectrum = torch.from_numpy(np.stack([reading.spectrum for reading in readings]))
+    if dims == 3:
+        spectrum = spectrum[:, None] * _along_depth(images, valid, laws, live)[:, None, None]
+    powers = (spectrum * cosines.shares(dims)).flatten(1).sum(1).numpy()
+    error = np.average([reading.error for reading in readings], weights=powers)
+    noise = _assembled(noise, live, torch.from_numpy(parts.basis), spectrum, laws.shared)
+    return dataclasses.replace(noise, doubts=(_UNSURE,) * bool(error > _DOUBTFUL_ERROR))
+
+
+def measured_levels(noise: NoiseModel, image: Tensor) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each channel, brightnesses and the σ of flat blocks there, at the level of `noise`."""
+    valid = without_fill(image[None], valid_pixels(image, None, image[None]))
+    laws = image.ndim > 2 and fit_laws(
+        blocks.tiles_of([image], [None if valid is None else valid[0]]), Gaussian
+    )
+    found = [(np.zeros(0), np.zeros(0))] * len(image)
+    for channel, bins in enumerate(laws.bins if laws else ()):
+        law = noise.laws[channel % len(noise.laws)]
+        if bins is not None and law != Gaussian(0.0):
+            found[channel] = bins.means, (bins.variances / level_over(bins, law)) ** 0.5
+    return found
+
+
+def _only(laws: Laws, channels: list[int]) -> Laws:
+    return Laws(
+        [laws.families[c] for c in channels],
+        [laws.limits[c] for c in channels],
+        [laws.bins[c] for c in channels],
+        laws.shared,
+        laws.correlation[np.ix_(channels, channels)],
+    )
+
+
+def _assembled(
+    noise: NoiseModel, live: list[int], basis: Tensor, spectrum: Tensor, shared: bool
+) -> NoiseModel:
+    """Scale the laws to the noise's whole variance, and keep no matrix that says nothing."""
+    mixing = basis.new_zeros(noise.channels, len(basis))
+    mixing[live] = basis.T
+    noise = dataclasses.replace(noise, spectrum=spectrum, mixing=mixing)
+    variances = noise.covariance().diagonal()
+    variances = variances.mean().expand_as(variances) if shared else variances
+    variances = torch.where(variances > 0, variances, 1)
+    laws = tuple(law.scaled(float(v)) for law, v in zip(noise.laws, variances, strict=True))
+    noise = dataclasses.replace(noise, laws=laws, mixing=mixing / variances.sqrt()[:, None])
+    identity = torch.eye(noise.channels, dtype=torch.float64, device="cpu")
+    if (noise.covariance() - identity)[live][:, live].abs().max() > (0.08 if noise.white else 1e-9):
+        return noise
+    spectrum = noise.spectrum_along(identity)
+    return dataclasses.replace(noise, mixing=None, spectrum=None if noise.white else spectrum)
+
+
+def _along_depth(images: Sequence[Tensor], valid: Masks, laws: Laws, live: list[int]) -> Tensor:
+    """The spectrum's profile along a volume's first axis, from planes that hold that axis."""
+    tiles = blocks.tiles_of(
+        [image.transpose(1, 2) for image in images],
+        [mask if mask is None else mask.transpose(1, 2) for mask in valid],
+    )
+    if (parts := components_of(tiles[live], laws)) is None:
+        return cosines.shares(1) ** 0
+    readings = reader.read(parts.found, parts.colour, parts.steepness)
+    profile = torch.from_numpy(sum(r.spectrum for r in readings)) @ cosines.shares(1)
+    return profile / (profile @ cosines.shares(1))
+
+
+def _white(images: Sequence[Tensor], valid: Masks, kind: type[Family] | None) -> NoiseModel:
+    dims = images[0].ndim - 1
+    levels = [
+        estimate_noise(
+            (image if mask is None else torch.where(mask, image, torch.nan)).double().cpu(),
+            spatial_dims=dims,
+            per_channel=True,
+        )
+        if mask is None or mask.any()
+        else torch.zeros(len(image), dtype=torch.float64, device="cpu")
+        for image, mask in zip(images, valid, strict=True)
+    ]
+    sigmas = torch.stack(levels).median(0).values.tolist()
+    laws = [kind.from_sigma(sigma) if kind and sigma else Gaussian(sigma) for sigma in sigmas]
+    return NoiseModel(tuple(laws), spatial_dims=dims)

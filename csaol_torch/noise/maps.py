@@ -1,0 +1,44 @@
+"""Noise whose strength changes over the frame, as with parallel MRI or corrected vignetting."""
+
+from collections.abc import Sequence
+
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from ..core import filling
+from .model import NoiseModel
+
+_BLOCK = {1: 64, 2: 8, 3: 4}
+
+
+def level_map(
+    noise: NoiseModel, images: Sequence[Tensor], valid: Sequence[Tensor | None]
+) -> Tensor:
+    """A smooth factor for σ, from a low quantile of the finest detail's energy nearby."""
+    if len({image.shape for image in images}) > 1:
+        raise ValueError("a map of sigma needs images of one shape")
+    dims, energies = noise.spatial_dims, []
+    for image, mask in zip(images, valid, strict=True):
+        detail = noise.stabilize(image if mask is None else torch.where(mask, image, torch.nan))
+        for axis in range(max(1, image.ndim - 2), image.ndim):
+            detail = detail.diff(2, axis, detail.narrow(axis, 1, 1), detail.narrow(axis, -2, 1))
+        energies.append(filling.pooled(detail.square_()[None], _BLOCK[dims])[0].cpu())
+    energy = torch.cat(energies).nanmean(0)[None, None]
+    energy = filling.filled(energy.nan_to_num(), energy > 0)
+    # Texture only adds, so a low quantile is the noise. The same filter on the model's own noise
+    # tells what level 1 looks like.
+    sample = noise.unit_noise(
+        (1, len(images[0]), *[12 * _BLOCK[dims]] * dims), torch.Generator().manual_seed(0)
+    )
+    for axis in range(max(2, sample.ndim - 2), sample.ndim):
+        sample = sample.diff(2, axis)
+    unit = filling.pooled(sample.square(), _BLOCK[dims]).mean(1)
+    unit = unit.mean() + (unit.quantile(0.4) - unit.mean()) / len(images) ** 0.5
+    low = ndimage.percentile_filter(energy[0, 0].numpy(), 40, size=5, mode="reflect")
+    smooth = torch.from_numpy(
+        ndimage.gaussian_filter((low / float(unit)) ** 0.5, 1, mode="nearest")
+    )
+    return filling.enlarged(smooth[None, None], _BLOCK[dims], images[0].shape[1:])[
+        0, 0
+    ].contiguous()

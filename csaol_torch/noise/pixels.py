@@ -1,0 +1,158 @@
+"""Pixels that are no noisy measurements: missing ones, flat fill and hot ones."""
+
+import itertools
+import math
+from collections import Counter
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.tensors import Array, as_float, require_finite
+
+_RUN, _MOST_FILLS, _SAMPLE = 8, 3, 2**14
+_HOT, _ISOLATION = 5.0, 2.5
+_PIECE = 2**21
+
+
+def mask_for(mask: Array, images: Tensor, batch: Tensor) -> Tensor:
+    """A user's two-valued mask for `images`, as booleans laid out like `batch`."""
+    mask = as_float(mask).to(images.device)
+    sizes = zip(reversed(mask.shape), reversed(images.shape), strict=False)
+    if (
+        mask.ndim > images.ndim
+        or any(size not in (1, wanted) for size, wanted in sizes)
+        or mask.shape[2 - batch.ndim :] != batch.shape[2:]
+    ):
+        raise ValueError(
+            f"the mask has shape {tuple(mask.shape)}, but the image {tuple(images.shape)}"
+        )
+    require_finite(mask, "the mask")
+    if ((mask != 0) & (mask != mask.max())).any():
+        raise ValueError("the mask has more than two values; give True where a pixel is known")
+    return (mask != 0).expand(images.shape).reshape(batch.shape)
+
+
+def valid_pixels(
+    images: Tensor, mask: Array | None, batch: Tensor, nodata: float | None = None
+) -> Tensor | None:
+    """Where `batch` is finite, not `nodata`, and True in `mask`; None if that is everywhere."""
+    valid = None if batch.sum().isfinite() else batch.isfinite()
+    if valid is not None and not valid.any():
+        require_finite(batch, "the image")
+    if nodata is not None:
+        valid = both(valid, (images != nodata).reshape(batch.shape))
+    if mask is not None:
+        valid = both(valid, mask_for(mask, images, batch))
+    return None if valid is None or valid.all() else valid
+
+
+def without_nodata(image: Tensor, nodata: float | None) -> Tensor:
+    return image if nodata is None else torch.where(image == nodata, torch.nan, image)
+
+
+def both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return first if second is None else second if first is None else first & second
+
+
+def without_fill(batch: Tensor, valid: Tensor | None) -> Tensor | None:
+    """`valid`, less each channel's fill: areas of exactly one value that end abruptly.
+
+    A masked background and a strip of −9999 are fill. Empty pixels between photons, clipped noise
+    and a JPEG's flat blocks are not, because their neighbours are a small step away.
+    """
+    fill = None
+    for index in itertools.product(*map(range, batch.shape[:2])):
+        channel = batch[index].real.detach().cpu()
+        values = (channel.float() if channel.itemsize < 4 else channel).numpy()
+        if valid is not None:
+            values = np.where(valid[index].cpu().numpy(), values, np.nan)
+        for found in _fills(values):
+            fill = torch.zeros_like(batch, dtype=torch.bool) if fill is None else fill
+            fill[index] |= torch.from_numpy(found).to(batch.device)
+    return valid if fill is None else both(valid, fill.logical_not_())
+
+
+def _fills(values: np.ndarray) -> list[np.ndarray]:
+    flat = values.reshape(-1)
+    places = np.random.default_rng(0).integers(len(flat), size=min(_SAMPLE, 4 * len(flat)))
+    sample, runs = flat[places], Counter[float]()
+    for axis in (axis for axis, size in enumerate(values.shape) if size >= _RUN):
+        stride, level = math.prod(values.shape[axis + 1 :]), places
+        for step in range(1, _RUN):
+            level = level[flat[level] == flat.take(level + step * stride, mode="wrap")]
+        runs.update(flat[level].tolist())
+    distinct = np.unique(sample[np.isfinite(sample)]).astype(np.float64)
+    if len(distinct) < 3:
+        return []
+    # A marker such as −9999 needs no area: it lies farther from the rest than they spread.
+    gaps, spread = np.diff(distinct), distinct[-2] - distinct[1]
+    markers = [
+        distinct[end]
+        for end in (0, -1)
+        if gaps[end] > 5 * spread > 0 and (sample == distinct[end]).sum() > 4
+    ]
+    areas = (_area(values, value, gaps.min()) for value, _ in runs.most_common(_MOST_FILLS))
+    return [*(values == marker for marker in markers), *(a for a in areas if a is not None)]
+
+
+def _area(values: np.ndarray, value: float, step: float) -> np.ndarray | None:
+    """The runs of `value`, if they hold most of it, and their border jumps by more than `step`."""
+    same, area = values == value, np.zeros(values.shape, bool)
+    for axis in (axis for axis, size in enumerate(values.shape) if size >= _RUN):
+        starts, target = np.moveaxis(same, axis, 0), np.moveaxis(area, axis, 0)
+        for shift in (1, 2, 4):
+            starts = starts[:-shift] & starts[shift:]
+        for shift in range(_RUN):
+            target[shift : shift + len(starts)] |= starts
+    if np.count_nonzero(area) < 0.6 * np.count_nonzero(same):
+        return None
+    jumps, islands = [], 0
+    for axis in range(values.ndim):
+        inside, line = np.moveaxis(area, axis, 0), np.moveaxis(values, axis, 0)
+        after, before = inside[:-1] & ~inside[1:], inside[1:] & ~inside[:-1]
+        jumps += [line[1:][after], line[:-1][before]]
+        islands += 2 * int(np.count_nonzero(after[:-1] & before[1:]))
+    border = np.abs(np.concatenate(jumps) - value)
+    border = border[~np.isnan(border)]
+    abrupt = len(border) and np.median(border) > 2.5 * step and islands < 0.4 * len(border)
+    return area if abrupt else None
+
+
+def hot_pixels(channel: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
+    """The flat indices of one channel's hot and cold pixels, and the medians around them.
+
+    Such a pixel stands out by 5σ from all but one of its neighbours, and by far more than they
+    differ. A star has raised neighbours, so it does not.
+    """
+    flat, shape, found = channel.reshape(-1), channel.shape, []
+    if min(shape[-2:]) < 3:
+        return flat.new_zeros(0, dtype=torch.int64), flat[:0]
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    for stride, start in itertools.product(strides[-2:], range(0, len(flat), _PIECE)):
+        piece = flat[start : start + _PIECE + 2 * stride]
+        steps = (piece[stride:] - piece[:-stride]).div_(sigma)
+        peaks = (steps[stride:] * steps[:-stride]).neg_() > _HOT**2
+        found.append(peaks.nonzero()[:, 0] + (start + stride))
+    ends = torch.tensor([0, len(flat) - 1], device=flat.device)
+    pieces = [
+        _confirmed(channel, part, sigma) for part in torch.cat([*found, ends]).unique().split(2**16)
+    ]
+    return torch.cat([places for places, _ in pieces]), torch.cat([values for _, values in pieces])
+
+
+def _confirmed(channel: Tensor, places: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
+    flat, around, stride = channel.reshape(-1), places[:, None], 1
+    for size in reversed(channel.shape[-2:]):
+        position = (places // stride % size)[:, None]
+        moves = torch.cat(
+            [(position == 0) * 2 - 1, 0 * position, 1 - (position == size - 1) * 2], 1
+        )
+        around, stride = (around[:, :, None] + stride * moves[:, None]).flatten(1), stride * size
+    centre = around.shape[1] // 2
+    ring = flat[torch.cat([around[:, :centre], around[:, centre + 1 :]], 1)].sort(1).values
+    # In a picture one more neighbour may be hot. A line of pixels has two, and so is safe.
+    low, high = ring[:, 1 if ring.shape[1] > 2 else 0], ring[:, -2 if ring.shape[1] > 2 else -1]
+    excess = torch.maximum(flat[places] - high, low - flat[places])
+    hot = (excess > _HOT * sigma) & (excess > _ISOLATION * (high - low + sigma))
+    return places[hot], ring[hot, centre - 1 : centre + 1].mean(1)

@@ -1,0 +1,69 @@
+"""A convolution, seen through a frame."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from scipy.fft import next_fast_len
+from torch import Tensor
+
+from ..core import padding
+from ..core.solvers import Map
+from ..core.tensors import Array, as_float, by_parts, require_finite
+from .linear import Physics
+
+
+class Blur(Physics):
+    """Takes a scene to its convolution with `kernel`, on a frame of this `shape`.
+
+    The kernel's centre is at size // 2, and its sum is scaled to 1. The scene is all that the frame
+    can see: it is larger by `margins`, and `frame` is the index that cuts them off.
+
+    >>> Blur(torch.ones(3), (2,)).A(torch.tensor([0.0, 3, 6, 3])).round()
+    tensor([3., 4.])
+    """
+
+    def __init__(self, kernel: Array, shape: Sequence[int]) -> None:
+        self.kernel = _unit_kernel(as_float(kernel), tuple(shape))
+        self.margins = [(k - 1 - k // 2, k // 2) for k in self.kernel.shape]
+        wholes = [n + k - 1 for n, k in zip(shape, self.kernel.shape, strict=True)]
+        self.frame: Any = (
+            ...,
+            *(slice(a, a + n) for (a, _), n in zip(self.margins, shape, strict=True)),
+        )
+        self._seen: Any = (..., *(slice(w - n, w) for w, n in zip(wholes, shape, strict=True)))
+        self._scene: Any = (..., *map(slice, wholes))
+        self._lengths = [next_fast_len(whole, real=True) for whole in wholes]
+        self._spectrum = torch.fft.rfftn(self.kernel, self._lengths)
+
+    def _filtered(self, x: Tensor, gains: Tensor) -> Tensor:
+        def convolved(part: Tensor) -> Tensor:
+            spectrum = torch.fft.rfftn(part, self._lengths)
+            return torch.fft.irfftn(spectrum * gains.to(part.device), self._lengths).to(part.dtype)
+
+        return by_parts(convolved, x)
+
+    def A(self, x: Tensor) -> Tensor:
+        return self._filtered(x, self._spectrum)[self._seen]
+
+    def A_adjoint(self, y: Tensor) -> Tensor:
+        shifted = padding.pad(y, [(k - 1, 0) for k in self.kernel.shape], "zeros")
+        return self._filtered(shifted, self._spectrum.conj())[self._scene]
+
+    def preconditioner(self, rho: Tensor) -> Map:
+        gains = 1 / (self._spectrum.abs().square().to(rho.device) + rho + 1e-3)
+        return lambda residual: self._filtered(residual, gains)[self._scene]
+
+
+def _unit_kernel(kernel: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    given = tuple(kernel.shape)
+    while kernel.ndim > len(sizes) and len(kernel) == 1:
+        kernel = kernel[0]
+    if kernel.ndim != len(sizes) or kernel.is_complex() or not kernel.numel():
+        raise ValueError(
+            f"the kernel has shape {given}, but must be real and have {len(sizes)} axes"
+        )
+    require_finite(kernel, "the kernel")
+    if kernel.sum().abs() <= 1e-5 * kernel.abs().sum():
+        raise ValueError("the kernel sums to zero, so it is no blur")
+    return kernel / kernel.sum()
