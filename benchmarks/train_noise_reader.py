@@ -16,6 +16,7 @@ from csaol_torch.noise.components import components_of
 from csaol_torch.noise.laws import fit_laws
 
 WIDTH, CELLS, GROUPS = 160, cosines.CELLS, 8
+BOLDNESS, JITTER, DROPOUT = 0.3, 0.2, 0.1
 FLOOR = 4e-3  # of the noise's power; what lies below it changes no picture
 
 
@@ -66,12 +67,17 @@ def transposed(table):
     return table[:, columns]
 
 
-def losses(weights, rows, labels):
-    """Laplace likelihoods, whose best guess is the median: in doubt it takes a side."""
+def losses(weights, rows, labels, dropout=0.0):
+    """Laplace likelihoods, whose best guess is a quantile: in doubt it takes a side.
+
+    Correlated noise that is read too low is kept as texture, which costs a picture much more than
+    reading it as far too high does. So the spectrum's quantile lies above the median.
+    """
     spectrum, level, white = labels.split([CELLS**2, 1, 1], 1)
-    power, error, white_level, odds = reader.predict(weights, rows)
+    power, error, white_level, odds = reader.predict(weights, rows, dropout)
     counts = cosines.shares(2).flatten().sqrt().float()
-    miss = ((power - spectrum).abs() * counts / counts.sum()).sum(1, keepdim=True)
+    gaps = spectrum - power
+    miss = ((gaps.abs() + BOLDNESS * gaps) * counts / counts.sum()).sum(1, keepdim=True)
     found = torch.where(odds > 0, (white_level - level).abs(), miss).detach()
     return {
         "spectrum": (miss * (1 - 0.6 * white) / (0.3 + error.detach().exp())).mean(),
@@ -93,12 +99,13 @@ def train(table, held_out, epochs):
     for name, size in (sizes | {"last": (WIDTH, CELLS**2 + 3)}).items():
         weights[name], weights[f"{name}_bias"] = torch.nn.Linear(*size).parameters()
     rows, steps = (rows - mean) @ whitening, epochs * (len(rows) // 256)
-    optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.15, fused=True)
+    optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.3, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 4e-3, steps, pct_start=0.05)
     for step in range(1, steps + 1):
         batch = torch.randint(len(rows), (256,))
         optimizer.zero_grad()
-        sum(losses(weights, rows[batch], labels[batch]).values()).backward()
+        jittered = rows[batch] + JITTER * torch.randn(len(batch), inputs)
+        sum(losses(weights, jittered, labels[batch], DROPOUT).values()).backward()
         torch.nn.utils.clip_grad_norm_(weights.values(), 1)
         optimizer.step()
         schedule.step()
@@ -116,8 +123,8 @@ def train(table, held_out, epochs):
 
 def main():
     options = parser(__doc__)
-    options.add_argument("--parts", type=int, default=60)
-    options.add_argument("--epochs", type=int, default=40)
+    options.add_argument("--parts", type=int, default=45)
+    options.add_argument("--epochs", type=int, default=30)
     arguments = start(options)
     (folder := arguments.out / "noise-examples").mkdir(parents=True, exist_ok=True)
     held_out, *parts = (

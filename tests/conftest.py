@@ -23,6 +23,18 @@ def colour():
     return torch.from_numpy(data.astronaut()[40:136, 170:274].astype(np.float32)).permute(2, 0, 1)
 
 
+@pytest.fixture(scope="session")
+def scene():
+    """(1, 256, 256) grey levels, with flat parts, edges and texture."""
+    return torch.from_numpy(data.camera().astype(np.float32)).view(1, 256, 2, 256, 2).mean((2, 4))
+
+
+@pytest.fixture(scope="session")
+def volume(scene):
+    """(1, 24, 48, 48): a picture that drifts."""
+    return torch.stack([scene[:, 40 + n // 2 :, 90:138][:, :48] for n in range(24)], 1)
+
+
 @pytest.fixture
 def folder(tmp_path, photograph):
     """Three small grey PNG files."""

@@ -3,6 +3,7 @@
 Each new shape of operator costs a compilation, so the tests share a few.
 """
 
+import functools
 import os
 import subprocess
 import sys
@@ -13,10 +14,12 @@ import torch
 import torch.nn.functional as F
 
 import csaol_torch as cs
-from csaol_torch.core import oblique
+from csaol_torch.core import cosines, oblique
 from csaol_torch.kernels.spec import Objective
+from csaol_torch.noise.families.gaussian import Gaussian
 
 ROOT = Path(__file__).parents[1]
+FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
 TORCHRUN = (
     "-m",
     "torch.distributed.run",
@@ -82,8 +85,20 @@ def assert_near(found, wanted, tolerance=1e-5):
 
 
 def assert_unit_rows(op):
-    for factor in op.factors:
-        assert_near(factor.norm(dim=1), torch.ones(len(factor)))
+    """Of the stored weights; `factors` has them in any case."""
+    for weight in op.weights:
+        assert_near(weight.norm(dim=1), torch.ones(len(weight)))
+
+
+def blurred_spectrum(dims=2):
+    """Of unit variance, with neighbours that correlate by about 0.6."""
+    profile = torch.tensor([4.0, 3.7, 3.2, 2.4, 1.2, 0.4, 0.15], dtype=torch.float64)
+    profile /= profile @ cosines.shares(1)
+    return functools.reduce(lambda a, b: a[..., None] * b, [profile] * dims)[None]
+
+
+def correlated(sigma):
+    return cs.NoiseModel((Gaussian(sigma),), blurred_spectrum())
 
 
 def same_weights(first, second):

@@ -45,11 +45,12 @@ def inputs(found: Sequence[Evidence], colour: bool, steepness: float) -> np.ndar
     return np.stack(rows).astype(np.float32)
 
 
-def predict(weights: Mapping[str, Tensor], rows: Tensor) -> list[Tensor]:
+def predict(weights: Mapping[str, Tensor], rows: Tensor, dropout: float = 0.0) -> list[Tensor]:
     """The log-spectrum over the unit, its log-error, and white noise's log-level and odds."""
     hidden = F.linear(rows, weights["first"], weights["first_bias"])
     for name in ("second", "third"):
-        hidden = hidden + F.linear(F.gelu(hidden), weights[name], weights[f"{name}_bias"])
+        active = F.dropout(F.gelu(hidden), dropout)
+        hidden = hidden + F.linear(active, weights[name], weights[f"{name}_bias"])
     outputs = F.linear(F.gelu(hidden), weights["last"], weights["last_bias"])
     return list(outputs.split([cosines.CELLS**2, 1, 1, 1], 1))
 

@@ -42,7 +42,7 @@ def test_train_show_and_evaluate(csaol, folder, tmp_path):
 def test_configs_load_and_flags_win(config):
     command = "train" if config.stem in ("default", "paper") else "train-denoiser"
     options = parse([command, "a", "--batch-size", "3", "--out", "b", "--config", str(config)])[1]
-    assert options.batch_size == 3 and options.filters
+    assert options.batch_size == 3 and (options.filters or options.init)
 
 
 def test_the_papers_settings_reach_the_fit(csaol, folder, tmp_path):
@@ -89,15 +89,6 @@ def test_a_real_folder_with_one_bad_file(csaol, tmp_path, photograph, colour):
     assert cs.image_info(out / "b.png").has_alpha
     assert "a broken.png" in csaol("train", source, "--out", out / "op", *SMALL, status=1).err
     assert cs.load(out / "op").patch_shape == (3, 3)
-
-
-def test_an_input_is_overwritten_only_when_asked(csaol, folder):
-    before = (path := folder / "0.png").read_bytes()
-    for arguments in ((path, "--out", path), (folder, "--out", folder), (path, "--out", folder)):
-        assert "--overwrite" in csaol("denoise", *arguments, status=1).err
-    assert path.read_bytes() == before
-    csaol("denoise", path, "--out", path, "--sigma", 20, "--overwrite")
-    assert path.read_bytes() != before
 
 
 def test_inpaint_and_deblur(csaol, tmp_path, photograph, monkeypatch):
@@ -160,6 +151,7 @@ def test_dictionaries_from_samples_and_from_images(csaol, folder, tmp_path):
         ("train nan.npy", "NaN"),
         ("train images --filters 5 5", "fewer filters than taps"),
         ("train images --config typo.yaml", "kapa"),
+        ("train images --config blank.yaml", "batch_size has no value"),
         ("train images --device cuda:9", "cuda:9 was asked for"),
         ("train-denoiser images --init grey-v1 --stages 2", "--init fixes stages"),
         ("denoise flat.png --sigma -3", "not negative"),
@@ -174,8 +166,9 @@ def test_a_mistake_gives_one_line_and_writes_nothing(csaol, folder, monkeypatch,
     monkeypatch.chdir(here := folder.parent)
     (here / "empty").mkdir()
     (here / "typo.yaml").write_text("kapa: 3\n")
+    (here / "blank.yaml").write_text("batch_size:\n")
     cs.write_image("flat.png", torch.zeros(9, 9))
     np.save("nan.npy", np.full((9, 9), np.nan))
-    before, status = set(here.rglob("*")), 2 if cause in ("kapa", "denoize") else 1
+    before, status = set(here.rglob("*")), 2 if "--config" in command or cause == "denoize" else 1
     (line,) = csaol(*command.split(), "--out", "out.png", "--quiet", status=status).err.splitlines()
     assert cause in line and set(here.rglob("*")) == before

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import network, operator, same_weights
+from helpers import correlated, network, operator, same_weights
 
 import csaol_torch as cs
 from csaol_torch.learning.stein import unbiased_risk
@@ -48,3 +48,22 @@ def test_mistakes_are_named(photograph):
     ):
         with pytest.raises(ValueError, match=cause):
             train(network(), source, steps=1, **options)
+
+
+def test_training_on_photon_counts_alone_scores_the_given_validation(photograph, colour):
+    net, noise = cs.UnrolledDenoiser(operator(), stages=2), {"noise": "poisson-gaussian"}
+    counts, held_out = (cs.add_poisson_noise(x, 6.0) for x in (photograph, colour[1]))
+    before = cs.psnr(cs.denoise(held_out, model=net, **noise), colour[1])
+    result = train(net, counts, steps=100, noisy=True, validation=held_out, **noise)
+    after = cs.psnr(cs.denoise(held_out, model=net, **noise), colour[1])
+    assert after > before + 2
+    assert result.validation[-1][1] == pytest.approx(after - cs.psnr(held_out, colour[1]), abs=1.2)
+
+
+@pytest.mark.parametrize("noise", [correlated(20.0), "sensors"], ids=["model", "sensors"])
+def test_training_for_correlated_noise_removes_it(photograph, colour, noise):
+    net = cs.AdaptiveDenoiser.from_white(cs.UnrolledDenoiser(operator(), stages=2), coarse=1)
+    noisy = correlated(20.0).sample(colour[1])
+    before = cs.psnr(cs.denoise(noisy, model=net, noise=correlated(20.0)), colour[1])
+    train(net, photograph, steps=80, noise=noise, batch_size=3)
+    assert cs.psnr(cs.denoise(noisy, model=net, noise=correlated(20.0)), colour[1]) > before + 1

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from helpers import assert_near, operator, same_weights
@@ -48,6 +49,8 @@ def test_each_reason_to_stop(stream):
         (iter(batches), {}, (4, "exhausted")),
         (DataLoader(batches), {"max_steps": 9}, (9, "max_steps")),
         (stream(), {"callback": lambda step, _: step == 3}, (3, "callback")),
+        (stream(), {"callback": lambda step, _: torch.tensor(step) > 1}, (2, "callback")),
+        (stream(), {"callback": lambda step, _: np.int64(step) > 1}, (2, "callback")),
         (stream(), {"stop": cs.RelativeVariation(window=5, threshold=9)}, (5, "stop_rule")),
     ):
         result = fit(operator(), source, **options)

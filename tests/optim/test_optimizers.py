@@ -8,6 +8,7 @@ from torch import nn
 
 import csaol_torch as cs
 from csaol_torch.core import oblique
+from csaol_torch.optim.whitened import WhitenedAdam
 
 LOSS = cs.CosparseLoss()
 
@@ -116,3 +117,18 @@ def test_the_stopping_rule_is_equation_13():
     wanted = [False] * 9 + ((means[9:] - averages).abs() / averages < 1e-3).tolist()
     assert list(map(cs.RelativeVariation(window=10, threshold=1e-3), costs)) == wanted
     assert any(wanted)
+
+
+def test_whitened_adam_descends_a_narrow_slanted_valley_where_adam_stalls():
+    matrix = torch.linalg.qr(torch.randn(6, 6))[0] * torch.logspace(0, -2, 6)
+    costs = []
+    for make in (torch.optim.Adam, WhitenedAdam):
+        x, generator = nn.Parameter(torch.ones(6)), torch.Generator().manual_seed(0)
+        optimizer = make([x], lr=0.01)
+        for _ in range(600):
+            x.grad = matrix @ (
+                x @ matrix + torch.randn(6, generator=generator) * matrix.norm(dim=0)
+            )
+            optimizer.step()
+        costs.append(x.norm())
+    assert costs[1] < 0.5 * costs[0]

@@ -74,7 +74,7 @@ def test_poisson_gaussian_noise_is_estimated_and_removed_without_bias(photograph
     noisy = cs.add_poisson_noise(clean, 12.0, sigma=4.0)
     assert cs.estimate_poisson_gaussian(noisy).gain == pytest.approx(12, rel=0.15)
     result = cs.denoise(noisy, noise="poisson-gaussian")
-    assert cs.psnr(result, clean) > cs.psnr(cs.denoise(noisy), clean) + 1
+    assert cs.psnr(result, clean) > cs.psnr(cs.denoise(noisy, noise="gaussian"), clean) + 1
     dim = cs.add_poisson_noise(torch.full((200, 200), 2.0), 1.0, sigma=0.5)
     assert cs.denoise(dim, noise=(1.0, 0.25)).mean() == pytest.approx(2, abs=0.04)
 
@@ -93,3 +93,14 @@ def test_poisson_gaussian_noise_is_estimated_and_removed_without_bias(photograph
 def test_mistakes_are_named(image, options, cause):
     with pytest.raises(ValueError, match=cause):
         cs.denoise(image, **options)
+
+
+def test_strength_multiplies_the_level_and_init_is_where_an_operator_starts(photograph):
+    noisy, steps = cs.add_noise(photograph[:, :40, :50], 10), []
+    assert_near(cs.denoise(noisy, 10, strength=1.5), cs.denoise(noisy, 15))
+    assert torch.equal(cs.denoise(noisy, strength=0), noisy)
+    wanted = cs.denoise(noisy, 10, "operator-v1")
+    for init in (None, wanted):
+        found = cs.denoise(noisy, 10, "operator-v1", init=init, callback=lambda n, _: n == 1)
+        steps.append((found - wanted).norm())
+    assert steps[1] < 0.8 * steps[0]

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import assert_near
-from scipy.signal import convolve2d
+from helpers import assert_near, correlated
+from scipy.signal import convolve, convolve2d
 from skimage.restoration import inpaint_biharmonic
 
 import csaol_torch as cs
@@ -85,3 +85,31 @@ def test_too_few_iterations_warn_and_a_callback_stops(clean):
 def test_mistakes_are_named(function, argument, cause):
     with pytest.raises(ValueError, match=cause):
         function(torch.rand(9, 8), argument)
+
+
+def test_strength_smooths_and_init_is_the_start(clean):
+    noisy, known = cs.add_noise(clean, 5), torch.rand(clean.shape) < 0.5
+    mild, strong = (cs.deblur(noisy, torch.ones(1, 2), 5, strength=s) for s in (1, 3))
+    assert strong.diff().abs().mean() < 0.9 * mild.diff().abs().mean()
+    near, far = (
+        cs.inpaint(clean, known, init=start, callback=lambda *_: torch.tensor(True))
+        for start in (clean, 0 * clean)
+    )
+    assert cs.psnr(near, clean) > cs.psnr(far, clean) + 3
+
+
+def test_a_volume_is_deblurred(volume):
+    clean, kernel = volume[0, :12, :26, :26], torch.rand(3, 3, 3)
+    blurred = cs.add_noise(convolve(clean, kernel / kernel.sum(), "valid"), 1.0).float()
+    result, wanted = cs.deblur(blurred, kernel, 1.0, spatial_dims=3), clean[1:-1, 1:-1, 1:-1]
+    assert cs.psnr(result, wanted) > cs.psnr(blurred, wanted) + 5
+
+
+def test_the_solvers_take_a_sensors_noise(clean):
+    noise, kernel, known = correlated(6.0), torch.eye(5) / 5, torch.rand(clean.shape) < 0.8
+    blurred, wanted = noise.sample(convolve2d(clean, kernel, "valid")).float(), clean[2:-2, 2:-2]
+    result, white = cs.deblur(blurred, kernel, noise=noise), cs.deblur(blurred, kernel)
+    assert cs.psnr(result, wanted) > cs.psnr(white, wanted) + 1
+    noisy = cs.add_poisson_noise(clean, 4.0)
+    filled = cs.inpaint(noisy, known, noise=(4.0, 0.0))
+    assert cs.psnr(filled, clean) > cs.psnr(cs.inpaint(noisy, known), clean) + 4

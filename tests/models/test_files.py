@@ -1,15 +1,15 @@
 import hashlib
+import json
 
 import pytest
 import torch
-from helpers import ROOT, assert_near, network, operator, same_weights
+from helpers import FORMAT_1, ROOT, assert_near, network, operator, same_weights
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import csaol_torch as cs
 from csaol_torch.models.files import shipped_models
 
-FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
 SHIPPED = {
     "grey-v1": "b02d76db0c2603e5",
     "operator-v1": "6b6033a0d90f4cdf",
@@ -53,7 +53,7 @@ def test_checkpoints_of_format_1_resume():
 
 def test_shipped_weights_never_change():
     files = {
-        name: ROOT / "csaol_torch" / "pretrained" / f"{name}.safetensors"
+        name: ROOT / "csaol_torch" / "models" / "pretrained" / f"{name}.safetensors"
         for name in shipped_models()
     }
     assert {n: hashlib.sha256(f.read_bytes()).hexdigest()[:16] for n, f in files.items()} == SHIPPED
@@ -67,11 +67,12 @@ def test_damaged_foreign_and_newer_files_are_refused_by_name(tmp_path):
     for spoil, cause in (
         (lambda: path.write_bytes(whole[:-9]), "damaged"),
         (lambda: path.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1])), "checksum"),
+        (lambda: save_file(tensors, path, metadata | {"training": '{"steps": 9}'}), "checksum"),
         (lambda: torch.save(tensors, path), "not a model file"),
         (lambda: save_file(tensors, path), "not a csaol_torch model"),
         (
-            lambda: save_file(tensors, path, metadata | {"format_version": "2"}),
-            "version 2.*upgrade",
+            lambda: save_file(tensors, path, metadata | {"format_version": "3"}),
+            "version 3.*upgrade",
         ),
         (lambda: save_file(tensors, path, metadata | {"architecture": "Next"}), "Next.*upgrade"),
     ):
@@ -80,3 +81,34 @@ def test_damaged_foreign_and_newer_files_are_refused_by_name(tmp_path):
             cs.load(path)
     with pytest.raises(FileNotFoundError, match="grey-v1"):
         cs.load("gray-v1")
+
+
+def test_a_header_that_claims_huge_filters_is_refused_before_anything_is_built(
+    tmp_path, monkeypatch
+):
+    with safe_open(FORMAT_1 / "separable.safetensors", "pt") as file:
+        huge = json.dumps({"patch_shape": [8000, 8000], "filters": [8000, 8000]})
+        metadata = file.metadata() | {"arguments": huge}
+    save_file(load_file(FORMAT_1 / "separable.safetensors"), tmp_path / "a", metadata)
+    devices = []
+    monkeypatch.setattr(
+        cs.AnalysisOperator,
+        "reset_parameters",
+        lambda op: devices.append(op.weights[0].device.type),
+    )
+    with pytest.raises(ValueError, match=r"not \(8000, 8000\)"):
+        cs.load(tmp_path / "a")
+    assert "cpu" not in devices
+
+
+def test_provenance_stays_true_when_the_weights_change(tmp_path):
+    op = cs.load("operator-v1")
+    shipped, path = op.provenance, tmp_path / "a"
+    assert op.double().float().provenance == shipped
+    with torch.no_grad():
+        op.weights[0][0, 0] += 0.1
+    cs.save(op, path)
+    assert cs.load(path).provenance == {"changed_after": shipped}
+    cs.fit(op, [torch.randn(9, 7, 7)], max_steps=2, progress=False)
+    cs.save(op, path)
+    assert cs.load(path).provenance["steps"] == 2 != shipped["steps"]

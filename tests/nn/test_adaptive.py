@@ -1,0 +1,44 @@
+import pytest
+import torch
+from helpers import assert_near, network, operator
+
+import csaol_torch as cs
+from csaol_torch.core import cosines
+
+
+def adaptive(patch=(3, 3), channels=1, dtype=torch.float32):
+    op = operator(patch, dtype=dtype)
+    net = cs.AdaptiveDenoiser(op, stages=3, channels=channels, pooling=(1, 2, 1))
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in net.parameters():
+            parameter += 0.05 * torch.randn(parameter.shape, generator=generator)
+    return net
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_it_starts_as_the_white_network_and_a_flat_spectrum_is_white_noise(channels):
+    white, y = network(channels=channels), torch.rand(2, channels, 19, 22)
+    assert_near(cs.AdaptiveDenoiser.from_white(white, coarse=2)(y, 0.2), white(y, 0.2), 1e-4)
+    net = adaptive(channels=channels)
+    assert_near(net(y, 0.2, torch.ones(channels, 7, 7)), net(y, 0.2), 1e-4)
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 17, 23), (1, 3, 9, 14), (1, 1, 5, 9, 7)])
+def test_the_fused_result_and_gradient_are_those_of_plain_float64(shape):
+    patch, y = (3,) * (len(shape) - 2), torch.rand(shape)
+    spectrum = 2 * torch.rand(*shape[:2], *[cosines.CELLS] * len(patch))
+    found = []
+    for backend, dtype in (("cpu", torch.float32), ("reference", torch.float64)):
+        net = adaptive(patch, shape[1]).to(dtype)
+        with cs.use_backend(backend):
+            result = net(y.to(dtype), 0.2, spectrum)
+            found.append([result, *torch.autograd.grad(result.square().sum(), net.modes)])
+    for fused, plain in zip(*found, strict=True):
+        assert_near(fused, plain, 2e-4)
+
+
+def test_units_do_not_matter_and_tiles_equal_the_whole():
+    net, y, spectrum = adaptive(), torch.rand(1, 1, 61, 70), 2 * torch.rand(1, 7, 7)
+    assert_near(net(300 * y - 7, 60, spectrum), 300 * net(y, 0.2, spectrum) - 7, 1e-4)
+    assert_near(cs.denoise(y, 0.2, net, tile=21), cs.denoise(y, 0.2, net))
