@@ -31,7 +31,7 @@ def alternating(samples, count, penalty, steps):
 PEERS = {
     "alternating": functools.partial(alternating, steps=500),
     "SPAMS": functools.partial(peers.spams_atoms, steps=500, restarts=10),
-    "scikit-learn": functools.partial(peers.sklearn_atoms, steps=120, restarts=12),
+    "scikit-learn": functools.partial(peers.sklearn_atoms, steps=500, restarts=10),
 }
 
 

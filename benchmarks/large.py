@@ -1,5 +1,6 @@
 """Time and peak memory of `denoise` on large images. It reads the memory from Linux's /proc."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -18,13 +19,19 @@ def resident(field):
 def rows():
     for model, shapes in ((None, CASES), ("operator-v1", CASES[:2])):
         for shape in shapes:
-            noisy = torch.rand(shape).mul_(255)
-            cs.denoise(noisy[:, :256, :256], 25, model)
+            noisy = torch.randn(shape).mul_(25).add_(torch.linspace(0, 255, shape[2]))
+            run = functools.partial(cs.denoise, sigma=model and 25, model=model)
+            run(noisy[:, :256, :256])
             Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
             before = resident("VmRSS")
-            time = timed(lambda noisy=noisy, model=model: cs.denoise(noisy, 25, model))[1]
+            time = timed(functools.partial(run, noisy))[1]
             copies = (resident("VmHWM") - before) / noisy.nbytes
-            yield model or "default", "×".join(map(str, shape)), f"{time:.2f}", f"{copies:.1f}"
+            yield (
+                model or "default, noise fitted",
+                "×".join(map(str, shape)),
+                f"{time:.2f}",
+                f"{copies:.1f}",
+            )
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ def rows(cleans):
         gain, scores = 255 / photons, []
         for seed, clean in enumerate(cleans):
             noisy = cs.add_poisson_noise(clean, gain, sigma=READ_NOISE * gain, seed=seed)
-            kinds = ("gaussian", "poisson-gaussian", (gain, (READ_NOISE * gain) ** 2))
+            kinds = ("gaussian", None, (gain, (READ_NOISE * gain) ** 2))
             results = [cs.denoise(noisy, noise=kind) for kind in kinds]
             level = float((noisy - clean).std())
             results.insert(1, cs.denoise(noisy, level))
@@ -25,5 +25,5 @@ def rows(cleans):
 
 if __name__ == "__main__":
     header = ["photons", "Gaussian, estimated", "Gaussian, true level"]
-    header += ["Poisson-Gaussian, estimated", "Poisson-Gaussian, true", "bias in photons"]
+    header += ["no options", "Poisson-Gaussian, true", "bias in photons"]
     table(header, rows(images(start(parser(__doc__)).data / "Set12")))

@@ -2,12 +2,15 @@
 
 import time
 from pathlib import Path
+from unittest import mock
 
+import plain
 import torch
 from common import Record, images, mean_psnr, parser, seconds, start, table
 
 import csaol_torch as cs
 from csaol_torch import cli
+from csaol_torch.nn.unrolled import GatedStage
 
 CONFIG = Path(__file__).parents[1] / "configs" / "denoiser.yaml"
 SIGMA = 25
@@ -23,10 +26,14 @@ def step(arguments):
             (net(clean + torch.randn_like(clean), 1.0) - clean).square().mean().backward()
             optimizer.step()
 
-        ours = seconds(train)
+        ours, theirs = seconds(train), {}
         with cs.use_backend("reference"):
-            theirs = seconds(train)
-        yield f"a step of {name}", f"{ours:.3f} s; plain torch {theirs / ours:.1f}×"
+            theirs["matrix products"] = seconds(train)
+        for way, stage in plain.gated_stages().items():
+            with mock.patch.object(GatedStage, "forward", stage):
+                theirs[way] = seconds(train)
+        best = min(theirs, key=theirs.get)
+        yield f"a step of {name}", f"{ours:.3f} s; plain torch ({best}) {theirs[best] / ours:.1f}×"
 
 
 def trained(arguments, name, source, *flags):

@@ -32,16 +32,16 @@ def _drawn(shape, random):
         random.uniform(0.05, 0.6)
         + random.uniform(0, 0.4) * (random.random() < 0.6) * rows / shape[0]
     )
-    if (kind := random.random()) < 0.35:
+    if (kind := random.random()) < 0.45:
         stars, count = (
             np.zeros(shape, np.float32),
             int(rows.size * log_uniform(random, 2e-4, 6e-3)) + 1,
         )
         stars.flat[random.integers(rows.size, size=count)] = 10 ** random.uniform(
-            -1, random.uniform(0, 3.5), count
+            -1, random.uniform(0, 5.5), count
         )
         image = image / 2 + ndimage.gaussian_filter(stars, random.uniform(0.7, 2.2))
-    elif kind < 0.65:
+    elif kind < 0.75:
         for _ in range(random.integers(2, 40)):
             y, x = random.uniform(0, shape)
             image[np.hypot(rows - y, columns - x) < log_uniform(random, 3, 70)] = random.uniform(
@@ -58,7 +58,7 @@ def scene(pictures, channels, soft, random):
         else random.choice([128, 180, 256, 320], p=[0.2, 0.45, 0.27, 0.08])
     )
     kind, picture = random.random(), pictures[random.integers(len(pictures))]
-    if kind < 0.08:
+    if kind < 0.1:
         image = _drawn((size, size), random)
         return np.repeat(image, channels, 0)
     if kind < 0.3:

@@ -5,6 +5,9 @@ from scipy.fft import next_fast_len
 from skimage import restoration
 from torch import nn
 
+import csaol_torch as cs
+from csaol_torch.core import cosines
+
 
 def bm3d(noisy, sigma):
     import bm3d as package
@@ -15,6 +18,22 @@ def bm3d(noisy, sigma):
         result = package.bm3d_rgb(noisy.permute(1, 2, 0).numpy() / 255, sigma / 255, profile)
         return torch.from_numpy(result).permute(2, 0, 1) * 255
     return torch.from_numpy(package.bm3d(noisy[0].numpy() / 255, sigma / 255, profile))[None] * 255
+
+
+def bm3d_informed(noisy, clean, setting):
+    """Stabilised as `denoise` does it, in opponent colours, and with the noise's true spectrum."""
+    import bm3d as package
+
+    profile = package.BM3DProfile()
+    profile.num_threads = torch.get_num_threads()
+    noise, basis = cs.fit_noise(noisy), cosines.basis(len(noisy))
+    y, x = (torch.tensordot(basis, noise.stabilize(image).double(), 1) for image in (noisy, clean))
+    spectrum = cosines.spectrum_of(y - x - (y - x).mean((1, 2), keepdim=True), 2)
+    power = cosines.on_fourier_grid(spectrum, y.shape[1:]) * y[0].numel() * setting**2
+    scale = float(y[0].max() - y[0].min())
+    arrays = (part.permute(1, 2, 0).squeeze(2).numpy() for part in (y / scale, power / scale**2))
+    result = torch.from_numpy(package.bm3d(*arrays, profile)).reshape(*y.shape[1:], -1) * scale
+    return noise.invert((result.double() @ basis).permute(2, 0, 1)).float()
 
 
 def bm4d(noisy, sigma):
@@ -30,10 +49,14 @@ def total_variation(noisy, weight):
 
 
 def non_local_means(noisy, sigma, cutoff):
-    result = restoration.denoise_nl_means(
-        noisy[0].numpy(), 5, 6, h=cutoff * sigma, sigma=sigma, preserve_range=True
+    options = {"h": cutoff * sigma, "sigma": sigma, "preserve_range": True}
+    if len(noisy) == 1:
+        return torch.from_numpy(restoration.denoise_nl_means(noisy[0].numpy(), 5, 6, **options))[
+            None
+        ]
+    return torch.from_numpy(
+        restoration.denoise_nl_means(noisy.numpy(), 5, 6, channel_axis=0, **options)
     )
-    return torch.from_numpy(result)[None]
 
 
 def dncnn():

@@ -5,7 +5,7 @@ import functools
 import torch
 import torch.nn.functional as F
 
-from csaol_torch.core.padding import pad_adjoint
+from csaol_torch.core.padding import pad, pad_adjoint
 
 
 def huber_gradients(op):
@@ -47,6 +47,31 @@ def huber_gradients(op):
         ):
             ways[f"{way.__name__} conv2d{name}"] = bordered(functools.partial(way, layout=layout))
     return ways
+
+
+def gated_stages():
+    """Ways to compute `GatedStage.forward` for pictures, with dense convolutions."""
+
+    def forward(stage, x, layout):
+        matrix, taps = stage.op.matrix(), stage.op.patch_shape
+        matrix = matrix - matrix.mean(1, keepdim=True)
+        if stage.channel_filters is not None:
+            matrix = torch.kron(F.normalize(stage.channel_filters), matrix)
+        filters = matrix.reshape(len(matrix), -1, *taps).to(memory_format=layout)
+        mixer = functools.reduce(torch.kron, (m.square() for m in stage.mixers[x.shape[1] == 1 :]))
+        mixer = mixer * stage.log_sensitivity.exp().view(-1, 1)
+        w, c = (stage.gains / stage.op.filter_count).view(2, -1, 1, 1)
+        margins = [(size // 2 * stage.dilation,) * 2 for size in taps]
+        padded = pad(x, margins, "symmetric").to(memory_format=layout)
+        z = F.conv2d(padded, filters, dilation=stage.dilation)
+        r = F.conv2d(z * z, mixer[..., None, None], torch.ones(len(mixer))).reciprocal()
+        step = F.conv_transpose2d(z * r * torch.addcmul(w, c, r), filters, dilation=stage.dilation)
+        return pad_adjoint(step, margins, "symmetric")
+
+    return {
+        "conv2d": lambda stage, x: forward(stage, x, torch.contiguous_format),
+        "conv2d, channels last": lambda stage, x: forward(stage, x, torch.channels_last),
+    }
 
 
 def patch_sampler(pictures, shape, batch_size):

@@ -27,8 +27,9 @@ def measure(arguments):
     means = functools.partial(peers.non_local_means, sigma=SIGMA)
     methods = {
         name: functools.partial(cs.denoise, sigma=SIGMA, model=cs.load(name))
-        for name in ("grey-v1", "operator-v1")
+        for name in ("grey-v2", "grey-v1", "operator-v1")
     }
+    methods["grey-v2, noise fitted"] = cs.denoise
     methods["TV"] = tuned(peers.total_variation, "weight", range(12, 28, 2), held_out)
     methods["non-local means"] = tuned(means, "cutoff", (0.4, 0.5, 0.6, 0.7, 0.8), held_out)
     scores = {name: mean_psnr(method, tests, SIGMA) for name, method in methods.items()}
@@ -44,7 +45,7 @@ def plot(results):
     axes = figure.add_subplot(xscale="log", xlabel="seconds for 512×512 pixels")
     axes.set(ylabel=f"PSNR on BSD68 at σ = {SIGMA} (dB)", xmargin=0.15, ymargin=0.12)
     for name, (score, time) in results.items():
-        axes.plot(time, score, "o", color="C3" if name.endswith("v1") else "C0")
+        axes.plot(time, score, "o", color="C3" if "-v" in name else "C0")
         axes.annotate(name, (time, score), (0, 7), textcoords="offset points", ha="center")
     axes.grid(alpha=0.3)
     return figure
@@ -53,9 +54,9 @@ def plot(results):
 def main():
     arguments = start(parser(__doc__))
     results = measure(arguments)
-    ours = results["grey-v1"][1]
+    ours = results["grey-v2"][1]
     table(
-        ["method", "BSD68 dB", "seconds", "times grey-v1's"],
+        ["method", "BSD68 dB", "seconds", "times grey-v2's"],
         ((n, f"{dB:.2f}", f"{t:.3f}", f"{t / ours:.1f}") for n, (dB, t) in results.items()),
     )
     plots.write(plot(results), arguments.out / "speed.png")

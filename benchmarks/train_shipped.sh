@@ -17,3 +17,9 @@ train train-denoiser grey-v1 "$data/Train400" --config configs/grey-v1.yaml
 train train-denoiser rgb-v1 "$data/McMaster" "$data"/Train400/*[0-2].png --config configs/rgb-v1.yaml
 python benchmarks/training_volumes.py --data "$data" --out "$out/volumes"
 train train-denoiser volume-v1 "$out/volumes" --config configs/volume-v1.yaml
+
+# These start from the shipped v1 networks.
+train train-denoiser grey-v2 "$data/Train400" --config configs/grey-v2.yaml
+train train-denoiser rgb-v2 "$data/McMaster" "$data"/Train400/*[0-4].png --config configs/rgb-v2.yaml
+train train-denoiser volume-v2 "$out/volumes" --config configs/volume-v2.yaml
+python benchmarks/train_noise_reader.py --data "$data" --out "$out" --threads 1

@@ -1,7 +1,9 @@
-"""`volume-v1` against `bm4d` on the test block of the brain template, at σ = 25."""
+"""The networks against `bm4d` on the test block of the brain template, at σ = 25."""
+
+import functools
 
 import peers
-from common import parser, seconds, start, table, timed
+from common import parser, seconds, start, table
 
 import csaol_torch as cs
 
@@ -9,17 +11,16 @@ import csaol_torch as cs
 def rows(data):
     clean = cs.read_image(data / "mni152_t1.nii.gz")[:, 98:162, 84:148, 60:124]
     noisy, ours = cs.add_noise(clean, 25), None
-    for name in ("volume-v1", "grey-v1"):
-
-        def run(model=cs.load(name)):  # noqa: B008
-            return cs.denoise(noisy, 25, model, spatial_dims=3)
-
-        ours = ours or seconds(run)
-        time = ours if name == "volume-v1" else seconds(run)
-        yield name, f"{cs.psnr(run(), clean):.2f}", f"{time:.3f}", f"{time / ours:.1f}"
-    result, time = timed(lambda: peers.bm4d(noisy, 25))
-    yield "bm4d", f"{cs.psnr(result, clean):.2f}", f"{time:.1f}", f"{time / ours:.1f}"
+    methods = {
+        name: functools.partial(cs.denoise, noisy, 25, cs.load(name), spatial_dims=3)
+        for name in ("volume-v2", "volume-v1", "grey-v2")
+    }
+    methods["volume-v2, noise fitted"] = functools.partial(cs.denoise, noisy, spatial_dims=3)
+    for name, method in (methods | {"bm4d": functools.partial(peers.bm4d, noisy, 25)}).items():
+        time = seconds(method)
+        ours = ours or time
+        yield name, f"{cs.psnr(method(), clean):.2f}", f"{time:.3f}", f"{time / ours:.1f}"
 
 
 if __name__ == "__main__":
-    table(["method", "dB", "seconds", "times volume-v1's"], rows(start(parser(__doc__)).data))
+    table(["method", "dB", "seconds", "times volume-v2's"], rows(start(parser(__doc__)).data))

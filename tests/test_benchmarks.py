@@ -3,9 +3,10 @@
 import baselines
 import gpu_report
 import peers
+import plain
 import pytest
 import torch
-from helpers import assert_near, operator
+from helpers import assert_near, network, operator
 from inverse import blurred
 from reproduce_paper import reproduce
 from torch.nn.functional import normalize
@@ -35,6 +36,13 @@ def test_tv_deblurring_recovers_a_piecewise_constant_picture():
     clean = torch.kron(255 * torch.rand(1, 3, 3), torch.ones(16, 16))
     wanted, image, kernel = next(blurred([clean], [torch.ones(5, 5).triu() / 15], 0.5))
     assert cs.psnr(peers.deblur_tv(image, kernel, 0.1), wanted) > 45
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_plain_stages_do_the_kernels_work(channels):
+    stage, x = network(channels=channels).stages[1], torch.randn(2, channels, 13, 18)
+    for forward in plain.gated_stages().values():
+        assert_near(forward(stage, x), stage(x), 1e-4)
 
 
 def test_the_quick_paper_makes_everything_and_resumes(tmp_path, photograph, monkeypatch):

@@ -1,4 +1,4 @@
-"""The one place that decides which implementation runs."""
+"""Which backend serves given tensors. An operation that a backend lacks takes the reference."""
 
 import importlib
 import importlib.util

@@ -78,12 +78,22 @@ def measure(pixels: np.ndarray, centre: float, unit: float) -> Bins | None:
         chosen = chosen[high[chosen] < 4 * np.median(high[chosen])]
         variance = high[chosen].mean()
         rows.append((means[chosen].mean(), variance, len(chosen), low[chosen].mean() / variance))
-    mean, variance, count, texture = map(np.array, zip(*rows, strict=True))
+    mean, variance, count, texture = _without_objects(np.array(rows), darkest).T
     span = max(mean.max() - darkest, variance.min() ** 0.5)
     return Bins(
-        centre + unit * mean, unit**2 * variance, count, texture + 1e-6,
+        centre + unit * mean, unit**2 * variance, count.astype(int), texture + 1e-6,
         float(centre + unit * darkest), float(unit * span),
     )  # fmt: skip
+
+
+def _without_objects(rows: np.ndarray, darkest: float) -> np.ndarray:
+    """Less the bins that are bright only through a star or a line, and so show nothing but that.
+
+    Their detail is coarser than the darkest bin's, far stronger, and as large as their light.
+    """
+    mean, variance, _, texture = rows.T
+    coarse, strong = texture > 3 * texture[0], variance > 3 * variance[0]
+    return rows[~(coarse & strong & (variance > 0.05 * (mean - darkest) ** 2))]
 
 
 def _cuts(means: np.ndarray) -> list[int]:

@@ -10,8 +10,10 @@ from . import bins, blocks
 
 # For each edge of a block, the shares of the blocks between which the energies are averaged.
 _GROUPS = {8: (0, 0.03, 0.12, 0.35, 0.65, 0.9), 16: (0, 0.06, 0.25, 0.6)}
+USUAL = 3  # the group around the median
 _QUANTILES = np.array([0.01, 0.05, 0.15, 0.35, 0.6, 0.85, 0.97])
 FEWEST_BLOCKS = 12
+_HIGHEST = 9.0  # a star may be any number of times brighter, and says no more for that
 
 
 class Evidence(NamedTuple):
@@ -71,14 +73,13 @@ def gather(tiles: np.ndarray, clipped: np.ndarray | None) -> Evidence | None:
         if edge == bins.EDGE:
             others += [np.log(len(order) / 2000), *_shapes(pixels, order)]
             contrast = pixels[:: len(pixels) // 1000 + 1].astype(np.float64).var()
-            unit = float(energies[order[: ends[3]], 1:].mean()) + 1e-4 * float(
-                energies[:, 1:].mean()
-            )
+            flat, usual = (float(energies[order[:end], 1:].mean()) for end in ends[3:5])
+            unit = flat + 1e-4 * (usual or float(energies[:, 1:].mean()))
     if not unit > 0:
         return None
 
     def relative(energy: np.ndarray) -> np.ndarray:
-        return np.log(energy / unit + 1e-3)
+        return np.log(energy / unit + 1e-3).clip(max=_HIGHEST)
 
     shown = relative(np.concatenate(cells)) * np.concatenate(present)
     others.append(relative(contrast) / 2)

@@ -62,6 +62,10 @@ class Family(ABC):
         """The true value at which the noise vanishes; the law tells nothing about lower ones."""
         return -math.inf
 
+    def anchored(self, bins: Bins) -> Self:
+        """A fitted member, corrected by what the image's means say about the noise's level."""
+        return self
+
     def sample(self, clean: Tensor, unit: Tensor, generator: torch.Generator | None) -> Tensor:
         """Noisy values, from Gaussian noise of unit variance with the wanted correlations.
 

@@ -108,7 +108,13 @@ def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseMo
     powers = (spectrum * cosines.shares(dims)).flatten(1).sum(1).numpy()
     error = np.average([reading.error for reading in readings], weights=powers)
     noise = _assembled(noise, live, torch.from_numpy(parts.basis), spectrum, laws.shared)
-    return dataclasses.replace(noise, doubts=(_UNSURE,) * bool(error > _DOUBTFUL_ERROR))
+    measured = dict(zip(live, laws.bins, strict=True))
+    anchored = tuple(
+        law.anchored(bins) if (bins := measured.get(channel)) else law
+        for channel, law in enumerate(noise.laws)
+    )
+    doubts = (_UNSURE,) * bool(error > _DOUBTFUL_ERROR)
+    return dataclasses.replace(noise, laws=anchored, doubts=doubts)
 
 
 def measured_levels(noise: NoiseModel, image: Tensor) -> list[tuple[np.ndarray, np.ndarray]]:

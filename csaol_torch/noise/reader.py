@@ -16,9 +16,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..core import cosines
-from .evidence import Evidence
+from .evidence import USUAL, Evidence
 
 WEIGHTS = Path(__file__).with_name("reader.safetensors")
+_MOST = 2.5
 
 
 class Reading(NamedTuple):
@@ -66,5 +67,8 @@ def read(found: Sequence[Evidence], colour: bool, steepness: float) -> list[Read
     for own, power, error, level, odds in zip(found, *(o.numpy() for o in outputs), strict=True):
         white = bool(odds[0] > 0)
         power = np.exp(np.full_like(power, level[0]) if white else power) * own.unit
+        # Whatever the layer says, the noise is no stronger than all the detail of a usual block.
+        shares, usual = cosines.shares(2).numpy(), own.unit * np.exp(own.cells[USUAL])
+        power *= min(1, _MOST * (usual * shares).sum() / (power @ shares.ravel()))
         readings.append(Reading(power.reshape(cosines.CELLS, -1), white, float(np.exp(error[0]))))
     return readings

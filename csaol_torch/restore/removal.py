@@ -10,10 +10,13 @@ from torch import Tensor
 
 from ..core import cosines, filling
 from ..models.protocol import Denoiser, traits_of
+from ..noise.families.photons import Photons
 from ..noise.model import NoiseModel
 from ..noise.pixels import hot_pixels
 from . import models
 from .residuals import Residual, residual_of
+
+_FEW_PHOTONS = 3
 
 
 class Options(NamedTuple):
@@ -73,7 +76,9 @@ def remove(
             if not levels[n, channel] or not options.strength:
                 target.copy_(source)
             elif options.bounded:
-                _bound(target, source, None if valid is None else valid[n, channel], law)
+                known = None if valid is None else valid[n, channel]
+                _bound(target, source, known, law)
+                _keep_light(target, source, known, law)
     for index, places in () if options.repair else hot.items():
         result[index].view(-1)[places] = batch[index].reshape(-1)[places]
     if valid is not None:
@@ -124,6 +129,17 @@ def _bound(result: Tensor, noisy: Tensor, valid: Tensor | None, law: Any) -> Non
         # The transform flattens what lies far below the law's zero, which no noise reaches.
         if extremes[0] < (lost := law.zero - 3 * getattr(law, "gain", 0)):
             torch.where(noisy < lost, noisy, result, out=result)
+
+
+def _keep_light(result: Tensor, noisy: Tensor, valid: Tensor | None, law: Any) -> None:
+    """With few photons, a small error in the gain biases the inverse. The data's sum has none."""
+    if not isinstance(law, Photons):
+        return
+    have, want = ((x if valid is None else x[valid]).mean() - law.zero for x in (result, noisy))
+    if 0 < have < _FEW_PHOTONS * law.gain and noisy.min() >= law.zero - 0.1 * law.gain:
+        least = result.min()
+        result.sub_(least).mul_(1 + (want - have) / (have + law.zero - least + 1e-6 * have))
+        result.add_(least)
 
 
 def denoise_stable(

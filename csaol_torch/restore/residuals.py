@@ -24,7 +24,7 @@ class Residual(NamedTuple):
 
     @property
     def holds_structure(self) -> bool:
-        return self.busy > 1.3 * self.flat and self.busy > 0.09 * self.contrast
+        return self.busy > max(1, 1.2 * self.flat, 0.09 * self.contrast)
 
 
 def residual_of(

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from helpers import assert_near, assert_unit_rows, network, operator, same_weights
+from helpers import assert_near, network, operator, same_weights
 from torch import nn
 
 import csaol_torch as cs
@@ -62,7 +62,9 @@ def test_a_copy_trains_under_adam_and_leaves_the_original(layer, x):
         trained(x).square().sum().backward()
         optimizer.step()
     assert trained(x).square().sum() < before and same_weights(layer, kept)
-    assert_unit_rows(next(m for m in trained.modules() if isinstance(m, cs.AnalysisOperator)))
+    op = next(m for m in trained.modules() if isinstance(m, cs.AnalysisOperator))
+    assert (op.weights[0].norm(dim=1) - 1).abs().max() > 1e-4  # Adam lets the stored rows drift
+    assert_near(op.matrix().norm(dim=1), torch.ones(op.filter_count))
     kept.load_state_dict(trained.state_dict())
     assert torch.equal(kept(x), trained(x))
 

@@ -22,7 +22,8 @@ LAWS = {
 def test_stabilised_noise_is_even_and_its_mean_inverts_to_the_truth(family, level):
     noise = cs.NoiseModel.of(family, **LAWS[family])
     stable = noise.stabilize(noise.sample(torch.full((300, 300), level)))
-    assert stable.std() == pytest.approx(1, abs=0.12)
+    # No transform evens out noise that is as large as the value itself.
+    assert stable.std() == pytest.approx(1, abs=0.4 if level < 20 else 0.05)
     assert noise.invert(stable.mean().view(1, 1)) == pytest.approx(level, abs=0.25)
 
 
@@ -38,7 +39,7 @@ def test_the_bias_of_clipping_is_taken_off():
 def test_samples_have_the_spectrum_and_the_covariance(dims):
     mixing = torch.tensor([[1.0, 0], [0.8, 0.6]])
     noise = cs.NoiseModel((Gaussian(1.0),), blurred_spectrum(dims), mixing, spatial_dims=dims)
-    sample = noise.sample(torch.zeros(2, *{2: (256, 256), 3: (48, 48, 48)}[dims]))
+    sample = noise.sample(torch.zeros(2, *{2: (256, 256), 3: (96, 64, 64)}[dims]))
     assert_near(sample.flatten(1).cov(), noise.covariance(), 0.05)
     assert_near(cosines.spectrum_of(sample, dims).mean(0), noise.spectrum[0], 0.25)
     beside = (sample[..., 1:] * sample[..., :-1]).mean() / sample.var()

@@ -119,16 +119,15 @@ def test_the_stopping_rule_is_equation_13():
     assert any(wanted)
 
 
-def test_whitened_adam_descends_a_narrow_slanted_valley_where_adam_stalls():
+def test_whitened_adam_steps_evenly_where_adam_follows_the_strongest_gradients():
     matrix = torch.linalg.qr(torch.randn(6, 6))[0] * torch.logspace(0, -2, 6)
-    costs = []
+    conditions = []
     for make in (torch.optim.Adam, WhitenedAdam):
-        x, generator = nn.Parameter(torch.ones(6)), torch.Generator().manual_seed(0)
+        x, places = nn.Parameter(torch.ones(6)), []
         optimizer = make([x], lr=0.01)
-        for _ in range(600):
-            x.grad = matrix @ (
-                x @ matrix + torch.randn(6, generator=generator) * matrix.norm(dim=0)
-            )
+        for _ in range(1200):
+            x.grad = matrix @ torch.randn(6)
             optimizer.step()
-        costs.append(x.norm())
-    assert costs[1] < 0.5 * costs[0]
+            places.append(x.detach().clone())
+        conditions.append(torch.linalg.cond(torch.stack(places[800:]).diff(dim=0)))
+    assert conditions[0] > 30 and conditions[1] < 5

@@ -100,7 +100,7 @@ def test_strength_multiplies_the_level_and_init_is_where_an_operator_starts(phot
     assert_near(cs.denoise(noisy, 10, strength=1.5), cs.denoise(noisy, 15))
     assert torch.equal(cs.denoise(noisy, strength=0), noisy)
     wanted = cs.denoise(noisy, 10, "operator-v1")
-    for init in (None, wanted):
-        found = cs.denoise(noisy, 10, "operator-v1", init=init, callback=lambda n, _: n == 1)
+    for init in (wanted + 30 * torch.randn_like(wanted), wanted):
+        found = cs.denoise(noisy, 10, "operator-v1", init=init, callback=lambda *_: True)
         steps.append((found - wanted).norm())
     assert steps[1] < 0.8 * steps[0]

@@ -36,11 +36,10 @@ def test_a_cameras_jpeg_gets_better():
     assert gain(cs.denoise(noisy), noisy, clean) > 2
 
 
-@pytest.mark.filterwarnings("ignore::csaol_torch.NoiseWarning")
 @pytest.mark.parametrize("name", ["grass", "gravel", "brick", "chelsea"])
 def test_a_clean_texture_is_left_nearly_alone(name):
     clean = torch.tensor(np.atleast_3d(getattr(data, name)()[:256, :256])).permute(2, 0, 1)
-    assert cs.psnr(cs.denoise(clean), clean) > 36
+    assert cs.psnr(cs.denoise_with_report(clean).image, clean) > 36
 
 
 def test_too_much_smoothing_is_noticed(scene):

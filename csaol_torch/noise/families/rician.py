@@ -77,6 +77,13 @@ class Rician(Family):
     def scaled(self, factor: float) -> Self:
         return type(self)(self.sigma * factor**0.5)
 
+    def anchored(self, bins: Bins) -> Self:
+        """An empty background has the mean σ·√(π/2), which is known far better than its spread."""
+        darkest = bins.means < 1.25 * bins.means[0]
+        sigma = float(np.average(bins.means[darkest], weights=bins.counts[darkest]))
+        sigma /= _table().means[0]
+        return type(self)(sigma) if 0.8 < sigma / self.sigma < 1.15 else self
+
     def sample(self, clean: Tensor, unit: Tensor, generator: torch.Generator | None) -> Tensor:
         # The spectrum is the same at ±ω, so the mirrored noise serves as the imaginary part.
         imaginary = unit.flip(tuple(range(1, unit.ndim)))

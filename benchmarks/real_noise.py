@@ -1,0 +1,70 @@
+"""Real sensors' noise: `denoise` with no options, beside peers that are told the true noise."""
+
+import functools
+import statistics
+
+import peers
+from common import Record, parser, start, table, timed
+
+import csaol_torch as cs
+from csaol_torch.io.images import paired_files
+
+# The folder, every how many files, and the folder on which the peers' one setting is chosen.
+SETS = {
+    "FMD": ("FMD", 1, "FMD"),
+    "CC15": ("CC15", 1, "PolyU-Canon"),
+    "PolyU-Canon": ("PolyU-Canon", 1, "PolyU-Canon"),
+    "every fifth of those": ("PolyU-Canon", 5, "PolyU-Canon"),
+}
+
+
+def pairs(folder, step=1):
+    files = list(paired_files([folder / "noisy"], folder / "clean").items())[::step]
+    return [tuple(map(cs.read_image, pair)) for pair in files]
+
+
+def gains(method, problems):
+    """For each pair the PSNR before and after, and the seconds."""
+    method(*(image[:, :128, :128] for image in problems[0]))
+    rows = []
+    for noisy, clean in problems:
+        result, time = timed(functools.partial(method, noisy, clean))
+        rows.append((cs.psnr(noisy, clean), cs.psnr(result.clamp(0, 255), clean), time))
+    return rows
+
+
+def means(noisy, clean, setting):
+    return peers.non_local_means(noisy, float((noisy - clean).std()), setting)
+
+
+PEERS = {
+    "bm3d, true spectrum": (peers.bm3d_informed, (0.8, 1, 1.25, 1.6)),
+    "non-local means, true σ": (means, (0.4, 0.6, 0.9, 1.3, 2)),
+}
+
+
+def best_setting(method, settings, folder):
+    every = pairs(folder)
+    crops = [[image[:, 128:384, 128:384] for image in pair] for pair in every[:: len(every) // 4]]
+    scores = [gains(functools.partial(method, setting=value), crops) for value in settings]
+    return max(zip((sum(row[1] for row in rows) for rows in scores), settings, strict=True))[1]
+
+
+def rows(arguments):
+    record = Record(arguments.out / "real-noise.json")
+    for title, (name, step, tuning) in SETS.items():
+        problems = pairs(arguments.data / name, step)
+        found = {"`denoise(y)`": gains(lambda noisy, _: cs.denoise(noisy), problems)}
+        for peer, (method, settings) in PEERS.items() if len(problems) < 20 else ():
+            search = functools.partial(best_setting, method, settings, arguments.data / tuning)
+            tuned = functools.partial(method, setting=record.get(f"{peer} on {tuning}", search))
+            found[peer] = record.get(f"{peer}: {title}", functools.partial(gains, tuned, problems))
+        for method, scores in found.items():
+            before, after, time = map(statistics.mean, zip(*scores, strict=True))
+            least = min(row[1] - row[0] for row in scores)
+            yield title, f"{before:.2f}", method, f"{after:.2f}", f"{least:+.2f}", f"{time:.2f}"
+
+
+if __name__ == "__main__":
+    header = ["set", "noisy dB", "method", "dB", "least gain", "seconds an image"]
+    table(header, rows(start(parser(__doc__))))
