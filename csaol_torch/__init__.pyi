@@ -16,6 +16,9 @@ from .io.images import ImageInfo as ImageInfo
 from .io.images import image_info as image_info
 from .io.images import read_image as read_image
 from .io.images import write_image as write_image
+from .io.named import Image as Image
+from .io.named import open_image as open_image
+from .io.named import open_series as open_series
 from .kernels.choice import backend_for as backend_for
 from .kernels.choice import use_backend as use_backend
 from .learning.denoiser import DenoiserResult as DenoiserResult
@@ -49,11 +52,12 @@ from .optim.stopping import RelativeVariation as RelativeVariation
 from .physics.blur import Blur as Blur
 from .physics.linear import Physics as Physics
 from .physics.masking import Masking as Masking
-from .restore.denoising import Denoised as Denoised
+from .restore.batches import Denoised as Denoised
 from .restore.denoising import denoise as denoise
 from .restore.denoising import denoise_with_report as denoise_with_report
 from .restore.inverse import deblur as deblur
 from .restore.inverse import inpaint as inpaint
 from .restore.inverse import reconstruct as reconstruct
+from .restore.streaming import denoise_to_zarr as denoise_to_zarr
 
 __version__: str

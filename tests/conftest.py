@@ -53,3 +53,39 @@ def csaol(capsys):
         return printed
 
     return run
+
+
+@pytest.fixture
+def stack(volume):
+    """(8, 40, 48) noisy 16-bit counts."""
+    return cs.add_noise(volume[0, :8, :40] * 8 + 1000, 80).numpy().astype(np.uint16)
+
+
+@pytest.fixture
+def denoised(csaol, tmp_path):
+    """Run `csaol denoise`, check which warning it gives, and return the output's path."""
+
+    def run(source, name=None, *flags, warning=None):
+        out = tmp_path / "out" / (name or source.name)
+        printed = csaol("denoise", source, "--out", out, "--quiet", *flags)
+        losses = [line for line in printed.err.splitlines() if "carry over" in line]
+        assert any(warning in line for line in losses) if warning else not losses
+        return out
+
+    return run
+
+
+@pytest.fixture
+def refused(csaol, tmp_path):
+    """Check that `csaol denoise` gives one line that names the cause, and writes nothing."""
+
+    def run(source, cause, name=None):
+        out = tmp_path / "refused"
+        printed = csaol(
+            "denoise", source, "--out", out / (name or source.name), "--quiet", status=1
+        )
+        (line,) = printed.err.splitlines()
+        assert cause in line and source.name in line
+        assert not out.exists() or not any(out.iterdir())
+
+    return run

@@ -119,3 +119,15 @@ def python(*arguments, check=True, **variables):
     )
     assert not (check and done.returncode), done.stdout[-3000:] + done.stderr[-3000:]
     return done
+
+
+def assert_smoother(result, noisy):
+    """The same picture, with less noise."""
+    result, noisy = (np.asarray(each, float) for each in (result, noisy))
+    assert result.shape == noisy.shape and 0 < (result - noisy).std() < 0.5 * noisy.std()
+    assert np.abs(np.diff(result)).mean() < 0.8 * np.abs(np.diff(noisy)).mean()
+
+
+def truncate(path, share=0.6):
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    return path

@@ -104,6 +104,14 @@ def _nodata(add: Add) -> None:
     add("--nodata", type=float | None, help="a value that marks missing pixels, as NaN does")
 
 
+def _axes(add: Add) -> None:
+    add(
+        "--axes",
+        type=_text,
+        help="such as TZYX; C is channels, S colour, P series; the file's if unset",
+    )
+
+
 def _restoring(add: Add, sigma: str) -> None:
     add("input", type=Path, help="a file or a folder")
     add("--out", required=True, type=Path, help="a file or a folder")
@@ -123,6 +131,14 @@ def _denoise(add: Add) -> None:
     _restoring(add, "the noise is fitted if unset")
     add("--mask", type=Path, help="an image in which white marks what to leave alone")
     _nodata(add)
+    _axes(add)
+    add(
+        "--spacing",
+        nargs="+",
+        type=float,
+        help="the steps along the spatial axes; the file's if unset",
+    )
+    add("--scheduler", type=_text, help="a dask.distributed cluster's address, for --out X.zarr")
     add("--repair", action="store_true", help="replace hot and dead pixels")
     add("--report", type=Path, help="a folder for before, after and residual pictures, and the fit")
     add("--tile", type=int | None, help="the edge of a tile; chosen by the size if unset")
@@ -164,6 +180,7 @@ def _evaluate(add: Add) -> None:
         type=float | None,
         help="for PSNR; the file type's range, or the floats', if unset",
     )
+    _axes(add)
     add("--json", action="store_true", help="print JSON in place of a table")
     _model(add)
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from ..core.files import check_writable
+from ..io.formats import zarr as stores
 from ..models.files import is_model_file
 from ..noise.model import FORMAT
 
@@ -64,12 +65,29 @@ def check_outputs(
             raise ValueError(f"{path} is not {kind.name} and {advice}")
 
 
+def check_store(path: Path, overwrite: bool, originals: Iterable[Path]) -> None:
+    """The same rule for a Zarr store, which is a folder and is replaced whole."""
+    check_writable(path / "_")
+    if not path.is_dir() or not any(path.iterdir()):
+        return
+    if not stores.owns(path):
+        raise ValueError(f"{path} is a folder but no Zarr store, and would be lost")
+    place = path.resolve()
+    if not overwrite and any(each.resolve().is_relative_to(place) for each in originals):
+        raise ValueError(
+            f"{path} is among the originals and would be lost; choose another --out, or add "
+            "--overwrite"
+        )
+
+
 def _identities(paths: Iterable[Any]) -> set[tuple[int, int]]:
     found = [Path(path).stat() for path in paths if path and Path(path).is_file()]
     return {(status.st_dev, status.st_ino) for status in found}
 
 
 def _digest(path: Path) -> str:
+    if path.is_dir():
+        return hashlib.sha256(f"{path.name} {path.stat().st_mtime_ns}".encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -3,11 +3,10 @@
 import json
 from pathlib import Path
 
-from torch import Tensor
-
 from ..core.files import atomic
-from ..io.info import ImageInfo
-from ..restore.denoising import Denoised
+from ..io.named import Image
+from ..restore.arrangement import Arrangement
+from ..restore.batches import Denoised
 from .outputs import JSON, PLOT, Kind
 
 _PICTURES = "before", "after", "residual", "noise"
@@ -27,18 +26,18 @@ def paths(stem: Path) -> dict[Path, Kind]:
     return pictures | {Path(f"{stem}.json"): JSON}
 
 
-def write(
-    files: dict[Path, Kind], info: ImageInfo, noisy: Tensor, found: Denoised, model: str | None
-) -> None:
+def write(files: dict[Path, Kind], image: Image, found: Denoised, model: str | None) -> None:
     from .. import plots  # matplotlib takes most of a second
 
     *pictures, fit, record = files
-    for shades, path in zip(plots.comparison(noisy, found.image), pictures, strict=True):
+    layout = Arrangement.named(image.axes, image.shape, image.spacing)
+    noisy, result = (layout.arranged(each.read())[0, 0] for each in (image, found.image))
+    for shades, path in zip(plots.comparison(noisy, result), pictures, strict=True):
         plots.write_pixels(shades, path)
     plots.write(plots.noise(found.noises[0], noisy), fit)
     entries = {
         "format": "csaol_torch report",
-        "input": str(info.path),
+        "input": str(image.info.path),
         "model": model or found.model,
         "warnings": found.warnings,
         "ignored": found.ignored,

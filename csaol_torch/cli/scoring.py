@@ -12,7 +12,9 @@ from jsonargparse import Namespace
 
 from ..core.metrics import psnr, ssim
 from ..core.tensors import require_positive
-from ..io.images import image_info, paired_files, read_image
+from ..io.folders import paired_files
+from ..io.images import image_info, read_image
+from ..io.named import Image
 from ..models.files import load
 from ..noise.white import add_noise
 from ..restore.denoising import denoise_with_report
@@ -55,11 +57,14 @@ def evaluate(options: Namespace) -> int:
         settings = {"model": model, "spatial_dims": info.spatial_dims, "strength": options.strength}
         corner = region([slice(16)] * info.spatial_dims)
         denoise_with_report(noisy[corner], peak / 10, **settings)  # compiling is not timed
+        image = Image(image_info(file))
+        image = image.with_axes(options.axes) if options.axes else image
         began = time.perf_counter()
         found = denoise_with_report(
-            noisy, options.sigma, noise=noise, judge=bool(references), **settings
-        )
-        result, seconds = found.image.cpu(), time.perf_counter() - began
+            image.with_values(image.unflattened(noisy)), options.sigma, model, noise=noise,
+            strength=options.strength, judge=bool(references),
+        )  # fmt: skip
+        result, seconds = image.flattened(found.image.read()).cpu(), time.perf_counter() - began
         for message in found.warnings:
             warnings.warn(f"{file}: {message}", stacklevel=1)
         similarity = ssim(result, clean, peak=peak, spatial_dims=info.spatial_dims)

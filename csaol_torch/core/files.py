@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,3 +37,30 @@ def atomic(path: PathLike) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: PathLike, *, merge: bool = False) -> Iterator[Path]:
+    """A temporary folder that replaces `path` if the block succeeds, or whose files join it."""
+    path = Path(path).absolute()
+    check_writable(path / "_")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = (path if merge and path.is_dir() else path.parent) / f".{secrets.token_hex(6)}"
+    temporary.mkdir()
+    try:
+        yield temporary
+        if temporary.parent == path:
+            for file in temporary.iterdir():
+                file.replace(path / file.name)
+        else:
+            replace_folder(temporary, path)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+
+
+def replace_folder(new: Path, path: Path) -> None:
+    old = path.with_name(f".{secrets.token_hex(6)}")
+    if path.exists():
+        path.rename(old)
+    new.rename(path)
+    shutil.rmtree(old, ignore_errors=True)

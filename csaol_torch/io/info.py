@@ -1,6 +1,7 @@
 """What a file's header says, and the way between its layout and (C, *spatial)."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,14 @@ SPATIAL = "ZYX"
 class ImageInfo:
     """An image file's header.
 
-    `axes` has a letter for each axis of `stored_shape`: Z, Y and X are spatial, S holds a pixel's
-    samples (with alpha last), and any other letter counts as channels. `metadata` is what a file of
-    the same `format` inherits when it is written `like` this one.
+    `axes` has a letter for each axis of `stored_shape`, as `read_image` folds them: Z, Y and X are
+    spatial, S holds a pixel's samples (with alpha last), and any other letter counts as channels.
+    `named` says what they mean, as `Image.axes` does; `guessed` is True if the file does not say.
+    `spacing` has the known steps by those names, in `unit`, and T's in seconds.
+
+    `metadata` is what a file of the same `format` inherits when it is written `like` this one.
+    `kept` names the parts of it that no other format takes, and `lost` what no new file does.
+    `series` is the image's number in a file of several, and `members` are the files it spans.
     """
 
     path: Path
@@ -27,9 +33,43 @@ class ImageInfo:
     has_alpha: bool = False
     orientation: int = 1
     metadata: dict[str, Any] = field(default_factory=dict, repr=False)
+    named: str = ""
+    guessed: bool = False
+    spacing: dict[str, float] = field(default_factory=dict)
+    unit: str | None = None
+    series: int | None = None
+    kept: tuple[str, ...] = field(default=(), repr=False)
+    lost: tuple[str, ...] = field(default=(), repr=False)
+    members: tuple[Path, ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "named", self.named or self.axes)
+
+    def upright(self, sizes: Sequence[int]) -> tuple[int, ...]:
+        """Sizes along the stored axes, once the picture has been turned."""
+        axes = self.axes.translate(str.maketrans("YX", "XY")) if self.orientation > 4 else self.axes
+        turned = dict(zip(axes, sizes, strict=True))
+        return tuple(turned[a] if a in "YX" else n for a, n in zip(self.axes, sizes, strict=True))
 
     @property
-    def _order(self) -> list[int]:
+    def sizes(self) -> tuple[int, ...]:
+        """`stored_shape`, upright and without alpha."""
+        pairs = zip(self.axes, self.upright(self.stored_shape), strict=True)
+        return tuple(size - (self.has_alpha and axis == "S") for axis, size in pairs)
+
+    def reading_axes(self) -> tuple[list[tuple[str, str, int]], list[tuple[str, str, int]]]:
+        """The letter, name and size of each axis that `read_image` folds, and of each it keeps."""
+        found = [(self.axes[a], self.named[a], self.sizes[a]) for a in self.order]
+        leading = [("C", name, size) for _, name, size in found[: -self.spatial_dims] if size > 1]
+        return leading, found[-self.spatial_dims :]
+
+    @property
+    def scaled(self) -> bool:
+        """Whether the stored values are multiplied or shifted as they are read."""
+        return self.metadata.get("scaling", (1, 0)) != (1, 0)
+
+    @property
+    def order(self) -> list[int]:
         """The stored axes in reading order: channels, then samples, then space."""
         rank = [2 if letter in SPATIAL else int(letter == "S") for letter in self.axes]
         return sorted(range(len(rank)), key=rank.__getitem__)
@@ -41,13 +81,8 @@ class ImageInfo:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of what `read_image` returns: (C, *spatial), upright and without alpha."""
-        sizes = [
-            self.stored_shape[a] - (self.has_alpha and self.axes[a] == "S") for a in self._order
-        ]
-        spatial = sizes[-self.spatial_dims :]
-        if self.orientation > 4:
-            spatial[-2:] = spatial[-1], spatial[-2]
-        return math.prod(sizes[: -self.spatial_dims]), *spatial
+        sizes = [self.sizes[axis] for axis in self.order]
+        return math.prod(sizes[: -self.spatial_dims]), *sizes[-self.spatial_dims :]
 
     @property
     def channels(self) -> int:
@@ -60,7 +95,7 @@ class ImageInfo:
 
     def unpack(self, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The stored array as upright colour and alpha, each (C, *spatial)."""
-        array = stored.reshape(self.stored_shape).transpose(self._order)
+        array = stored.reshape(self.stored_shape).transpose(self.order)
         if self.orientation > 4:
             array = array.swapaxes(-1, -2)
         flips = {2: (-1,), 3: (-2, -1), 4: (-2,), 6: (-1,), 7: (-2, -1), 8: (-2,)}
@@ -72,10 +107,10 @@ class ImageInfo:
 
     def pack(self, colour: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
         """The inverse of `unpack`, except that the result stays upright."""
-        leading = [self.stored_shape[axis] for axis in self._order[: -self.spatial_dims]]
+        leading = [self.stored_shape[axis] for axis in self.order[: -self.spatial_dims]]
         if alpha is None:
             array = colour.reshape(*leading, *colour.shape[1:])
         else:
             parts = [part.reshape(*leading[:-1], -1, *colour.shape[1:]) for part in (colour, alpha)]
             array = np.concatenate(parts, axis=len(leading) - 1)
-        return array.transpose(np.argsort(self._order))
+        return array.transpose(np.argsort(self.order))

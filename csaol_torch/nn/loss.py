@@ -13,9 +13,9 @@ from .operator import AnalysisOperator
 class CosparseLoss(nn.Module):
     """Equation (18): the mean over patches of Σ log(1 + ν·α²), plus κ·h(Ω) + μ·r(Ω).
 
-    h keeps Ω at full rank and r keeps its filters apart; see `csaol_torch.core.cost`. For m filters with
-    p taps, `nu=None` is 10·p and `kappa=None` is 0.8·m·ln p, which suit patches of unit length.
-    With 16 to 35 taps, `kappa=None` is 0.5·m·ln p.
+    h keeps Ω at full rank and r keeps its filters apart; see `csaol_torch.core.cost`. For m filters
+    with p taps, `nu=None` is 10·p and `kappa=None` is 0.8·m·ln p, which suit patches of unit
+    length. With 16 to 35 taps, `kappa=None` is 0.5·m·ln p.
 
     >>> loss = CosparseLoss()(AnalysisOperator(), torch.randn(500, 7, 7) / 7)
     >>> loss.backward()

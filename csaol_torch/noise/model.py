@@ -86,6 +86,19 @@ class NoiseModel:
         `gain` and `variance`, or "curve" with `values` and `sigmas`."""
         return cls((family_named(family)(**parameters),), spatial_dims=spatial_dims)
 
+    @classmethod
+    def joined(cls, channels: Sequence[Self]) -> Self:
+        """One model for channels with independent noise, from a model for each."""
+        one = torch.ones(1, 1, dtype=torch.float64, device="cpu")
+        plain = all(noise.spectrum is None for noise in channels)
+        return cls(
+            tuple(noise.laws[0] for noise in channels),
+            None if plain else torch.cat([noise.spectrum_along(one) for noise in channels]),
+            limits=tuple(noise.limits[0] for noise in channels),
+            spatial_dims=channels[0].spatial_dims,
+            doubts=tuple(dict.fromkeys(doubt for noise in channels for doubt in noise.doubts)),
+        )
+
     @property
     def channels(self) -> int:
         """How many it describes; with 1 it serves any number alike."""

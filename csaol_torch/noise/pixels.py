@@ -27,10 +27,14 @@ def mask_for(mask: Array, images: Tensor, batch: Tensor) -> Tensor:
         raise ValueError(
             f"the mask has shape {tuple(mask.shape)}, but the image {tuple(images.shape)}"
         )
-    require_finite(mask, "the mask")
+    return two_valued(mask).expand(images.shape).reshape(batch.shape)
+
+
+def two_valued(mask: Array) -> Tensor:
+    require_finite(mask := as_float(mask), "the mask")
     if ((mask != 0) & (mask != mask.max())).any():
         raise ValueError("the mask has more than two values; give True where a pixel is known")
-    return (mask != 0).expand(images.shape).reshape(batch.shape)
+    return mask != 0
 
 
 def valid_pixels(

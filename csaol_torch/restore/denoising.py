@@ -3,59 +3,33 @@
 import dataclasses
 import os
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..core.solvers import Callback
-from ..core.tensors import Array, Level, as_float, require_non_negative, require_positive
-from ..models.protocol import Denoiser, traits_of
+from ..core.tensors import Array, Level, as_float
+from ..io.named import Image
+from ..models.protocol import traits_of
 from ..noise import choice
-from ..noise.copies import Copies
-from ..noise.fitting import fit_screened
-from ..noise.model import NoiseModel, NoiseWarning
-from ..noise.pixels import valid_pixels, without_fill
+from ..noise.model import NoiseWarning
+from ..noise.pixels import both
 from . import models
-from .removal import Options, remove
-from .residuals import Residual
-
-_STRUCTURE = (
-    "the residual holds structure, so detail was removed with the noise; look at it, and lower "
-    "the strength or give the noise"
-)
-
-
-@dataclass(frozen=True)
-class Denoised:
-    """The `image`, and how it came about.
-
-    `noises` and `residuals` have an entry for each image of a batch. `model` is the model's name.
-    `ignored` counts the values that were missing or flat fill, and `hot_pixels` the extreme ones.
-    """
-
-    image: Tensor
-    noises: list[NoiseModel]
-    model: str
-    ignored: int
-    hot_pixels: int
-    residuals: list[Residual]
-
-    @property
-    def warnings(self) -> list[str]:
-        """Why the result should be looked at before it is trusted."""
-        doubts = [f"the noise fit is doubtful: {d}" for noise in self.noises for d in noise.doubts]
-        structure = [_STRUCTURE for residual in self.residuals if residual.holds_structure]
-        return list(dict.fromkeys([*doubts, *structure]))
+from .arrangement import Arrangement, Spacing
+from .batches import Denoised, denoise_batch
+from .blocks import Blocks
+from .plans import broadcast_mask, denoise_arranged
 
 
 def denoise(
-    noisy: Array,
+    noisy: Any,
     sigma: Level | None = None,
     model: models.Choice = None,
     *,
     spatial_dims: int | None = None,
+    axes: str | None = None,
+    spacing: Spacing = None,
     strength: float = 1.0,
     noise: choice.Noise = None,
     mask: Array | None = None,
@@ -67,7 +41,7 @@ def denoise(
     tolerance: float = 1e-2,
     init: Array | None = None,
     callback: Callback | None = None,
-) -> Tensor:
+) -> Any:
     """Denoise (*spatial), (C, *spatial) or (B, C, *spatial), in its own units and shape.
 
     With no `sigma`, each image's noise is fitted as by `fit_noise`, and a `NoiseWarning` tells if
@@ -87,18 +61,39 @@ def denoise(
     τ‖Ωx‖₁ + ‖x − y‖²/2 for τ = 1.28·σ/m, and `max_iterations`, `tolerance`, `init` and `callback`
     go to `AnalysisPrior.prox`.
 
-    A large image is processed in tiles, of `tile` pixels a side if given, with the same result.
+    `axes` names the axes of any other layout, as `Image.axes` does; an `Image` brings its own, and
+    gives an `Image`. Z makes a volume, and frames along T help each other, unless the slices are
+    too unlike; `spacing`, by letter or for the spatial axes in order, tells which axis is the
+    coarse one. Only S is colour. Each channel and each series has a noise of its own.
+
+    A large image is processed in tiles, of `tile` pixels a side if given, with the same result to
+    within 0.01 σ. A Dask array gives a lazy Dask array, with one noise model for all its chunks.
 
     >>> from csaol_torch import add_noise, psnr
     >>> clean = torch.linspace(0, 255, 64).expand(64, 64)
     >>> psnr(denoise(add_noise(clean, 25.0)), clean) > 35
     True
     """
+    if hasattr(noisy, "map_overlap"):
+        from .lazy import denoise_lazily
+
+        if init is not None or callback is not None:
+            raise ValueError("a Dask array takes no init and no callback")
+        chosen = models.resolve(model)
+        layout = _layout(noisy.shape, axes, spacing, spatial_dims, chosen) or Arrangement.plain(
+            noisy.shape, spatial_dims or traits_of(chosen).spatial_dims or 2
+        )
+        settings = {"strength": strength, "nodata": nodata, "repair": repair, "tile": tile}
+        settings |= {"max_iterations": max_iterations, "tolerance": tolerance}
+        return denoise_lazily(
+            noisy, Blocks(noisy.shape, layout, sigma, noise, chosen, settings), mask
+        )
     blind = sigma is None and (noise is None or isinstance(noise, str))
     report = denoise_with_report(
-        noisy, sigma, model, spatial_dims=spatial_dims, strength=strength, noise=noise, mask=mask,
-        nodata=nodata, repair=repair, judge=blind, tile=tile, progress=progress,
-        max_iterations=max_iterations, tolerance=tolerance, init=init, callback=callback,
+        noisy, sigma, model, spatial_dims=spatial_dims, axes=axes, spacing=spacing,
+        strength=strength, noise=noise, mask=mask, nodata=nodata, repair=repair, judge=blind,
+        tile=tile, progress=progress, max_iterations=max_iterations, tolerance=tolerance, init=init,
+        callback=callback,
     )  # fmt: skip
     for message in report.warnings if blind else ():
         warnings.warn(message, NoiseWarning, stacklevel=2)
@@ -107,11 +102,13 @@ def denoise(
 
 @torch.no_grad()
 def denoise_with_report(
-    noisy: Array,
+    noisy: Any,
     sigma: Level | None = None,
     model: models.Choice = None,
     *,
     spatial_dims: int | None = None,
+    axes: str | None = None,
+    spacing: Spacing = None,
     strength: float = 1.0,
     noise: choice.Noise = None,
     mask: Array | None = None,
@@ -129,101 +126,54 @@ def denoise_with_report(
     >>> report.model, round(report.noises[0].laws[0].sigma), report.warnings
     ('grey-v2', 10, [])
     """
-    noisy, chosen, said = as_float(noisy), models.resolve(model), choice.understood(noise)
-    require_non_negative(strength=strength)
-    require_positive(tile=1 if tile is None else tile)
-    batch = models.batch_for(noisy, chosen, spatial_dims, finite=False)
-    noises, valid = choice.stated(said, sigma, batch), valid_pixels(noisy, mask, batch, nodata)
-    plain = said in (None, "gaussian")
-    if init is not None and not plain:
-        raise ValueError("only white Gaussian noise takes an init; leave out one or the other")
-    if batch.is_complex() and not (plain or said == "auto" or getattr(said, "sigmas", None)):
-        raise ValueError("Poisson-Gaussian and Rician noise are for real images, not complex ones")
-    adapts = chosen is None or traits_of(chosen).takes_spectrum
-    screens = (
-        adapts or repair or not (said in choice.WHITE_NAMES or isinstance(noise, tuple | list))
-    )
-    valid = without_fill(batch, valid) if screens else valid
-    running = {"max_iterations": 5000, "tolerance": 1e-2} | running
-    running |= {
+    chosen, given = models.resolve(model), noisy
+    settings: dict[str, Any] = running | {
+        "strength": strength,
+        "repair": repair,
+        "judge": judge,
         "tile": tile,
-        "init": None if init is None else models.like_batch(init, noisy, batch),
     }
-    options = Options(strength, screens, repair, screens and not (plain and noises), judge, running)
-    family = said if isinstance(said, str) else None
-    report = _in_groups(batch, valid, noises, family, chosen, options)
+    if isinstance(given, Image):
+        given = given if axes is None else given.with_axes(axes)
+        noisy, axes, spacing = given.read(), given.axes, spacing or given.spacing
+        nodata = given.info.nodata if nodata is None else nodata
+        mask = both(given.mask(), None if mask is None else broadcast_mask(mask, given.shape))
+    values = as_float(noisy)
+    settings |= {"mask": mask, "nodata": nodata, "init": init}
+    if layout := _layout(values.shape, axes, spacing, spatial_dims, chosen):
+        report = denoise_arranged(values, layout, sigma, noise, chosen, **settings)
+    else:
+        report = denoise_batch(
+            values, sigma, chosen, spatial_dims=spatial_dims, noise=noise, **settings
+        )
     if model is not None:
         named = isinstance(model, str | os.PathLike)
         name = str(model) if named else getattr(model, "__name__", type(model).__name__)
         report = dataclasses.replace(report, model=name)
-    ignored = 0 if valid is None else valid.numel() - int(valid.count_nonzero())
-    image = report.image.reshape(noisy.shape).to(noisy.dtype)
-    return dataclasses.replace(report, image=image, ignored=ignored)
+    if isinstance(given, Image):
+        report = dataclasses.replace(report, image=given.with_values(report.image))
+    return report
 
 
-def _in_groups(
-    batch: Tensor,
-    valid: Tensor | None,
-    noises: list[NoiseModel] | None,
-    family: str | None,
-    model: Denoiser | None,
-    options: Options,
-) -> Denoised:
-    """Denoise the batch at once, or image by image if any has copies that are to be left out."""
-    mapped = noises is not None and noises[0].sigma_map is not None
-    separate = options.screens and options.running["init"] is None and not mapped
-    fixed = traits_of(model).channels not in (None, 1)
-    copies = [Copies.of(image, not fixed) if separate else Copies({}) for image in batch]
-    if not any(each.axes for each in copies):
-        return _together(batch, valid, noises, family, model, options)
-    parts = []
-    for n, each in enumerate(copies):
-        known = None if valid is None else each.reduced(valid[n])[None]
-        noise = noises and [
-            noises[n].for_channels(each.axes[0][0].tolist()) if 0 in each.axes else noises[n]
-        ]
-        part = _together(each.reduced(batch[n])[None], known, noise, family, model, options)
-        image = each.expanded(part.image[0])
-        image = image if valid is None else torch.where(valid[n], image, batch[n])
-        parts.append(dataclasses.replace(part, image=image))
-    return Denoised(
-        torch.stack([part.image for part in parts]),
-        [part.noises[0] for part in parts],
-        ", ".join(sorted({part.model for part in parts})),
-        0,
-        sum(part.hot_pixels for part in parts),
-        [residual for part in parts for residual in part.residuals],
-    )
-
-
-def _together(
-    batch: Tensor,
-    valid: Tensor | None,
-    noises: list[NoiseModel] | None,
-    family: str | None,
-    model: Denoiser | None,
-    options: Options,
-) -> Denoised:
-    noises = noises or [
-        _fitted(image, None if valid is None else valid[n], family, model)
-        for n, image in enumerate(batch)
-    ]
-    name, model, each = models.default_name(batch), models.placed(model, batch), noises
-    if is_complex := batch.is_complex():
-        init = options.running["init"]
-        start = None if init is None else torch.cat([init.real, init.imag])
-        options = options._replace(running=options.running | {"init": start})
-        batch, each = torch.cat([batch.real, batch.imag]), noises * 2
-        valid = None if valid is None else torch.cat([valid, valid])
-    image, hot_pixels, residuals = remove(batch, valid, each, model, options)
-    image = torch.complex(*image.chunk(2)) if is_complex else image
-    return Denoised(image, noises, name, 0, hot_pixels, residuals[: len(noises)])
-
-
-def _fitted(
-    image: Tensor, valid: Tensor | None, family: str | None, model: Denoiser | None
-) -> NoiseModel:
-    if family in choice.WHITE_NAMES and model is not None and not traits_of(model).takes_spectrum:
-        return choice.white_estimate(image, valid, family)
-    parts = [image.real, image.imag] if image.is_complex() else [image]
-    return fit_screened(parts, [valid] * len(parts), family or "auto")
+def _layout(
+    shape: Sequence[int], axes: str | None, spacing: Spacing, dims: int | None, model: Any
+) -> Arrangement | None:
+    """None for an array in the library's own layout."""
+    if axes is not None and dims is not None:
+        raise ValueError("axes says which axes are spatial, so leave out spatial_dims")
+    if axes is None and spacing is not None:
+        dims = dims or (
+            3 if "Z" in spacing else 2 if isinstance(spacing, Mapping) else len(spacing)
+        )
+        axes = ("PS" + "ZYX"[-dims:])[-len(shape) :]
+    if axes is not None:
+        return Arrangement.named(axes, shape, spacing)
+    if (dims or traits_of(model).spatial_dims or 2) == 2 < len(shape) and 3 <= shape[
+        -1
+    ] <= 4 < shape[-3]:
+        warnings.warn(
+            f"the shape {tuple(shape)} is read as {shape[-3]} channels of {shape[-1]} columns; for "
+            "a picture with its colours last, give axes='YXS'",
+            stacklevel=4,
+        )
+    return None

@@ -11,24 +11,47 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from ..core import cosines, multilinear
 from ..core.files import PathLike
 from ..core.tensors import Array, as_batch, as_float, by_parts, working_dtype
 from ..kernels.choice import backend_for
-from ..models.files import load
+from ..models.files import load, shipped_models
+from ..models.frames import FrameDenoiser
 from ..models.protocol import Denoiser, first_weight, traits_of
 from ..models.proximal import ProximalDenoiser
 from ..nn.operator import AnalysisOperator
+from .reach import measured_reach
 from .tiling import tile_edge, tiles
 
 Choice = Denoiser | AnalysisOperator | PathLike | None
 
 _TILE_VALUES, _BATCH_VALUES = 2**24, 2**20
-_shipped = functools.cache(load)
+FRAMES = "volume-v2 and grey-v2"
+
+
+@functools.cache
+def shipped(name: str) -> Any:
+    """A shipped model that is loaded once, and never handed to the user."""
+    return FrameDenoiser(*map(shipped, name.split(" and "))) if name == FRAMES else load(name)
+
+
+def blotchy(model: Any) -> Tensor | None:
+    """The spectrum of strongly correlated noise, under which a network smooths most widely."""
+    if not (traits := traits_of(model)).takes_spectrum:
+        return None
+    profile = torch.tensor([8, 6, 4, 2, 0.7, 0.2, 0.05], dtype=torch.float64, device="cpu")
+    cells = multilinear.kronecker(
+        [profile / (profile @ cosines.shares(1))] * (traits.spatial_dims or 2)
+    )
+    return cells.view([cosines.CELLS] * (traits.spatial_dims or 2)).expand(
+        traits.channels or 1, *[-1] * (traits.spatial_dims or 2)
+    )
 
 
 def resolve(choice: Choice) -> Denoiser | None:
     """The denoiser that an operator, a name or a path stands for."""
-    model = load(choice) if isinstance(choice, str | os.PathLike) else choice
+    model = shipped(choice) if isinstance(choice, str) and choice in shipped_models() else choice
+    model = load(model) if isinstance(model, str | os.PathLike) else model
     if model is not None and not callable(model):
         raise TypeError(
             "model must be an AnalysisOperator, a network or function of (x, sigma), a name or a "
@@ -66,7 +89,7 @@ def default_name(batch: Tensor) -> str:
 
 def placed(model: Denoiser | None, batch: Tensor) -> Denoiser:
     """The model, or the default, on the batch's device and in its precision."""
-    chosen: Any = _shipped(default_name(batch)) if model is None else model
+    chosen: Any = shipped(default_name(batch)) if model is None else model
     first, wanted = first_weight(chosen), (batch.device, batch.real.dtype)
     if first is not None and (first.device, first.dtype) != wanted:
         return copy.deepcopy(chosen).to(*wanted)
@@ -118,14 +141,16 @@ def apply(
     starts, spectra = (None if part is None else as_items(part) for part in (init, spectrum))
     cost = channels * traits.working_copies
     cost *= traits.stored_responses if backend_for(items.real) == "reference" else 1
-    most_pixels = _TILE_VALUES // cost
+    # A volume's halo costs most, and beside a large one a fifth of it is little memory.
+    most_pixels = max(_TILE_VALUES, batch.numel() // 5 * (dims == 3)) // cost
     if tile and traits.reach is None:
         raise ValueError("tiles need the model's reach; give it that attribute, or leave tile out")
-    edge = (
-        max(shape) if traits.reach is None else tile or tile_edge(shape, traits.reach, most_pixels)
-    )
+    edge, halo = max(shape), 0
+    if traits.reach is not None and (tile < edge if tile else math.prod(shape) > most_pixels):
+        halo = measured_reach(model, None if spectra is None else spectra[0])
+        edge = tile or tile_edge(shape, halo, most_pixels)
     together = max(1, min(most_pixels, _BATCH_VALUES) // math.prod(shape))
-    cuts = tiles(shape, edge, traits.reach or 0, traits.alignment)
+    cuts = tiles(shape, edge, halo, traits.alignment)
     pieces = list(itertools.product(range(0, len(items), together), cuts))
     result = torch.empty_like(items)
     hidden = not progress or len(pieces) == 1

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from ..core import cosines, filling
 from ..models.protocol import Denoiser, traits_of
+from ..noise.clipping import Limits
 from ..noise.families.photons import Photons
 from ..noise.model import NoiseModel
 from ..noise.pixels import hot_pixels
@@ -20,7 +22,7 @@ _FEW_PHOTONS = 3
 
 
 class Options(NamedTuple):
-    """With `screens`, hot pixels are sought; with `bounded`, results stay in the data's range."""
+    """With `screens`, hot pixels are sought; with `bounded`, results respect the data's bounds."""
 
     strength: float
     screens: bool
@@ -77,7 +79,7 @@ def remove(
                 target.copy_(source)
             elif options.bounded:
                 known = None if valid is None else valid[n, channel]
-                _bound(target, source, known, law)
+                _bound(target, source, known, law, noise.limits[channel % len(noise.limits)])
                 _keep_light(target, source, known, law)
     for index, places in () if options.repair else hot.items():
         result[index].view(-1)[places] = batch[index].reshape(-1)[places]
@@ -117,17 +119,15 @@ def _closed(image: Tensor, valid: Tensor) -> Tensor:
     return result
 
 
-def _bound(result: Tensor, noisy: Tensor, valid: Tensor | None, law: Any) -> None:
-    """Keep a channel within its data's range, so that magnitudes and counts stay positive."""
+def _bound(result: Tensor, noisy: Tensor, valid: Tensor | None, law: Any, limits: Limits) -> None:
+    """Keep a channel within its clipping, and magnitudes and counts positive."""
     values = noisy if valid is None else noisy[valid]
     if values.numel():
-        extremes = torch.stack(values.aminmax())
-        floor = law.invert(law.stabilize(extremes))[0]
-        result.clamp_(
-            torch.minimum(extremes[0], floor.clamp(min=extremes[0].clamp(max=0))), extremes[1]
-        )
+        least, most = map(float, values.aminmax())
+        low = max(min(limits[0], least), 0 if least >= 0 else -math.inf)
+        result.clamp_(low, max(limits[1], most))
         # The transform flattens what lies far below the law's zero, which no noise reaches.
-        if extremes[0] < (lost := law.zero - 3 * getattr(law, "gain", 0)):
+        if least < (lost := law.zero - 3 * getattr(law, "gain", 0)):
             torch.where(noisy < lost, noisy, result, out=result)
 
 

@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageOps
 
 import csaol_torch as cs
-from csaol_torch.io.images import image_files
+from csaol_torch.io.folders import image_files
 
 
 def values(shape, dtype):

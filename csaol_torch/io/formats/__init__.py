@@ -12,7 +12,15 @@ from ..info import ImageInfo
 
 
 class Format(Protocol):
-    """What such a module defines. With `require_fits(info)`, it can also refuse a planned file."""
+    """What such a module defines. It may add:
+
+    - `HOLDS`: what it takes over from other formats; see `io.layouts`.
+    - `require_fits(info)` to refuse a planned file, and `loses(info)` to name what that will lack.
+    - `series(path)` and `encode_series(path, pairs)`, if a file may hold several images.
+    - `opened(info)`: an array that is read as it is sliced, or None.
+    - `owns(folder)`: the entries that make a folder one of its images; and `folder_rule(info)`,
+      "replace" or "merge", if `encode` fills a folder.
+    """
 
     NAME: str
     SUFFIXES: tuple[str, ...]
@@ -35,8 +43,19 @@ def suffixes() -> tuple[str, ...]:
     return tuple(suffix for module in formats().values() for suffix in module.SUFFIXES)
 
 
-def format_of(path: Path) -> Format:
+def claimant(folder: Path) -> Any:
+    """The format of which this folder is an image, or None."""
+    modules: list[Any] = [module for module in formats().values() if hasattr(module, "owns")]
+    return next((module for module in modules if module.owns(folder)), None)
+
+
+def format_of(path: Path, source: ImageInfo | None = None) -> Format:
+    """By the extension. Without a known one, DICOM is told by its contents or by its `source`."""
     for module in formats().values():
         if path.name.lower().endswith(module.SUFFIXES):
             return module
+    if source and source.format == "dicom":
+        return formats()[source.format]
+    if not source and path.exists() and (found := claimant(path)):
+        return found
     raise ValueError(f"{path} has no known image extension ({', '.join(suffixes())})")

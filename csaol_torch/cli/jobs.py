@@ -1,0 +1,180 @@
+"""Where each input of a restoring command goes, and how its result is written."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jsonargparse import Namespace
+
+from ..core.tensors import require_non_negative
+from ..io.folders import contents, image_files
+from ..io.formats import claimant, suffixes
+from ..io.named import Image, open_series
+from ..io.values import ruined_by_rounding
+from ..io.writing import check_format, require_one_file, write_image
+from ..models.files import load
+from . import reports
+from .common import choose_device, for_each_file
+from .messages import report
+from .outputs import IMAGE, Kind, check_outputs, check_store, is_remembered, remember
+
+Restore = Callable[[Image], Image]
+_NOT_WORTH_A_WORD = ("thumbs.db", "desktop.ini", "dicomdir")
+
+
+class Job:
+    """A folder keeps its structure; what lies in `--out` is no input."""
+
+    def __init__(self, options: Namespace) -> None:
+        for level in options.sigma or ():
+            require_non_negative(sigma=level)
+        require_non_negative(strength=options.strength)
+        self.options, self.device = options, choose_device(options.device)
+        self.dtype = _dtype(options.dtype)
+        self.model = None if options.model is None else load(options.model, device=self.device)
+        source, out, folder = options.input, options.out, options.get("report")
+        files = image_files(source)
+        inner = [path.resolve() for path in (out, folder) if path and self._inside(path)]
+        skipped = {f for f in files if any(f.resolve().is_relative_to(path) for path in inner)}
+        # A store, or a series that goes into one file, is a single image.
+        single = not source.is_dir() or (
+            files == [source] and (_is_store(source) or _is_image(out))
+        )
+        root = source.parent if single else source
+        names = {file: file.relative_to(root) for file in files if file not in skipped}
+        if not names:
+            raise ValueError(f"{source} has no images outside {out}")
+        into = not single or (out.is_dir() and not _is_image(out) and not _is_store(out))
+        self.targets = {f: _writable(out / name) if into else out for f, name in names.items()}
+        self.reports = {
+            f: folder / (n if n.name else f.resolve().name) for f, n in names.items() if folder
+        }
+        self.covered: dict[Path, Path] = {}
+        self._check(skipped)
+        if not single:
+            self._name_others(
+                [
+                    f
+                    for f in contents(source).others
+                    if not any(f.resolve().is_relative_to(p) for p in inner)
+                ]
+            )
+
+    def _check(self, skipped: set[Path]) -> None:
+        options, outputs = self.options, dict[Path, Kind]()
+        if len(set(self.targets.values())) < len(self.targets):
+            raise ValueError(f"two files of {options.input} would get one name in {options.out}")
+        for source, target in self.targets.items():
+            if target.name.lower().endswith(".zarr"):
+                check_store(
+                    target,
+                    options.overwrite,
+                    [*self.targets, *(f for f in skipped if not is_remembered(f))],
+                )
+            elif source.is_dir() and not _is_image(target):
+                outputs |= {target / file.name: IMAGE for file in _files_of(source)}
+            else:
+                outputs[target] = IMAGE
+        for stem in self.reports.values():
+            outputs |= reports.paths(stem)
+        written = {path.resolve() for path in outputs}
+        lying = [file for image in skipped for file in _files_of(image)]
+        at_risk = [f for f in lying if f.resolve() in written and not is_remembered(f)]
+        read = [options.model, options.noise, options.get("mask"), options.get("kernel")]
+        originals = [file for image in self.targets for file in _files_of(image)]
+        check_outputs(outputs, options.overwrite, read, [*originals, *at_risk])
+
+    @staticmethod
+    def _name_others(files: list[Path]) -> None:
+        if files := [file for file in files if file.name.lower() not in _NOT_WORTH_A_WORD]:
+            kinds = {file.suffix.lower(): file.name for file in reversed(files)}
+            shown = sorted(kinds.values())[:5]
+            more = ", ..." * (len(files) > len(shown))
+            count = f"{len(files)} file{'s' * (len(files) > 1)}"
+            report("note", f"skipped {count} of no known image format: {', '.join(shown)}{more}")
+
+    def _inside(self, path: Path) -> bool:
+        return self.options.input.resolve() in path.resolve().parents
+
+    def note(self, written: Path) -> None:
+        if self._inside(written) and self.options.out.resolve() != self.options.input.resolve():
+            for file in [written] if _is_store(written) else _files_of(written):
+                remember(file)
+
+    def run(self, restore: Restore, stream: Callable[[Image, Path], None] | None = None) -> int:
+        """`stream` serves where the target is a Zarr store."""
+        failures = for_each_file(
+            list(self.targets), lambda file: self._one(file, restore, stream), self.options.quiet
+        )
+        count = len(self.targets) - len(self.targets.keys() & self.covered.keys())
+        if len(self.targets) > 1:
+            print(f"wrote {count - failures} of {count} files to {self.options.out}")
+        elif not failures:
+            print(f"wrote {next(iter(self.targets.values()))}")
+        return int(failures > 0)
+
+    def _one(self, source: Path, restore: Restore, stream: Any) -> None:
+        if source in self.covered:
+            report("note", f"{source} is part of {self.covered[source]}, and is written with it")
+            return
+        images, target = open_series(source, axes=self.options.get("axes")), self.targets[source]
+        require_one_file(
+            [check_format(target, like=each.info, dtype=self.dtype) for each in images]
+        )
+        members = {file for each in images for file in each.info.members} - {source}
+        if not source.is_dir():
+            check_outputs({target: IMAGE}, self.options.overwrite, (), members)
+        if stream and target.name.lower().endswith(".zarr"):
+            stream(images[0], target)
+        else:
+            results = [restore(each.with_values(each.read().to(self.device))) for each in images]
+            write_image(target, results, dtype=self.dtype or _floats_if_faint(results, target))
+        self.covered |= dict.fromkeys(members, source)
+        self.note(target)
+
+
+def _is_store(path: Path) -> bool:
+    return path.is_dir() and getattr(claimant(path), "NAME", None) == "zarr"
+
+
+def _is_image(path: Path) -> bool:
+    return path.name.lower().endswith(suffixes())
+
+
+def _files_of(image: Path) -> list[Path]:
+    return (
+        [image] if not image.is_dir() else [] if _is_store(image) else claimant(image).owns(image)
+    )
+
+
+def _writable(path: Path) -> Path:
+    return path.with_suffix(".ome.tif") if path.suffix.lower() == ".lsm" else path
+
+
+def _floats_if_faint(results: Sequence[Image], target: Path) -> Any:
+    """float32, where the file can hold that and its own type would ruin the result."""
+    for image in results:
+        info = image.info
+        if (
+            info.dtype.kind in "iu"
+            and not info.scaled
+            and ruined_by_rounding(image.read().cpu().numpy())
+        ):
+            try:
+                holds = check_format(target, like=info, dtype=np.float32).format != "dicom"
+            except ValueError:
+                holds = False
+            if holds:
+                message = f"{target} is float32, since {info.dtype} would lose the faint light"
+                warnings.warn(message, stacklevel=1)
+                return np.float32
+    return None
+
+
+def _dtype(name: str | None) -> Any:
+    known = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32", "float64"]
+    if name not in (None, *known):
+        raise ValueError(f"--dtype must be one of {', '.join(known)}, not {name!r}")
+    return name

@@ -1,0 +1,115 @@
+"""What a TIFF says besides its pixels, in the form in which a new file takes it over."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import tifffile
+
+from ...units import in_one_unit
+from . import ome
+
+NODATA, _GDAL_METADATA = 42113, 42112
+_GEOREFERENCE = {33550, 33922, 34264, 34735, 34736, 34737, 50844}
+# Texts, the position on the page, XMP and IPTC. None of them depends on how the pixels are stored.
+_NOTES = {269, 271, 272, 285, 286, 287, 306, 315, 316, 700, 33432, 33723, _GDAL_METADATA}
+# Tags above 1000 that are rewritten or read in another way.
+_HANDLED = {32997, 32998, 34412, 34675, 50674, 50838, 50839, NODATA}
+_LAYOUT_KEYS = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")
+SIDECARS = (".tfw", ".tifw", ".wld", ".prj", ".tif.aux.xml", ".tif.msk")
+
+
+def described(file: tifffile.TiffFile, found: list[Any]) -> dict[str, Any]:
+    """The fields of an `ImageInfo` for these series."""
+    page, path = found[0].keyframe, Path(file.filehandle.path)
+    metadata, kept, lost = _of_page(page)
+    steps: dict[str, Any] = {}
+    members = []
+    if file.is_ome and found[0].kind == "ome":
+        indices = [file.series.index(each) for each in found]
+        own, steps, names = ome.described(file.ome_metadata or "", indices)
+        metadata |= own
+        members = [path.with_name(name) for name in names] if len(names) > 1 else []
+        kept.append("the OME metadata")
+    elif file.is_imagej:
+        entries = {k: v for k, v in (file.imagej_metadata or {}).items() if k not in _LAYOUT_KEYS}
+        metadata["imagej"], steps = entries, _imagej_steps(entries, metadata["options"])
+        if page.colormap is not None:
+            metadata["colormap"] = page.colormap
+        kept += imagej_extras(entries)
+    elif file.is_lsm:
+        sizes = file.lsm_metadata or {}
+        steps = {axis: (sizes[f"VoxelSize{axis}"] * 1e6, "µm") for axis in "ZYX"}
+        steps["T"], metadata["foreign"] = (sizes.get("TimeIntervall", 0), "s"), True
+        lost.append("the microscope's settings")
+    elif file.is_shaped:
+        own = (file.shaped_metadata or [{}])[min(file.series.index(found[0]), len(file.series) - 1)]
+        metadata["shaped"] = {
+            k: v for k, v in own.items() if k not in ("shape", "axes", "truncated")
+        }
+        kept += ["the description"] * bool(metadata["shaped"])
+    elif file.is_ome:
+        lost.append("the OME metadata in another file")
+    elif page.description:
+        metadata["description"] = page.description
+        kept.append("the description")
+    masks = [each for each in file.series if each.keyframe.is_mask]
+    if masks and masks[0].shape == (page.imagelength, page.imagewidth):
+        metadata["mask"] = masks[0].asarray() != 0
+        kept.append("the mask")
+    if len(found[0].levels) > 1:
+        lost.append("the reduced resolutions")
+    beside = [path.with_suffix(suffix) for suffix in SIDECARS]
+    if sidecars := [sidecar for sidecar in beside if sidecar.exists()]:
+        metadata["sidecars"] = path, sidecars
+        kept.append("the georeference")
+    spacing, unit = in_one_unit({a: step for a, step in steps.items() if a in found[0].axes})
+    return {
+        "metadata": metadata, "spacing": spacing, "unit": unit,
+        "kept": tuple(kept), "lost": tuple(lost), "members": tuple(members),
+    }  # fmt: skip
+
+
+def _of_page(page: Any) -> tuple[dict[str, Any], list[str], list[str]]:
+    resolution = page.resolution[:: -1 if page.tags.valueof("Orientation", 1) > 4 else 1]
+    options: dict[str, Any] = {"resolution": resolution, "resolutionunit": page.resolutionunit}
+    if page.compression != tifffile.COMPRESSION.NONE:
+        options["compression"] = "zlib"
+    if page.is_tiled and len(page.tile) == 2:
+        options["tile"] = page.tile
+    metadata: dict[str, Any] = {"options": options, "tags": []}
+    if page.resolutionunit == tifffile.RESUNIT.INCH and resolution[0] not in (1, 72, 96):
+        metadata["dpi"] = resolution
+    if (nodata := page.tags.valueof(NODATA)) is not None:
+        metadata["nodata"] = float(nodata)
+    if page.iccprofile:
+        metadata["icc_profile"] = page.iccprofile
+    kept, lost = [], []
+    for tag in page.tags:
+        if tag.code in _GEOREFERENCE | _NOTES:
+            code, kind, count, value, _ = tag.astuple()
+            if code == _GDAL_METADATA:  # the statistics are those of the noisy values
+                value = re.sub(rb'\s*<Item name="STATISTICS_.*?</Item>', b"", value)
+            metadata["tags"].append((code, kind, count, value, True))
+            kept.append("the georeference" if code in _GEOREFERENCE else "the descriptive tags")
+        elif tag.code > 1000 and tag.code not in _HANDLED:
+            lost.append(f"the tag {tag.name}")
+    if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and page.dtype.kind not in "bu":
+        kept.append("the inverted grey scale")
+    return metadata, kept, lost
+
+
+def imagej_extras(entries: dict[str, Any]) -> list[str]:
+    """The names of what only an ImageJ file can hold."""
+    names = {"c0": "calibration", "LUTs": "colour tables", "Labels": "labels", "Info": "notes"}
+    names |= {"Ranges": "display ranges", "ROI": "regions", "Overlays": "overlays"}
+    return [f"ImageJ's {name}" for key, name in names.items() if key in entries]
+
+
+def _imagej_steps(entries: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    (across, down), unit = options["resolution"], entries.get("unit")
+    steps = {"T": (entries.get("finterval", 0), entries.get("tunit"))}
+    if unit or "spacing" in entries:
+        steps["X"], steps["Y"] = (1 / across, unit), (1 / down, entries.get("yunit", unit))
+        steps["Z"] = entries.get("spacing", 0), entries.get("zunit", unit)
+    return steps

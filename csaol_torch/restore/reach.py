@@ -1,0 +1,49 @@
+"""How far a network really sees. In theory it is the sum of all its filters' widths."""
+
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..core import filling
+from ..models.protocol import first_weight, traits_of
+
+TOLERANCE = 3e-3  # in σ, on the probe
+_SHORT, _LONGEST, _BEYOND, _ACROSS = 16, 256, 24, {1: 1, 2: 96, 3: 24}
+_known: weakref.WeakKeyDictionary[nn.Module, tuple[Any, int]] = weakref.WeakKeyDictionary()
+
+
+@torch.no_grad()
+def measured_reach(model: Any, spectrum: Tensor | None = None) -> int:
+    """The distance from a cut at which the result is within `TOLERANCE` of the uncut one.
+
+    The probe is noise on a faint, smooth picture: there the gates are open and smoothing is widest.
+    """
+    traits, weight = traits_of(model), first_weight(model)
+    reach, dims = traits.reach or 0, traits.spatial_dims
+    if reach <= _SHORT or traits.iterative or weight is None or dims is None:
+        return reach
+    sums = torch.stack([p.sum() for p in model.parameters()] or [weight.sum()]).tolist()
+    key = sums, None if spectrum is None else spectrum.flatten().tolist()
+    if _known.get(model, (None,))[0] != key:
+        extras = {} if spectrum is None else {"spectrum": spectrum.to(weight)}
+        found = max(_along(model, axis, weight, extras) for axis in range(2, 2 + dims))
+        _known[model] = key, found
+    return _known[model][1]
+
+
+def _along(model: Any, axis: int, like: Tensor, extras: dict[str, Tensor]) -> int:
+    traits, generator = traits_of(model), torch.Generator().manual_seed(axis)
+    reach, dims, grain = traits.reach or 0, traits.spatial_dims or 2, traits.alignment
+    length, beyond = min(reach, _LONGEST // (dims - 1 or 1)), -(-_BEYOND // grain) * grain
+    shape = [1, traits.channels or 1, *[_ACROSS[dims]] * dims]
+    shape[axis] = length + beyond
+    noise, blotches = torch.randn(2, *shape, generator=generator, dtype=torch.float32, device="cpu")
+    picture = filling.averaged(blotches, 4)
+    probe, sigma = (noise + picture / picture.std()).to(like), like.new_ones([1] * len(shape))
+    whole = model(probe, sigma, **extras).narrow(axis, beyond, length)
+    errors = (model(probe.narrow(axis, beyond, length), sigma, **extras) - whole).abs()
+    wrong = (errors.movedim(axis, 0).flatten(1).amax(1) > TOLERANCE).nonzero()
+    distance = int(wrong.max()) + 1 if len(wrong) else 0
+    return reach if distance == length else distance
