@@ -28,6 +28,7 @@ from .learning.fit import fit as fit
 from .learning.recipes import Learned as Learned
 from .learning.recipes import learn_denoiser as learn_denoiser
 from .learning.recipes import learn_operator as learn_operator
+from .models.export import export_onnx as export_onnx
 from .models.files import load as load
 from .models.files import save as save
 from .models.protocol import Denoiser as Denoiser
@@ -50,12 +51,14 @@ from .optim.groups import param_groups as param_groups
 from .optim.sgd import RiemannianSGD as RiemannianSGD
 from .optim.stopping import RelativeVariation as RelativeVariation
 from .physics.blur import Blur as Blur
+from .physics.downsampling import Downsampling as Downsampling
 from .physics.linear import Physics as Physics
 from .physics.masking import Masking as Masking
+from .physics.mri import CartesianMRI as CartesianMRI
 from .restore.batches import Denoised as Denoised
+from .restore.deconvolution import deblur as deblur
 from .restore.denoising import denoise as denoise
 from .restore.denoising import denoise_with_report as denoise_with_report
-from .restore.inverse import deblur as deblur
 from .restore.inverse import inpaint as inpaint
 from .restore.inverse import reconstruct as reconstruct
 from .restore.streaming import denoise_to_zarr as denoise_to_zarr

@@ -69,14 +69,25 @@ def _train(add: Add) -> None:
 
 def _train_denoiser(add: Add) -> None:
     _training(add)
-    add("--init", type=_text, help="a network to fine-tune, or an operator to start from")
-    add("--stages", type=int | None, help="8 if unset")
+    add(
+        "--init",
+        type=_text,
+        help="a network, an operator or scratch; the best shipped network if no size is set",
+    )
+    add("--targets", type=Path, help="clean images or second exposures, under the same names")
+    add("--frames", action="store_true", help="train each frame of a movie on its neighbours")
+    add("--minutes", type=float | None, help="end within this time")
+    add("--stages", type=int | None, help="of a new network; 8 if unset")
     add("--channels", type=int | None, help="3 for colour filters; if unset, 1 for each on its own")
     add("--dilations", nargs="+", type=int, help="of the stages in turn; 1 2 1 3 if unset")
     add("--coarse", type=int | None, help="add pooled stages, and follow the noise's spectrum")
     add("--sigma", nargs="+", type=float, help="a noise level or a range, in the files' units")
     add("--noisy", action="store_true", help="the images are noisy, and there are no clean ones")
-    add("--noise", type=_text, default="gaussian", help=f"{_NOISES}; or sensors, to add all kinds")
+    add(
+        "--noise",
+        type=_text,
+        help=f"{_NOISES}; or sensors, to add all kinds; measured on noisy images if unset",
+    )
     add("--steps", type=int, default=3000, help="of the optimizer")
     add("--batch-size", type=int | None, help="crops in a step; 6, or 1 for volumes, if unset")
     add("--crop", type=int | None, help="the edge of a crop; 64, or 32 for volumes, if unset")
@@ -144,14 +155,27 @@ def _denoise(add: Add) -> None:
     add("--tile", type=int | None, help="the edge of a tile; chosen by the size if unset")
 
 
+def _solving(add: Add) -> None:
+    add("--nonnegative", action="store_true", help="forbid negative values in any case")
+    add("--tile", type=int | None, help="the edge of a tile; chosen by the size if unset")
+
+
+def _export(add: Add) -> None:
+    add("model", type=_text, help="a file or a shipped name")
+    add("--out", required=True, type=Path, help="the .onnx file to write")
+    _writing(add)
+
+
 def _inpaint(add: Add) -> None:
     _restoring(add, "0 if unset")
     add("--mask", type=Path, help="an image in which white marks what to fill, besides NaN")
+    _solving(add)
     _nodata(add)
 
 
 def _deblur(add: Add) -> None:
     _restoring(add, "estimated if unset")
+    _solving(add)
     add("--kernel", required=True, type=Path, help="the blur, as an image or a .npy file")
 
 
@@ -235,6 +259,7 @@ COMMANDS = {
     "noise": Command("inspecting", _noise, "fit the noise of images, and print, draw or save it"),
     "evaluate": Command("scoring", _evaluate, "denoise and score, on real pairs or added noise"),
     "show": Command("inspecting", _show, "describe a model and draw its filters"),
+    "export": Command("inspecting", _export, "write a network as an ONNX file"),
     "dictionary": Command("dictionary", _dictionary, "learn a synthesis dictionary"),
 }
 

@@ -1,4 +1,4 @@
-"""`csaol noise` and `csaol show`."""
+"""`csaol noise`, `show` and `export`."""
 
 import json
 import math
@@ -16,7 +16,7 @@ from ..models.registry import arguments_of
 from ..noise.fitting import fit_noise
 from ..noise.pixels import without_nodata
 from .common import all_files
-from .outputs import JSON, PLOT, check_outputs
+from .outputs import JSON, ONNX, PLOT, check_outputs
 
 _MOST_FILES, _MOST_VALUES = 32, 2**27
 
@@ -70,7 +70,9 @@ def show(options: Namespace) -> None:
     print(f"{type(model).__name__} with {count:,} parameters")
     for name, value in (arguments_of(model) | provenance.of(model)).items():
         if name != "architecture" and value is not None:
-            print(f"  {name}: {value}")
+            print(
+                f"  {name}: {value['summary'] if name == 'noise' and 'summary' in value else value}"
+            )
     patches = None
     if files:
         patches = PatchStream(files, operators[0].patch_shape, batch_size=20_000).take(1)
@@ -83,3 +85,11 @@ def show(options: Namespace) -> None:
     if options.out:
         plots.write(plots.filters(model), options.out)
         print(f"wrote {options.out}")
+
+
+def export(options: Namespace) -> None:
+    from ..models.export import export_onnx
+
+    check_outputs({options.out: ONNX}, options.overwrite, [options.model])
+    least = export_onnx(options.model, options.out)
+    print(f"wrote {options.out}, for images of at least {least} pixels a side")

@@ -42,6 +42,7 @@ def _is_ours(path: Path) -> bool:
 
 IMAGE, MODEL = Kind("an image", lambda path: True), Kind("a model", is_model_file)
 PLOT, JSON = Kind("a plot", _is_plot), Kind("a noise model or report", _is_ours)
+ONNX = Kind("an ONNX file", lambda path: path.suffix.lower() == ".onnx")
 
 
 def check_outputs(

@@ -11,12 +11,12 @@ import torch
 from jsonargparse import Namespace
 from torch import Tensor
 
-from ..core.tensors import require_positive
+from ..core.tensors import require_finite, require_positive
 from ..io.images import read_image
-from ..io.named import Image
+from ..io.named import Image, open_image
 from ..noise.choice import understood
 from ..noise.pixels import without_nodata
-from ..restore import inverse
+from ..restore import deconvolution, inverse
 from ..restore.arrangement import steps_of
 from ..restore.denoising import denoise_with_report
 from . import reports
@@ -104,8 +104,16 @@ def inpaint(options: Namespace) -> int:
 
 
 def deblur(options: Namespace) -> int:
-    noise, kernel = noise_of(options), read_image(options.kernel).mean(0)
-    return _solve(options, lambda y, _, **rest: inverse.deblur(y, kernel, noise=noise, **rest))
+    noise, psf = noise_of(options), open_image(options.kernel)
+    require_finite(values := psf.read(), str(options.kernel))
+
+    def restore(y: Tensor, image: Image, **settings: Any) -> Tensor:
+        # A small array has no names for its axes, and for a volume three of them are space.
+        deep = psf.info.guessed and values.ndim == 3 == image.info.spatial_dims
+        kernel = values if deep else psf.flattened(values).mean(0)
+        return deconvolution.deblur(y, kernel, noise=noise, **settings)
+
+    return _solve(options, restore)
 
 
 def _solve(options: Namespace, solver: Callable[..., Tensor]) -> int:
@@ -115,6 +123,7 @@ def _solve(options: Namespace, solver: Callable[..., Tensor]) -> int:
         result = solver(
             image.flattened(image.read()), image, sigma=options.sigma, model=job.model,
             spatial_dims=image.info.spatial_dims, strength=options.strength,
+            nonnegative=options.nonnegative or None, tile=options.tile,
         )  # fmt: skip
         return image.with_values(image.unflattened(result))
 

@@ -13,7 +13,7 @@ from .outputs import MODEL, check_outputs
 
 _SHARED = "patch_shape filters batch_size lr seed resume checkpoint_seconds"
 _OPERATOR = "center nu kappa mu window max_steps"
-_NETWORK = "init stages channels dilations coarse steps noisy noise crop validation"
+_NETWORK = "init stages channels dilations coarse steps noisy noise crop validation frames minutes"
 
 
 def train(options: Namespace) -> int:
@@ -29,20 +29,36 @@ def train(options: Namespace) -> int:
 
 def train_denoiser(options: Namespace) -> int:
     files = all_files(options.images)
-    read = [*files, *all_files(options.validation or ()), options.init, options.noise]
+    read = [
+        *files,
+        *all_files([options.targets] if options.targets else ()),
+        *all_files(options.validation or ()),
+        options.init,
+        options.noise,
+    ]
     settings = _settings(options, _NETWORK, read)
     if len(options.sigma or ()) > 2:
         raise ValueError(f"--sigma takes one level or the two ends of a range, not {options.sigma}")
     sigma = options.sigma and (options.sigma[0], options.sigma[-1])
     with process_group(settings["device"]) as group:
         try:
-            learned = learn_denoiser(files, sigma=sigma, process_group=group, **settings)
+            learned = learn_denoiser(
+                options.images if options.targets else files,
+                targets=options.targets,
+                sigma=sigma,
+                process_group=group,
+                **settings,
+            )
         except ValueError as error:
             if str(error).startswith("init "):  # here it is a flag
                 raise ValueError(f"--{error}") from error
             raise
         result = learned.result
-        gains = "".join(f", {g:.2f} dB gained on held-out data" for _, g in result.validation[-1:])
+        gains = "".join(
+            f", {g:.2f} dB gained on held-out data"
+            for n, g in result.validation
+            if n == result.kept
+        )
         return _finish(learned, options, f"{result.steps} steps in {result.seconds:.0f} s{gains}")
 
 

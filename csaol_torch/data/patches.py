@@ -15,7 +15,7 @@ from ..kernels.choice import backend_for, confirmed, kernels
 from ..kernels.spec import Pool
 from .sources import bounded_share, images_of, pieces_of
 
-_MOST_WORKERS = 1024
+_MOST_WORKERS, _FEWEST_WHOLE = 1024, 1e-3
 
 
 def derived_seed(*parts: object) -> int:
@@ -29,7 +29,8 @@ class PatchStream(IterableDataset[Tensor]):
     `source` is a folder, a file, a list of paths or tensors, a tensor of images, or a dataset of
     images or (image, label) pairs. `center` removes each patch's mean; `normalize` scales it to
     unit length and skips flat patches. A patch comes from one channel, or with `span_channels`
-    from all of them, which adds a channel axis before `patch_shape`.
+    from all of them, which adds a channel axis before `patch_shape`. Patches with a missing pixel,
+    which is NaN, infinite or a file's nodata, are left out.
 
     The images are read once and held as float32. If they exceed `max_bytes`, a random share of them
     is kept. With `skip_unreadable`, a bad file is a warning and an entry of `skipped`, not an
@@ -90,7 +91,12 @@ class PatchStream(IterableDataset[Tensor]):
             problem = "the images have only flat patches, which give nothing to learn from"
             axes = [axis for axis, taps in enumerate((1 + span_channels, *patch)) if taps > 1]
             for piece in pieces_of(image, patch):
-                if not normalize or any(piece.diff(dim=axis).any() for axis in axes):
+                if (
+                    piece.isnan().any()
+                    and _whole_share(piece, patch, span_channels) < _FEWEST_WHOLE
+                ):
+                    problem = f"the missing pixels leave hardly a whole patch of {patch}"
+                elif not normalize or any(piece.diff(dim=axis).nan_to_num().any() for axis in axes):
                     found = True
                     yield piece
         if not found:
@@ -155,6 +161,14 @@ class PatchStream(IterableDataset[Tensor]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._epochs.share_memory_()
+
+
+def _whole_share(image: Tensor, patch: tuple[int, ...], span_channels: bool) -> float:
+    """The share of the patches that miss no pixel."""
+    holes = image.isnan().any(0, keepdim=True) if span_channels else image.isnan()
+    for axis, taps in enumerate(patch, 1):
+        holes = holes.unfold(axis, taps, 1).any(-1)
+    return 1 - holes.count_nonzero().item() / holes.numel()
 
 
 def _is_distributed() -> bool:

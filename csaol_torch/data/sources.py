@@ -1,5 +1,6 @@
 """Turn folders, lists, tensors and datasets into images, and keep a bounded share of them."""
 
+import contextlib
 import heapq
 import itertools
 import math
@@ -15,8 +16,9 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
-from ..core.tensors import as_batch, as_float
+from ..core.tensors import as_batch, as_float, require_finite
 from ..io.images import image_files, image_info, read_image
+from ..io.named import open_image
 
 _PIECE_VALUES = 2**20
 
@@ -26,12 +28,18 @@ def images_of(
 ) -> Iterator[tuple[str, Tensor]]:
     """Each image of `source` as (C, *spatial) float32 on the CPU, with a name for messages.
 
-    If `skipped` is a list, a file that cannot be used is reported there instead of raising.
+    What is missing is NaN. If `skipped` is a list, a file that cannot be used is reported there
+    instead of raising.
     """
     if isinstance(source, str | os.PathLike):
         for path in image_files(source):
             try:
-                image = read_image(path)
+                image = read_image(path, finite=False)
+                if (info := image_info(path)).nodata is not None or "mask" in info.metadata:
+                    named = open_image(path)
+                    image = torch.where(named.flattened(named.valid()), image, torch.nan)
+                if not image.isfinite().any():
+                    require_finite(image, str(path))
                 if image.ndim - 1 < spatial_dims:
                     raise ValueError(f"{path} has {image.ndim - 1} axes, not {spatial_dims}")
             except (ValueError, OSError) as error:
@@ -49,23 +57,37 @@ def images_of(
         pixels = np.atleast_3d(np.asarray(source.convert("F" if grey else "RGB")))
         yield from images_of(pixels.transpose(2, 0, 1), spatial_dims, name=name)
     elif isinstance(source, Tensor | np.ndarray):
-        batch = as_batch(as_float(source).detach().cpu(), spatial_dims, name)
+        batch = as_batch(as_float(source).detach().cpu(), spatial_dims, name, finite=False)
+        if not batch.sum().isfinite():
+            batch = torch.where(batch.isfinite(), batch, torch.nan)
         for image in torch.cat([batch.real, batch.imag]) if batch.is_complex() else batch:
             yield name, image.float()
     elif isinstance(source, list | tuple):
         for index, item in enumerate(source):
             yield from images_of(item, spatial_dims, skipped, f"image {index}")
     elif isinstance(source, Iterable) or hasattr(source, "__getitem__"):
-        indexed = hasattr(source, "__len__") and not isinstance(source, IterableDataset | Iterable)
-        for index, item in enumerate(
-            map(source.__getitem__, range(len(source))) if indexed else source
-        ):
+        for index, item in enumerate(items_of(source)):
             image = item[0] if isinstance(item, list | tuple) else item  # (image, label)
             yield from images_of(image, spatial_dims, skipped, f"image {index}")
     else:
         raise TypeError(
             f"{name} must be a path, tensor, list or dataset, not {type(source).__name__}"
         )
+
+
+def items_of(source: Any) -> Iterator[Any]:
+    indexed = hasattr(source, "__len__") and not isinstance(source, IterableDataset | Iterable)
+    return map(source.__getitem__, range(len(source))) if indexed else iter(source)
+
+
+def in_colour(source: Any) -> bool:
+    """Whether `source` names files, and all that can be read say that they are in colour."""
+    items, found = source if isinstance(source, list | tuple) else [source], set()
+    paths = [item for item in items if isinstance(item, str | os.PathLike)]
+    for file in itertools.chain.from_iterable(map(image_files, paths)):
+        with contextlib.suppress(ValueError, OSError):
+            found.add("S" in (info := image_info(file)).named and info.channels == 3)
+    return found == {True}
 
 
 def spatial_dims_of(source: Any) -> int:

@@ -101,7 +101,8 @@ def stage_backward(
 def sample(pool: Pool, key: int, first: int, count: int) -> Tensor:
     """Patches `first` to `first + count` of the stream `key`, flattened.
 
-    With `pool.normalize`, a flat patch is drawn again; it is NaN if every attempt is flat.
+    A patch with a NaN is drawn again, and so is a flat one with `pool.normalize`. It is NaN if
+    every attempt fails.
     """
     device = pool.pixels.device
     counters = torch.arange(first, first + count, device=device) * STRIDE + key
@@ -112,10 +113,9 @@ def sample(pool: Pool, key: int, first: int, count: int) -> Tensor:
         differences = drawn - drawn[:, :1]
         if pool.center:
             drawn = differences - differences.mean(1, keepdim=True)
-        if not pool.normalize:
-            return drawn
-        usable = differences.any(1)
-        patches[waiting[usable]] = F.normalize(drawn[usable].double(), eps=0).float()
+        usable = ~differences.isnan().any(1) & (differences.any(1) | (not pool.normalize))
+        drawn = F.normalize(drawn.double(), eps=0).float() if pool.normalize else drawn
+        patches[waiting[usable]] = drawn[usable]
         if not len(waiting := waiting[~usable]):
             break
     return patches

@@ -1,55 +1,52 @@
 """Random crops to train a denoiser on, and a few images that it is never trained on."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor, nn
 
+from ..core import filling
 from ..core.padding import pad
 from ..core.tensors import require_positive
 from ..data.patches import PatchStream, derived_seed
-from ..data.sources import images_of
 from ..models.protocol import traits_of
 from .run import device_of
 
 _CROP_EDGE, _BATCH_SIZE = {1: 1024, 2: 64, 3: 32}, {1: 6, 2: 6, 3: 1}
 _HOLD_OUT_EVERY, _MOST_HELD_OUT, _HELD_OUT_VALUES = 20, 20, 2**18
+# The stream would pass over every crop with a NaN, so there this stands for one.
+_MISSING = torch.finfo(torch.float32).max
+
+Named = Iterable[tuple[str, Tensor]]
 
 
 class Crops:
-    """Crops of `source` for `net`, after `prepare(name, image)` on each image.
+    """Crops for `net` of named `images`, which have `copies` times its channels.
 
-    Each batch depends only on the seed, its step and the rank.
+    Each batch depends only on the seed, its step and the rank. A missing pixel is NaN.
     """
 
     def __init__(
         self,
         net: nn.Module,
-        source: Any,
-        prepare: Callable[[str, Tensor], Tensor],
+        images: Named,
         *,
+        copies: int,
         crop: int | None,
         batch_size: int | None,
         seed: int,
-        validation: Any,
+        validation: Named | None,
         max_bytes: float,
-        skipped: list[str] | None,
     ) -> None:
         traits = traits_of(net)
-        self.dims, self.channels = traits.spatial_dims or 2, traits.channels or 1
+        self.dims, self.channels = traits.spatial_dims or 2, (traits.channels or 1) * copies
         self.edge = _CROP_EDGE[self.dims] if crop is None else crop
         self.dtype = next(net.parameters()).dtype
         require_positive(crop=self.edge)
         self.held_out: list[Tensor] = []
-        images = self._prepared(images_of(source, self.dims, skipped), prepare)
-        if validation is None:
-            images = self._holding_out(images)
-        else:
-            given = self._prepared(images_of(validation, self.dims), prepare)
-            self.held_out = [_central_part(image) for image in given]
+        used = self._prepared(images)
         self.stream = PatchStream(
-            _padded(images, self.edge),
+            _padded(self._holding_out(used) if validation is None else used, self.edge),
             (self.edge,) * self.dims,
             batch_size=_BATCH_SIZE[self.dims] if batch_size is None else batch_size,
             seed=seed,
@@ -58,22 +55,24 @@ class Crops:
             span_channels=self.channels > 1,
             max_bytes=max_bytes,
         )
+        self.held_out += map(_central_part, self._prepared(validation or ()))
+        self.held_out = [image for image in self.held_out if image.isfinite().any()]
         pixels = self.stream.pool.pixels
+        self.holed = bool(pixels.max() == _MISSING)
+        pixels = pixels[pixels != _MISSING] if self.holed else pixels
         self.spread = float(pixels[:: len(pixels) // 2**20 + 1].double().std())
         self.limits = float(pixels.min()), float(pixels.max())
         if not self.spread > 0:
             raise ValueError("the images are flat, which gives nothing to learn from")
         self.stream.to(device_of(net))
 
-    def _prepared(
-        self, images: Iterable[tuple[str, Tensor]], prepare: Callable[[str, Tensor], Tensor]
-    ) -> Iterator[Tensor]:
+    def _prepared(self, images: Named) -> Iterator[Tensor]:
         for name, image in images:
             if 1 not in (self.channels, len(image)) and self.channels != len(image):
                 raise ValueError(
                     f"{name} has {len(image)} channels, but the network has {self.channels}"
                 )
-            yield prepare(name, image).expand(max(len(image), self.channels), *image.shape[1:])
+            yield image.expand(max(len(image), self.channels), *image.shape[1:])
 
     def _holding_out(self, images: Iterable[Tensor]) -> Iterator[Tensor]:
         """Keep back every twentieth image, or one end of it if it is the first."""
@@ -93,12 +92,14 @@ class Crops:
         generator = torch.Generator().manual_seed(derived_seed(self.stream.key(), step))
         self.stream.position = step
         crops = self.stream.take(1).reshape(-1, self.channels, *self.stream.patch_shape)
+        crops = torch.where(crops == _MISSING, torch.nan, crops) if self.holed else crops
         return _turned(crops, generator).to(self.dtype), generator
 
 
 def _padded(images: Iterable[Tensor], edge: int) -> Iterator[Tensor]:
     """Mirror each image that is smaller than a crop."""
     for image in images:
+        image = image.nan_to_num(_MISSING) if image.isnan().any() else image
         yield pad(image, [(0, max(0, edge - size)) for size in image.shape[1:]], "symmetric")
 
 
@@ -107,6 +108,19 @@ def _central_part(image: Tensor) -> Tensor:
     for axis, size in enumerate(image.shape[1:], 1):
         image = image.narrow(axis, max(0, size - edge) // 2, min(size, edge))
     return image.clone()
+
+
+def closed(batch: Tensor) -> Tensor:
+    """With its missing pixels filled as `denoise` fills them."""
+    if not (missing := batch.isnan()).any():
+        return batch
+    return filling.filled(batch.nan_to_num(), ~missing)
+
+
+def known_mean(errors: Tensor, image: Tensor) -> Tensor:
+    """Over the pixels that `image` does not miss."""
+    known = ~image.isnan()
+    return torch.where(known, errors, 0).sum() / known.sum().clamp(min=1)
 
 
 def uniform(generator: torch.Generator, *shape: int) -> Tensor:

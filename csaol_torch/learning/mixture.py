@@ -12,7 +12,7 @@ from ..core import cosines
 from ..data import scenes
 from ..noise import sensors
 from ..noise.sensors import Random, log_uniform
-from .crops import Crops
+from .crops import Crops, closed
 from .supervised import Range, WhiteNoise
 
 _WHITE_EVERY = 4
@@ -42,6 +42,7 @@ class SensorNoise(WhiteNoise):
 
     def loss(self, crops: Crops, step: int) -> Tensor:
         batch, generator = crops.batch(step)
+        batch = closed(batch)
         random, (black, white) = np.random.default_rng(generator.initial_seed()), crops.limits
         shades = ((batch - black) / (white - black)).cpu().float().numpy()
         images = [scenes.tinted(image, random) if len(image) == 3 else image for image in shades]

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from ..noise.choice import Noise, understood
 from ..noise.model import NoiseModel
-from .crops import Crops
+from .crops import Crops, Named
 from .mixture import SensorNoise
+from .paired import Paired
 from .stein import UnbiasedRisk
 from .supervised import ModelledNoise, Range, WhiteNoise, as_range
 
@@ -16,8 +17,8 @@ from .supervised import ModelledNoise, Range, WhiteNoise, as_range
 class Objective(Protocol):
     """Losses and errors are in units of the noise's variance."""
 
-    def prepare(self, name: str, image: Tensor) -> Tensor:
-        """What crops are cut from, for each (C, *spatial) image of the source."""
+    def images(self, images: Any) -> Named:
+        """What crops are cut from, given the source's named images or pairs."""
 
     def settings(self, crops: Crops) -> dict[str, Any]:
         """What the result depends on, as JSON values."""
@@ -30,19 +31,23 @@ class Objective(Protocol):
 
 
 def choose_objective(
-    net: nn.Module, noise: Noise, noisy: bool, sigma: float | Range | None
+    net: nn.Module, noise: Noise, noisy: bool, paired: bool, sigma: float | Range | None
 ) -> Objective:
     levels = as_range(sigma)
+    if paired and (levels or noise == "sensors"):
+        raise ValueError("pairs show their own noise, so they take no sigma and no added noise")
     if noise == "sensors":
         if noisy:
             raise ValueError("noise='sensors' is added to clean images; leave out noisy")
         return SensorNoise(net, levels)
-    said = understood(noise) or "gaussian"
+    said = understood(noise) or ("auto" if paired or (noisy and not levels) else "gaussian")
     if isinstance(said, NoiseModel):
         if levels:
             raise ValueError("a noise model has its own level, so it takes no sigma")
         if said.sigma_map is not None:
             raise ValueError("training takes crops from anywhere, so it cannot use a map of sigma")
+    if paired:
+        return Paired(net, said)
     if noisy:
         return UnbiasedRisk(net, said, levels)
     if isinstance(said, NoiseModel):

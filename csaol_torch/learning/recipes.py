@@ -11,8 +11,9 @@ from torch import nn
 
 from ..core import provenance
 from ..core.files import PathLike
+from ..data.pairs import holds_pairs
 from ..data.patches import PatchStream
-from ..data.sources import spatial_dims_of
+from ..data.sources import in_colour, items_of, spatial_dims_of
 from ..models.files import load
 from ..nn.adaptive import AdaptiveDenoiser
 from ..nn.loss import CosparseLoss
@@ -25,6 +26,7 @@ from .fit import fit
 
 _OPERATOR_PATCHES = {1: (16,), 2: (7, 7), 3: (5, 5, 5)}
 _NETWORK_PATCHES = {1: (9,), 2: (5, 5), 3: (3, 3, 3)}
+_SHIPPED = {(2, 1): "grey-v2", (2, 3): "rgb-v2", (3, 1): "volume-v2"}
 _STARTING_STEPS = 2000
 
 Filters = int | Sequence[int] | None
@@ -97,8 +99,9 @@ def learn_denoiser(
     """Train a network on `source`, as `csaol train-denoiser` does.
 
     `init` is a network to fine-tune or an operator to start every stage from, or the name or file
-    of one; it is left as it is. Without it an operator is learned first, of 5×5 taps, or 3×3×3 if
-    all the files are volumes. With `coarse`, or for `noise="sensors"`, an `UnrolledDenoiser`
+    of one; it is left as it is. By default it is the shipped network that suits the files. With
+    "scratch", or any of the sizes, an operator is learned first, of 5×5 taps, or 3×3×3 if all the
+    files are volumes. With `coarse`, or for `noise="sensors"`, an `UnrolledDenoiser`
     becomes an `AdaptiveDenoiser` with that many pooled stages. Other keywords go to
     `train_denoiser`.
 
@@ -106,6 +109,15 @@ def learn_denoiser(
     >>> learn_denoiser(images, init="grey-v1", steps=2, crop=16, progress=False).result.steps
     2
     """
+    source = list(source) if hasattr(source, "__next__") else source  # it is read twice
+    firsts = [pair[0] for pair in items_of(source)] if holds_pairs(source) else source
+    dims = 2 if training.get("frames") else spatial_dims_of(firsts)
+    sized = _given(patch_shape=patch_shape, filters=filters, stages=stages, dilations=dilations)
+    if init is None and not sized and coarse is None and not _resumes_own_start(training):
+        colour = channels == 3 or (channels is None and in_colour(firsts))
+        init = _SHIPPED.get((dims, channels or (3 if colour and dims == 2 else 1)))
+        channels = None if init else channels
+    init = None if init == "scratch" else init
     named = isinstance(init, str | os.PathLike)
     start: Any = load(init) if isinstance(init, str | os.PathLike) else copy.deepcopy(init)
     tuning = start is not None and not isinstance(start, AnalysisOperator)
@@ -114,15 +126,14 @@ def learn_denoiser(
     if start is not None and fixed:
         raise ValueError(f"init fixes {' and '.join(fixed)}; leave out one or the other")
     if start is None:
-        source = list(source) if hasattr(source, "__next__") else source  # it is read twice
-        shape = patch_shape or _NETWORK_PATCHES[spatial_dims_of(source)]
+        shape = patch_shape or _NETWORK_PATCHES[dims]
         start = _new_operator(shape, filters, training.get("seed", 0))
         UnrolledDenoiser(start, **sizes)  # refuse bad sizes first
         # On the CPU, with every rank on the first one's patches, the start is always the same.
         reading = {
             n: training[n] for n in ("seed", "max_bytes", "skip_unreadable") if n in training
         }
-        stream = PatchStream(source, start.patch_shape, **reading)
+        stream = PatchStream(firsts, start.patch_shape, **reading)
         stream.rank = 0
         fit(start, stream, max_steps=_STARTING_STEPS, progress=False)
     net = start if tuning else UnrolledDenoiser(start, **sizes)
@@ -137,6 +148,12 @@ def learn_denoiser(
     result = train_denoiser(net.to(device), source, lr=lr, **training)
     provenance.of(net)["init"] = Path(str(init)).name if named else None
     return Learned(net, result, result.skipped)
+
+
+def _resumes_own_start(training: dict[str, Any]) -> bool:
+    """Whether the checkpoint is of a run that began with an operator of its own."""
+    path = training.get("resume") and training.get("checkpoint")
+    return bool(path and Path(path).exists() and isinstance(load(path), UnrolledDenoiser))
 
 
 def _given(**options: Any) -> dict[str, Any]:

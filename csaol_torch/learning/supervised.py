@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from ..core.tensors import require_positive
 from ..noise.model import NoiseModel
+from ..noise.recorded import RecordedNoise
 from ..restore.removal import denoise_stable
-from .crops import Crops, normal, uniform
+from .crops import Crops, Named, closed, known_mean, normal, uniform
 
 Range = tuple[float, float]
 
@@ -20,8 +21,8 @@ class WhiteNoise:
     def __init__(self, net: nn.Module, sigma: Range | None) -> None:
         self.net, self.sigma = net, sigma
 
-    def prepare(self, name: str, image: Tensor) -> Tensor:
-        return image
+    def images(self, images: Named) -> Named:
+        return images
 
     def levels(self, crops: Crops) -> Range:
         return self.sigma or (0.08 * crops.spread, 0.9 * crops.spread)
@@ -58,11 +59,14 @@ class ModelledNoise:
     def __init__(self, net: nn.Module, noise: NoiseModel) -> None:
         self.net, self.noise = net, noise
 
-    def prepare(self, name: str, image: Tensor) -> Tensor:
-        return image
+    def images(self, images: Named) -> Named:
+        return images
 
     def settings(self, crops: Crops) -> dict[str, Any]:
-        return {"noise": self.noise.to_dict(), "noisy": None}
+        noise = self.noise.in_dimensions(crops.dims)
+        ramp = torch.linspace(*crops.limits, 2 ** (18 // crops.dims), device="cpu")
+        ramp = ramp.expand(noise.channels, *[len(ramp)] * crops.dims)
+        return RecordedNoise.measured(noise, [noise.sample(ramp)]).to_dict() | {"noisy": None}
 
     def loss(self, crops: Crops, step: int) -> Tensor:
         return self.error(crops, *crops.batch(step))
@@ -71,14 +75,15 @@ class ModelledNoise:
         noise, seed = self.noise.in_dimensions(crops.dims), int(uniform(generator) * 2**24)
         if image.shape[1] == 1:  # a network for single channels gets each one's noise in turn
             noise = noise.for_channels([seed % noise.channels])
-        # The target is the mean of the stabilised noisy values, which `invert` takes to `image`.
-        target = wanted = noise.stabilize(image)
-        for _ in range(3):
-            target = target + wanted - noise.stabilize(noise.invert(target))
-        noisy = noise.stabilize(noise.sample(image, seed=seed))
-        levels = image.new_ones(*image.shape[:2], *[1] * crops.dims)
-        result = denoise_stable(noisy, levels, [noise] * len(image), self.net)
-        return (result - target).square().mean()
+        clean = closed(image)
+        noisy = noise.stabilize(noise.sample(clean, seed=seed))
+        errors = denoised_under(self.net, noisy, noise) - noise.stabilized_mean(clean)
+        return known_mean(errors.square(), image)
+
+
+def denoised_under(net: nn.Module, stable: Tensor, noise: NoiseModel) -> Tensor:
+    levels = stable.new_ones(*stable.shape[:2], *[1] * (stable.ndim - 2))
+    return denoise_stable(stable, levels, [noise] * len(stable), net)
 
 
 def at_unit_level(net: nn.Module, noisy: Tensor) -> Tensor:
@@ -105,7 +110,6 @@ def _recoloured(crops: Tensor, generator: torch.Generator) -> Tensor:
 
 def _errors(net: nn.Module, clean: Tensor, sigma: Tensor, generator: torch.Generator) -> Tensor:
     """Each image's mean squared error over σ², after adding noise and denoising."""
-    scaled = clean / sigma.view(-1, *[1] * (clean.ndim - 1))
-    return (
-        (at_unit_level(net, scaled + normal(clean, generator)) - scaled).square().flatten(1).mean(1)
-    )
+    scaled = closed(clean) / sigma.view(-1, *[1] * (clean.ndim - 1))
+    errors = (at_unit_level(net, scaled + normal(clean, generator)) - scaled).square()
+    return torch.stack(list(map(known_mean, errors, clean)))

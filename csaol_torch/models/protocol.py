@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
+from ..core import provenance
 from ..nn.operator import AnalysisOperator
+from ..noise.recorded import RecordedNoise
 
 
 class Denoiser(Protocol):
@@ -52,6 +54,12 @@ class Traits(NamedTuple):
 
 def traits_of(model: Any) -> Traits:
     return Traits(**{name: getattr(model, name) for name in Traits._fields if hasattr(model, name)})
+
+
+def recorded_noise(model: Any) -> RecordedNoise | None:
+    """The one noise that a network's present weights were trained for, if there is one."""
+    trained = isinstance(model, nn.Module) and "fine_variance" in vars(model).get("provenance", ())
+    return RecordedNoise.from_dict(provenance.of(model)) if trained else None
 
 
 def operators_of(model: nn.Module) -> list[AnalysisOperator]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core import cosines, filling
-from ..core.tensors import Level, by_parts, per_channel, require_positive
+from ..core.tensors import by_parts, per_channel, require_positive
 from ..kernels.convolution import packed_stage
 from ..kernels.memory import room_for
 from .gates import Layout, Packed
@@ -127,25 +127,32 @@ class AdaptiveDenoiser(Network):
             {"params": list(self.reader), "share": 0.1, "row": 1},
         ]
 
-    def forward(self, noisy: Tensor, sigma: Level, spectrum: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        noisy: Any = None,
+        sigma: Any = None,
+        spectrum: Tensor | None = None,
+        *args: Any,
+        x: Any = None,
+        **kwargs: Any,
+    ) -> Tensor:
         """Denoise (B, C, *spatial); `sigma` is a number, or one for each image or channel.
 
         `spectrum` is the noise's power over σ², as (C, *cells) or (B, C, *cells); see
         `NoiseModel.spectrum`. For a network with several channels it is that of their cosine
-        transform: for RGB, of brightness and two opponent colours.
+        transform: for RGB, of brightness and two opponent colours. Other arguments are as for
+        `UnrolledDenoiser`.
         """
-        noisy = require_fitting(noisy, self.layout.taps, self.channels)
+        noisy = require_fitting(self._given(noisy, x, sigma), self.layout.taps, self.channels)
         level = per_channel(sigma, noisy)
         return by_parts(lambda part: self._denoise(part, level, spectrum), noisy)
 
     def _denoise(self, noisy: Tensor, sigma: Tensor, spectrum: Tensor | None) -> Tensor:
         y = in_noise_units(noisy, sigma)
         y = y.reshape(-1, self.channels, *y.shape[2:])
-        if spectrum is None:
-            packed = self.layout.pack(self.base.to(y.dtype)[None], None, self.spacings)
-        else:
+        if spectrum is not None:
             spectrum = self._for_each_item(spectrum.to(y), noisy.shape[:2])
-            packed = self.layout.pack(self._adapted(spectrum), spectrum, self.spacings)
+        packed = self.packed(spectrum, y.dtype)
         each = (*packed.kept.shape, *[1] * self.spatial_dims)
         kept, momentum = (
             packed.kept.reshape(each).unbind(1),
@@ -166,6 +173,11 @@ class AdaptiveDenoiser(Network):
             step = torch.addcmul(step, momentum[index], previous, value=-1, out=out)
             removed, previous = step, removed
         return torch.addcmul(noisy, sigma, removed.reshape(noisy.shape), value=-1).to(noisy.dtype)
+
+    def packed(self, spectrum: Tensor | None, dtype: torch.dtype) -> Packed:
+        """The stages' weights for white noise, or for spectra (items, channels, *cells)."""
+        rows = self.base.to(dtype)[None] if spectrum is None else self._adapted(spectrum)
+        return self.layout.pack(rows, spectrum, self.spacings)
 
     def _for_each_item(self, spectrum: Tensor, leading: torch.Size) -> Tensor:
         """(items or 1, channels, *cells), where an item is what the stages take at once."""

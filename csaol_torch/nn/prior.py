@@ -131,6 +131,37 @@ class AnalysisPrior(nn.Module):
         solve = self._sharp_prox if self.potential == "l1" else self._smooth_prox
         return solve(target, weight, start, tolerance, max_iterations, callback).to(x.dtype)
 
+    def prox_conjugate(
+        self, x: Tensor, *args: Any, gamma: Any = 1.0, lamb: Any = 1.0, **kwargs: Any
+    ) -> Tensor:
+        """The proximal map of gamma·(lamb·R)*, by Moreau's identity."""
+        return x - gamma * self.prox(x / gamma, gamma=lamb / gamma, **kwargs)
+
+    def bregman_prox(
+        self,
+        x: Tensor,
+        bregman_potential: Any,
+        *args: Any,
+        gamma: Any = 1.0,
+        max_iter_inter: int = 50,
+        **kwargs: Any,
+    ) -> Tensor:
+        """The minimiser of gamma·R(u) + D(u, x), for a deepinv potential's distance D."""
+        if torch.equal(target := bregman_potential.grad(x), x):
+            return self.prox(x, gamma=gamma)
+        u, scale = x, self.scale if self.potential != "l1" else 1e-2 * float(x.detach().std()) or 1
+        potential = "huber" if self.potential == "l1" else self.potential
+        stiffness = (
+            gamma * self._squared_norm(x) * (1 / scale if potential == "huber" else 2 / scale**2)
+        )
+        for _ in range(max_iter_inter):
+            # Newton's step for each pixel, with R's curvature at its bound.
+            here, nudge = bregman_potential.grad(u), 1e-3 * (u.detach().abs() + 1e-3 * scale)
+            curvature = ((bregman_potential.grad(u + nudge) - here) / nudge).detach().abs()
+            slope = gamma * self._gradient(u, potential, scale) + here - target
+            u = u - slope / (curvature + stiffness)
+        return u
+
     def _sharp_prox(
         self, x: Tensor, gamma: Tensor, u: Tensor, tolerance: float, most: int, callback: Any
     ) -> Tensor:

@@ -118,6 +118,27 @@ class Network(Recorded):
         """The inverse of `arguments`."""
         return cls(AnalysisOperator(**op), **options)
 
+    @staticmethod
+    def _given(noisy: Any, x: Any, sigma: Any) -> Tensor:
+        if (noisy is None) == (x is None) or sigma is None:
+            raise TypeError("a network takes one image and its sigma")
+        return x if noisy is None else noisy
+
+    @staticmethod
+    def _handle_sigma(
+        sigma: Level,
+        batch_size: int = 1,
+        ndim: int = 1,
+        reference_tensor: Tensor | None = None,
+        **placement: Any,
+    ) -> Tensor:
+        """deepinv's wrappers ask a denoiser to shape their levels for a batch."""
+        if (like := reference_tensor) is not None:
+            batch_size, ndim = len(like), like.ndim
+            placement = {"device": like.device, "dtype": like.real.dtype}
+        levels = torch.as_tensor(sigma, **placement).flatten()
+        return levels.expand(max(batch_size, len(levels))).view(-1, *[1] * (ndim - 1))
+
 
 class UnrolledDenoiser(Network):
     """Stages of x ← x − Ωₜᵀφₜ(Ωₜx) − λₜ(x − y) + βₜ(x − x_previous), starting at x = y.
@@ -180,9 +201,16 @@ class UnrolledDenoiser(Network):
         """Parameter groups for `WhitenedAdam`: one for each stage."""
         return [{"params": list(stage.parameters())} for stage in self.stages]
 
-    def forward(self, noisy: Tensor, sigma: Level) -> Tensor:
-        """Denoise (B, C, *spatial); `sigma` is a number, or one for each image or channel."""
-        noisy = require_fitting(noisy, self.operators[0].patch_shape, self.channels)
+    def forward(
+        self, noisy: Any = None, sigma: Any = None, *args: Any, x: Any = None, **kwargs: Any
+    ) -> Tensor:
+        """Denoise (B, C, *spatial); `sigma` is a number, or one for each image or channel.
+
+        As with deepinv's denoisers, the image may be called `x`, and other arguments are ignored.
+        """
+        noisy = require_fitting(
+            self._given(noisy, x, sigma), self.operators[0].patch_shape, self.channels
+        )
         level = per_channel(sigma, noisy)
         return by_parts(lambda part: self._denoise(part, level), noisy)
 

@@ -107,7 +107,7 @@ def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseMo
         spectrum = spectrum[:, None] * _along_depth(images, valid, laws, live)[:, None, None]
     powers = (spectrum * cosines.shares(dims)).flatten(1).sum(1).numpy()
     error = np.average([reading.error for reading in readings], weights=powers)
-    noise = _assembled(noise, live, torch.from_numpy(parts.basis), spectrum, laws.shared)
+    noise = assembled(noise, live, torch.from_numpy(parts.basis), spectrum, laws.shared)
     measured = dict(zip(live, laws.bins, strict=True))
     anchored = tuple(
         law.anchored(bins) if (bins := measured.get(channel)) else law
@@ -141,7 +141,7 @@ def _only(laws: Laws, channels: list[int]) -> Laws:
     )
 
 
-def _assembled(
+def assembled(
     noise: NoiseModel, live: list[int], basis: Tensor, spectrum: Tensor, shared: bool
 ) -> NoiseModel:
     """Scale the laws to the noise's whole variance, and keep no matrix that says nothing."""

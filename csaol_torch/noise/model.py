@@ -229,6 +229,13 @@ class NoiseModel:
             denoised, lambda law, limits, mean: law.invert(clipping.unclipped(mean, law, limits))
         )
 
+    def stabilized_mean(self, clean: Array) -> Tensor:
+        """The mean of the stabilised noisy values, which `invert` takes to `clean`."""
+        mean = wanted = self.stabilize(clean)
+        for _ in range(3):
+            mean = mean + wanted - self.stabilize(self.invert(mean))
+        return mean
+
     def unit_noise(self, shape: Sequence[int], generator: torch.Generator) -> Tensor:
         """Gaussian noise of shape (B, C, *spatial), like this noise once it is stabilised."""
         count, channels, *sizes = shape

@@ -1,12 +1,13 @@
 """What every linear measurement has in common."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..core.solvers import Map
-from .terms import DataTerm, LeastSquares
+from .terms import LeastSquares
 
 
 class Physics(ABC):
@@ -28,7 +29,7 @@ class Physics(ABC):
         """A cheap map that is close to the inverse of AᵀA + ρ."""
         return torch.clone
 
-    def data_term(self, y: Tensor, weigh: Map = lambda residual: residual) -> DataTerm:
+    def data_term(self, y: Tensor, weigh: Map = lambda residual: residual) -> Any:
         """The least-squares term for a batch of measurements, whose residuals `weigh` weighs."""
         return LeastSquares(
             lambda x: self.A_adjoint(weigh(self.A(x))),

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..core import cosines, filling, padding
 from ..core.solvers import Map, conjugate_gradient, inner
 from ..core.tensors import as_batch, by_parts
+from ..noise.families.photons import Photons
 from ..noise.model import NoiseModel
 
 # No pixel and no frequency is trusted more than if it had this share of the mean variance.
@@ -62,6 +63,21 @@ class LeastSquares:
         return conjugate_gradient(
             penalised, self.right, start, max_iterations=50, tolerance=1e-3
         ).value
+
+
+def photon_laws(noises: list[NoiseModel] | None, y: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Each channel's gain and variance as (B, C, 1, …), if all have white photon noise."""
+    rows = []
+    for noise in noises or ():
+        laws = [law for law in noise.laws if isinstance(law, Photons)]
+        if len(laws) < len(noise.laws) or not noise.white or noise.sigma_map is not None:
+            return None
+        rows.append([(law.gain, law.variance) for law in laws] * (y.shape[1] // len(laws)))
+    if not rows or y.is_complex():
+        return None
+    pairs = torch.tensor(rows, dtype=torch.float64, device="cpu")
+    gain, variance = pairs.view(*y.shape[:2], *[1] * (y.ndim - 2), 2).unbind(-1)
+    return gain, variance
 
 
 class Weighting(NamedTuple):

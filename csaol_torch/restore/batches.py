@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..core.tensors import Array, Level, as_float, require_non_negative, require_positive
-from ..models.protocol import Denoiser, traits_of
+from ..models.protocol import Denoiser, recorded_noise, traits_of
 from ..noise import choice, samples
 from ..noise.copies import Copies
 from ..noise.fitting import fit_screened
@@ -89,6 +89,7 @@ def denoise_batch(
     if batch.is_complex() and not (plain or said == "auto" or getattr(said, "sigmas", None)):
         raise ValueError("Poisson-Gaussian and Rician noise are for real images, not complex ones")
     adapts = chosen is None or traits_of(chosen).takes_spectrum
+    adapts |= said is None and sigma is None and recorded_noise(chosen) is not None
     screens = (
         adapts or repair or not (said in choice.WHITE_NAMES or isinstance(noise, tuple | list))
     )
@@ -161,6 +162,8 @@ def _together(
 def _fitted(
     image: Tensor, valid: Tensor | None, family: str | None, model: Denoiser | None
 ) -> NoiseModel:
+    if family is None and (recorded := recorded_noise(model)):
+        return recorded.for_image(image, valid)
     if family in choice.WHITE_NAMES and model is not None and not traits_of(model).takes_spectrum:
         return choice.white_estimate(image, valid, family)
     cuts: list[Any] = [(..., *cut) for _, cut in samples.parts(1, len(image), image.shape[1:])]

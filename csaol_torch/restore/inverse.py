@@ -1,4 +1,4 @@
-"""Inpainting, deblurring and any other linear inverse problem."""
+"""Inpainting, and any other linear inverse problem."""
 
 import dataclasses
 import functools
@@ -7,26 +7,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core import filling, padding
+from ..core import filling
 from ..core.solvers import Callback, largest_eigenvalue
 from ..core.tensors import Array, Level, as_batch, as_float, by_parts, noise_levels
 from ..noise import choice
 from ..noise.choice import Noise
 from ..noise.model import NoiseModel
 from ..noise.pixels import mask_for
-from ..noise.white import estimate_noise
-from ..physics.blur import Blur
+from ..physics.bounded import NonNegative, PoissonGaussian
 from ..physics.linear import Physics
 from ..physics.masking import Masking
-from ..physics.terms import LeastSquares, Weighting, weighting
+from ..physics.terms import DataTerm, LeastSquares, photon_laws, weighting
 from . import models
+from .deconvolution import deblur as deblur
 from .denoising import denoise
 from .removal import stable_levels
-from .splitting import Options, Schedule, solve
+from .splitting import Options, Schedule, contrast, in_tiles, solve, unit_of
+from .tiling import Region
 
-# Chosen on the pictures of Train400 that training holds out, with simulated camera shake.
+# Chosen on the pictures of Train400 that training holds out.
 _INPAINTING = Schedule(steps=25, first=0.5, last=0.06, floor=1.5, weight=0.6, memory=0.8)
-_DEBLURRING = Schedule(steps=12, first=0.5, last=0.01, floor=3.0, weight=0.7, memory=1.0)
 _GENERAL = Schedule(steps=30, first=0.8, last=0.08, floor=2.0, weight=0.7, memory=0.9)
 
 
@@ -39,7 +39,9 @@ def inpaint(
     *,
     spatial_dims: int | None = None,
     noise: Noise = None,
+    nonnegative: bool | None = None,
     strength: float = 1.0,
+    tile: int | None = None,
     max_iterations: int = 100,
     tolerance: float = 5e-3,
     init: Array | None = None,
@@ -70,11 +72,22 @@ def inpaint(
     def solved(values: Tensor, start: Tensor | None, level: Level) -> Tensor:
         if start is None:
             start = by_parts(lambda part: filling.filled(part, mask), values)
-        term, levels = Masking(mask).data_term(values), noise_levels(level, values)
-        return solve(term, torch.where(mask, values, start), levels, chosen, _INPAINTING, options)
+        unit = unit_of(values)
+        levels, start = noise_levels(level, values) / unit, torch.where(mask, values, start) / unit
+        spread, own = contrast(start, chosen), options.in_units(unit)
+
+        def piece(cut: Region) -> Tensor:
+            term = Masking(mask[cut]).data_term(values[cut] / unit)
+            return solve(term, start[cut], levels, chosen, _INPAINTING, own, spread)
+
+        return in_tiles(piece, values, tile, 48 if values.ndim < 5 else 16) * unit
+
+    def finished(result: Tensor) -> Tensor:
+        result = result.clamp(min=0) if nonnegative else result
+        return result.reshape(image.shape).to(image.dtype)
 
     if noise is None:
-        return solved(batch, start, sigma).reshape(image.shape).to(image.dtype)
+        return finished(solved(batch, start, sigma))
     noises = choice.for_each(
         noise, sigma if sigma is not None and as_float(sigma).any() else None, batch, mask
     )
@@ -96,64 +109,9 @@ def inpaint(
         parts = zip(batch, noises, mask, strict=True)
         result = torch.stack([denoise(y, noise=n, mask=m, **settings) for y, n, m in parts])
         result = solved(result, start, 0.0)
-    return result.reshape(image.shape).to(image.dtype)
+    return finished(result)
 
 
-@torch.no_grad()
-def deblur(
-    image: Array,
-    kernel: Array,
-    sigma: Level | None = None,
-    model: models.Choice = None,
-    *,
-    spatial_dims: int | None = None,
-    noise: Noise = None,
-    strength: float = 1.0,
-    max_iterations: int = 100,
-    tolerance: float = 1e-2,
-    init: Array | None = None,
-    callback: Callback | None = None,
-) -> Tensor:
-    """Undo a convolution with `kernel`, whose centre is at size // 2 and whose sum is scaled to 1.
-
-    The scene just outside the frame is estimated too, so nothing is assumed about the borders and
-    they do not ring. With neither `sigma` nor `noise`, white noise is estimated; `noise="auto"`
-    fits a sensor's. The other arguments are as for `reconstruct`.
-
-    >>> deblur(torch.linspace(0, 1, 50).expand(40, 50), torch.ones(3, 5), sigma=0.01).shape
-    torch.Size([40, 50])
-    """
-    image, options = as_float(image), Options(strength, max_iterations, tolerance, callback)
-    batch, chosen = models.prepare(image, model, spatial_dims)
-    kernel, axes = as_float(kernel).to(batch.device), tuple(range(2, batch.ndim))
-    blur = Blur(kernel if kernel.is_complex() else kernel.to(batch.real), batch.shape[2:])
-    if any(k > n for k, n in zip(blur.kernel.shape, batch.shape[2:], strict=True)):
-        raise ValueError(
-            f"the kernel has shape {tuple(kernel.shape)}, but must be no larger than the image, "
-            f"{tuple(batch.shape[2:])}"
-        )
-    if sigma is None and noise is None:
-        sigma = estimate_noise(batch, spatial_dims=len(axes), per_channel=True)
-    weigh, levels = _weighting(noise, sigma, batch)
-    # Without its mean, the image keeps its precision under a large offset.
-    mean = batch.mean(axes, keepdim=True)
-    if callback:
-        options = dataclasses.replace(
-            options, callback=lambda n, z: callback(n, z[blur.frame] + mean)
-        )
-    start = batch if init is None else models.like_batch(init, image, batch)
-    start = padding.pad(start - mean, blur.margins, "replicate")
-    result = solve(blur.data_term(batch - mean, weigh), start, levels, chosen, _DEBLURRING, options)
-    return (result[blur.frame] + mean).reshape(image.shape).to(image.dtype)
-
-
-def _weighting(noise: Noise, sigma: Any, y: Tensor) -> Weighting:
-    if noise is None:
-        return Weighting(lambda residual: residual, noise_levels(sigma, y))
-    return weighting(choice.for_each(noise, sigma, y, None), y)
-
-
-@torch.no_grad()
 def reconstruct(
     y: Any,
     physics: Any,
@@ -162,11 +120,14 @@ def reconstruct(
     *,
     spatial_dims: int | None = None,
     noise: Noise = None,
+    nonnegative: bool | None = None,
     strength: float = 1.0,
+    tile: int | None = None,
     max_iterations: int = 100,
     tolerance: float = 5e-3,
     init: Array | None = None,
     callback: Callback | None = None,
+    differentiable: bool = False,
 ) -> Tensor:
     """Recover x from y = `physics.A(x)` + noise of level `sigma`, for a linear A of any scale.
 
@@ -174,6 +135,11 @@ def reconstruct(
     `sigma=0` the result fits the data exactly. `model` and `spatial_dims` are as for `denoise`, and
     a `strength` above 1 smooths more. In place of `sigma`, `noise` describes y's noise as for
     `denoise`; each measurement and each frequency is then trusted as far as its variance allows.
+    Photon counts get their own likelihood, if A has no negative entry. `nonnegative` forbids
+    negative values. `tile` is the edge of the tiles in which the denoiser runs; `inpaint` and
+    `deblur` run in tiles as a whole. With `differentiable`, the 30 steps of the schedule, or
+    `max_iterations` if fewer, are recorded for autograd, so that `model` can be trained through the
+    physics.
 
     After a fixed schedule, iterations go on until the image changes by less than `tolerance` times
     its standard deviation; a `ConvergenceWarning` tells if `max_iterations` came first. They start
@@ -186,21 +152,36 @@ def reconstruct(
     >>> reconstruct(torch.linspace(0, 1, 32).repeat(16, 1), every_other_row, 0.0).shape
     torch.Size([32, 32])
     """
-    options = Options(strength, max_iterations, tolerance, callback)
+    options = Options(strength, max_iterations, tolerance, callback, tile, differentiable)
     if missing := [name for name in ("A", "A_adjoint") if not hasattr(physics, name)]:
         raise TypeError(f"physics must have the methods A and A_adjoint, but lacks {missing[0]}")
     if sigma is None and noise is None:
         raise ValueError("the noise of measurements cannot be estimated; give sigma, or 0")
-    y = as_float(y) if isinstance(y, Array) else y
-    image = as_float(physics.A_adjoint(y))
-    batch, chosen = models.prepare(image, model, spatial_dims)
-    measured = batch if noise is None else as_batch(y, batch.ndim - 2, "y")
-    weigh, levels = _weighting(noise, sigma, measured)
-    if levels.shape[:2] != batch.shape[:2]:
-        raise ValueError(
-            f"with a noise model, y needs the image's channels, but has shape {tuple(y.shape)} "
-            f"for {tuple(image.shape)}; give sigma"
-        )
+    with torch.set_grad_enabled(differentiable and torch.is_grad_enabled()):
+        y = as_float(y) if isinstance(y, Array) else y
+        image = as_float(physics.A_adjoint(y))
+        batch, chosen = models.prepare(image, model, spatial_dims)
+        if nonnegative and batch.is_complex():
+            raise ValueError("a complex image cannot be nonnegative")
+        unit = unit_of(batch)
+        term, plain, levels = _terms(y, physics, image, batch, sigma, noise, nonnegative, unit)
+        start = plain.smooth_fit() if init is None else models.like_batch(init, image, batch) / unit
+        result = solve(term, start, levels, chosen, _GENERAL, options.in_units(unit)) * unit
+        bounded = nonnegative or (nonnegative is None and isinstance(term, PoissonGaussian))
+        return (result.clamp(min=0) if bounded else result).reshape(image.shape).to(image.dtype)
+
+
+def _terms(
+    y: Any,
+    physics: Any,
+    image: Tensor,
+    batch: Tensor,
+    sigma: Any,
+    noise: Noise,
+    nonnegative: bool | None,
+    unit: float,
+) -> tuple[DataTerm, LeastSquares, Tensor]:
+    """The data term, its least-squares form and the noise's level, for x/`unit` and ‖A‖ = 1."""
 
     def back(measurements: Any) -> Tensor:
         return physics.A_adjoint(measurements).reshape(batch.shape).to(batch.dtype)
@@ -208,14 +189,50 @@ def reconstruct(
     def forth(x: Tensor) -> Any:
         return physics.A(x.reshape(image.shape).to(image.dtype))
 
-    if not (gain := largest_eigenvalue(lambda x: back(forth(x)), batch, 10)).all():
-        raise ValueError("physics.A gives zero for every image")
-    right = batch if noise is None else back(weigh(y))
-    term = LeastSquares(lambda x: back(weigh(forth(x))) / gain, right / gain)
+    with torch.no_grad():
+        if not (gain := largest_eigenvalue(lambda x: back(forth(x)), batch, 10)).all():
+            raise ValueError("physics.A gives zero for every image")
+    if noise is None:
+        plain = LeastSquares(lambda x: back(forth(x)) / gain, batch / unit / gain)
+        levels, laws = noise_levels(sigma, batch), None
+    else:
+        measured = as_batch(y, batch.ndim - 2, "y")
+        if measured.shape[:2] != batch.shape[:2]:
+            raise ValueError(
+                f"with a noise model, y needs the image's channels, but has shape {tuple(y.shape)} "
+                f"for {tuple(image.shape)}; give sigma"
+            )
+        noises = choice.for_each(noise, sigma, measured.detach(), None)
+        (weigh, levels), laws = weighting(noises, measured.detach()), photon_laws(noises, measured)
+        plain = LeastSquares(lambda x: back(weigh(forth(x))) / gain, back(weigh(y)) / unit / gain)
+    levels = levels / unit / gain.sqrt()
     if isinstance(physics, Physics):
-        term = dataclasses.replace(
-            term, preconditioner=lambda rho: physics.preconditioner(rho * gain)
+        plain = dataclasses.replace(
+            plain, preconditioner=lambda rho: physics.preconditioner(rho * gain)
         )
-    start = term.smooth_fit() if init is None else models.like_batch(init, image, batch)
-    result = solve(term, start, levels / gain.sqrt(), chosen, _GENERAL, options)
-    return result.reshape(image.shape).to(image.dtype)
+    if laws and not batch.is_complex() and _keeps_signs(forth, batch):
+        root = gain.sqrt()
+        each, offset = (laws[0] / unit).to(root) / root, (laws[1] / unit**2).to(root) / gain
+        counts = PoissonGaussian(
+            lambda x: forth(x).reshape(measured.shape) / root,
+            lambda r: back(r.reshape(y.shape)) / root,
+            measured / unit / root,
+            each,
+            offset,
+            nonnegative=nonnegative is not False,
+        )
+        return counts, plain, counts.sigma
+    if nonnegative:
+        return (
+            NonNegative(plain, 0.0, 1.1 * largest_eigenvalue(plain.normal, batch, 10)),
+            plain,
+            levels,
+        )
+    return plain, plain, levels
+
+
+def _keeps_signs(forth: Any, like: Tensor) -> bool:
+    """Whether scattered points of light give no negative measurement."""
+    draws = torch.rand(like.shape, generator=torch.Generator().manual_seed(0), device="cpu")
+    seen = forth((draws < 0.01).to(like))
+    return bool(seen.min() >= -1e-4 * seen.max())

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.tensors import Level, as_float
-from ..models.protocol import Denoiser, traits_of
+from ..models.protocol import Denoiser, recorded_noise, traits_of
 from ..noise import choice, samples
 from ..noise.fitting import fit_noise
 from ..noise.model import NoiseModel
@@ -85,7 +85,9 @@ def plan_for(
     said = choice.understood(noise)
     colour = layout.colour or (traits_of(model).channels or 1) > 1
     if sigma is None and not isinstance(said, NoiseModel):
-        if model is None or traits_of(model).takes_spectrum or said not in choice.WHITE_NAMES:
+        if said is None and (recorded := recorded_noise(model)):
+            noise = recorded.for_image(torch.cat(parts, 1))
+        elif model is None or traits_of(model).takes_spectrum or said not in choice.WHITE_NAMES:
             noise = _fitted(parts, layout, colour, said or "auto")
         elif complete:
             noise = choice.white_estimate(torch.cat(parts, 1), None, said)

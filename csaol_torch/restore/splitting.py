@@ -1,17 +1,21 @@
 """Plug-and-play splitting: fit the data and denoise in turn, at a falling noise level."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..core.solvers import Callback, asks_to_stop, inner, warn_unconverged
+from ..core.solvers import Callback, Map, asks_to_stop, inner, warn_unconverged
 from ..core.tensors import require_positive
 from ..models.protocol import Denoiser, traits_of
 from ..physics.terms import DataTerm
 from . import models
+from .tiling import Region, tile_edge, tiles
 
+_TILE_VALUES = 2**22
 _LEAST_RHO = 0.03  # below this, an ill-posed fit amplifies the errors of the first iterates
 
 
@@ -36,11 +40,43 @@ class Options:
     max_iterations: int
     tolerance: float
     callback: Callback | None
+    tile: int | None = None
+    unrolled: bool = False
+
+    def in_units(self, unit: float, shown: Map = lambda z: z) -> "Options":
+        """For a solver that works on x/unit, whose callback sees `shown` of it in x's own units."""
+        if (callback := self.callback) is None:
+            return self
+        return replace(self, callback=lambda n, z: callback(n, shown(z) * unit))
 
     def __post_init__(self) -> None:
         require_positive(
             strength=self.strength, max_iterations=self.max_iterations, tolerance=self.tolerance
         )
+
+
+def unit_of(batch: Tensor) -> float:
+    """A power of two near the largest value. It divides exactly, and keeps squares in range."""
+    return 2.0 ** math.frexp(float(batch.detach().abs().max()))[1]
+
+
+def contrast(batch: Tensor, model: Denoiser) -> Tensor:
+    """The standard deviation of what the model sees at once."""
+    axes, batch = tuple(range(2, batch.ndim)), batch.detach()
+    variance = (batch - batch.mean(axes, keepdim=True)).abs().square().mean(axes, keepdim=True)
+    return (variance if traits_of(model).channels == 1 else variance.mean(1, keepdim=True)).sqrt()
+
+
+def in_tiles(
+    solved: Callable[[Region], Tensor], batch: Tensor, edge: int | None, halo: int
+) -> Tensor:
+    """Join the solutions of overlapping regions."""
+    require_positive(tile=1 if edge is None else edge)
+    shape, most = batch.shape[2:], _TILE_VALUES * (batch.ndim - 2) // math.prod(batch.shape[:2])
+    result = torch.empty_like(batch)
+    for read, keep, write in tiles(shape, edge or tile_edge(shape, halo, most), halo, 4):
+        result[write] = solved(read)[keep]
+    return result
 
 
 def solve(
@@ -50,13 +86,10 @@ def solve(
     model: Denoiser,
     schedule: Schedule,
     options: Options,
+    spread: Tensor | None = None,
 ) -> Tensor:
     """Restore a batch from `start`. Each image stops on its own, whatever the others do."""
-    axes = tuple(range(2, start.ndim))
-    variance = (start - start.mean(axes, keepdim=True)).abs().square().mean(axes, keepdim=True)
-    if traits_of(model).channels != 1:
-        variance = variance.mean(1, keepdim=True)
-    spread = torch.maximum(variance.sqrt(), sigma)
+    spread = torch.maximum(contrast(start, model) if spread is None else spread, sigma)
     spread = torch.where(spread > 0, spread, 1)
     last = torch.maximum(schedule.last * spread, schedule.floor * sigma) * options.strength
     first = torch.maximum(schedule.first * spread, last)
@@ -68,12 +101,13 @@ def solve(
         level = first * (last / first) ** min(1, (iteration - 1) / max(1, steps - 1))
         rho = (weight * (options.strength * sigma / level) ** 2).clamp(min=_LEAST_RHO)
         x = term.prox(z - multiplier, rho) + multiplier
-        denoised = models.apply(model, x, level, tolerance=0.1)
+        denoised = models.apply(model, x, level, tile=options.tile, tolerance=0.1)
         multiplier = schedule.memory * (x - denoised)
         change = (denoised - z) / spread
         z = torch.where(active, denoised, z)
         if iteration >= steps:
-            active &= inner(change, change) > options.tolerance**2 * change[0].numel()
+            moving = inner(change, change) > options.tolerance**2 * change[0].numel()
+            active = active & moving & (not options.unrolled)
         if (options.callback and asks_to_stop(options.callback(iteration, z))) or not active.any():
             break
     else:

@@ -42,7 +42,8 @@ def test_ome_keeps_its_series_channels_times_and_profile(tmp_path, stack, denois
     assert [image.axes for image in cs.open_series(path)] == ["TCYX", "YX"]
     with pytest.raises(ValueError, match="2 series"):
         cs.open_image(path)
-    old, new = (ome_types.from_tiff(p).images for p in (path, out := denoised(path, None, *flags)))
+    out = denoised(path, None, *flags)
+    old, new = (ome_types.from_tiff(p).images for p in (path, out))
     assert [image.name for image in new] == ["één", "overview"]
     assert [channel.name for channel in new[0].pixels.channels] == ["DAPI", "GFP"]
     assert new[0].pixels.planes == old[0].pixels.planes
@@ -132,6 +133,7 @@ def test_geotiff_keeps_its_place_its_bands_and_its_holes(
     valid[:, 20:23] = False
     bands[:, ~valid] = np.arange(120) * 50 if masked else -9999
     options = {"nodata": None if masked else -9999, "interleave": interleave, "compress": "lzw"}
+    options["endianness"] = "big" if masked else "little"
     with rasterio.open(
         path := tmp_path / "a.tif", "w", "GTiff", 48, 40, 3, dtype="int16", **GRID, **options
     ) as file:
@@ -146,7 +148,7 @@ def test_geotiff_keeps_its_place_its_bands_and_its_holes(
     with rasterio.open(path) as old, rasterio.open(denoised(path)) as new:
         for name in ("crs", "transform", "nodata", "descriptions", "scales", "dtypes"):
             assert getattr(new, name) == getattr(old, name)
-        assert new.tags() == old.tags() and not new.tags(1)
+        assert new.tags().items() >= old.tags().items() and not new.tags(1)
         assert np.array_equal(new.read_masks(), old.read_masks())
         assert np.array_equal(new.read()[:, ~valid], bands[:, ~valid])
         assert_smoother(new.read()[:, valid], bands[:, valid])

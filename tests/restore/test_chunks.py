@@ -118,7 +118,9 @@ def test_a_damaged_chunk_leaves_nothing(store, refused, monkeypatch):
 def test_faint_counts_are_streamed_as_floats(tmp_path, scene, csaol):
     np.save(tmp_path / "a.npy", torch.poisson(scene[0] / 400).byte().numpy())
     assert "float32" in csaol("denoise", tmp_path / "a.npy", "--out", tmp_path / "a.zarr").err
-    assert cs.read_image(tmp_path / "a.zarr").mean() == pytest.approx(scene.mean() / 400, rel=0.03)
+    assert cs.read_image(tmp_path / "a.zarr").mean() == pytest.approx(
+        scene.mean().item() / 400, rel=0.03
+    )
 
 
 def test_a_cluster_finishes_though_a_worker_is_killed(tmp_path, store, wide, csaol):

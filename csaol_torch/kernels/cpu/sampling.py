@@ -93,7 +93,7 @@ def _sample(
                 difference = values[k] - origin
                 total += difference
                 squares += difference * difference
-            if squares > 0 or not normalize:
+            if squares > 0 or (squares == 0 and not normalize):  # NaN is neither
                 break
             image, start = _locate(
                 layout, ends, patch, key + (first + n) * STRIDE + attempt * RETRY

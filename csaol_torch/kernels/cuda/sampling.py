@@ -83,7 +83,10 @@ def sample_kernel(
     )
     origin = tl.zeros([], tl.float64)
     total, squares, attempt, entry, place = origin, origin, index * 0, layout, index
-    while (squares == 0) & (attempt < (_MOST_ATTEMPTS if NORMALIZE else 1)):
+    while (squares != squares) & (attempt < _MOST_ATTEMPTS) | (squares == 0) & (
+        attempt < (_MOST_ATTEMPTS if NORMALIZE else 1)
+    ):
+        total, squares = tl.zeros([], tl.float64), tl.zeros([], tl.float64)
         image, place = _locate(ends, images, counter + index * _STRIDE + attempt * _RETRY)
         entry, attempt = layout + 5 * image, attempt + 1
         origin = tl.load(pixels + _offsets(entry, place, index * 0, patch)).to(tl.float64)

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tifffile
 
 from ...units import in_one_unit
@@ -72,7 +73,9 @@ def described(file: tifffile.TiffFile, found: list[Any]) -> dict[str, Any]:
 
 def _of_page(page: Any) -> tuple[dict[str, Any], list[str], list[str]]:
     resolution = page.resolution[:: -1 if page.tags.valueof("Orientation", 1) > 4 else 1]
-    options: dict[str, Any] = {"resolution": resolution, "resolutionunit": page.resolutionunit}
+    unit = page.resolutionunit if "XResolution" in page.tags else tifffile.RESUNIT.NONE
+    options: dict[str, Any] = {"resolution": resolution, "resolutionunit": unit}
+    options["software"] = page.software.encode() or False
     if page.compression != tifffile.COMPRESSION.NONE:
         options["compression"] = "zlib"
     if page.is_tiled and len(page.tile) == 2:
@@ -90,6 +93,11 @@ def _of_page(page: Any) -> tuple[dict[str, Any], list[str], list[str]]:
             code, kind, count, value, _ = tag.astuple()
             if code == _GDAL_METADATA:  # the statistics are those of the noisy values
                 value = re.sub(rb'\s*<Item name="STATISTICS_.*?</Item>', b"", value)
+            if kind == tifffile.DATATYPE.ASCII:
+                value = value.rstrip(b"\0")
+            elif page.parent.byteorder == ">":  # these are the file's own bytes
+                number = tifffile.TIFF.DATA_FORMATS[kind][-1]
+                value = np.frombuffer(value, f">{number}").astype(f"<{number}").tobytes()
             metadata["tags"].append((code, kind, count, value, True))
             kept.append("the georeference" if code in _GEOREFERENCE else "the descriptive tags")
         elif tag.code > 1000 and tag.code not in _HANDLED:

@@ -1,0 +1,79 @@
+"""The noise that a network was trained for, fitted to a new image of the same instrument."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import blocks
+from .families.gaussian import Gaussian
+from .laws import Laws, fit_laws, level_over
+from .model import NoiseModel
+
+_SAME = 1.2  # variances within this factor are taken to be the recorded ones
+
+
+class RecordedNoise(NamedTuple):
+    """`fine` is the variance that the finest detail showed, over the whole of `noise`.
+
+    That part is easy to measure. So where another gain or unit has changed it, the law is fitted
+    again, and the spectrum, which is the hard part, is kept.
+    """
+
+    noise: NoiseModel
+    fine: float
+
+    @classmethod
+    def measured(cls, noise: NoiseModel, images: Sequence[Tensor]) -> Self:
+        """On (C, *spatial) images that have this noise."""
+        levels = [_levels(noise, _laws(image, None)) for image in images]
+        return cls(noise, float(np.median([level for row in levels for level in row] or [1])))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"noise": self.noise.to_dict(), "fine_variance": self.fine}
+
+    @classmethod
+    def from_dict(cls, facts: dict[str, Any]) -> Self | None:
+        """From a model's provenance."""
+        if "fine_variance" not in facts:
+            return None
+        return cls(NoiseModel.from_dict(facts["noise"]), facts["fine_variance"])
+
+    def for_image(self, image: Tensor, valid: Tensor | None = None) -> NoiseModel:
+        """For a (C, *spatial) image."""
+        noise = self.noise.in_dimensions(image.ndim - 1)
+        if noise.channels == 1 and len(image) > 1:
+            masks = [None] * len(image) if valid is None else valid.split(1)
+            return NoiseModel.joined(list(map(self.for_image, image.split(1), masks)))
+        noise.require_fits(image[None])
+        if (laws := _laws(image.real, valid)) is None:
+            return noise
+        noise = dataclasses.replace(noise, limits=tuple(laws.limits))
+        levels = _levels(noise, laws)
+        if len(levels) == len(image) and all(1 / _SAME < n / self.fine < _SAME for n in levels):
+            return noise
+        own = tuple(
+            law if law == Gaussian(0.0) else law.scaled(1 / self.fine) for law in laws.families
+        )
+        return dataclasses.replace(noise, laws=own)
+
+
+def _laws(image: Tensor, valid: Tensor | None) -> Laws | None:
+    if image.ndim < 3:
+        return None
+    finite = image.isfinite() if valid is None else valid & image.isfinite()
+    return fit_laws(blocks.tiles_of([image], [None if torch.all(finite) else finite]), None)
+
+
+def _levels(noise: NoiseModel, laws: Laws | None) -> list[float]:
+    pairs = [
+        (bins, noise.laws[c % len(noise.laws)]) for c, bins in enumerate(laws.bins if laws else ())
+    ]
+    return [
+        level_over(bins, law)
+        for bins, law in pairs
+        if bins is not None and law.deviation(torch.from_numpy(bins.means)).any()
+    ]

@@ -1,0 +1,97 @@
+"""Data terms for light: the likelihood of photon counts, and results that are never negative.
+
+Each proximal step runs a few accelerated iterations of a bound that separates the pixels, and so
+takes a lower limit exactly. It starts where the step before it ended.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..core.solvers import Map
+from .terms import LeastSquares
+
+
+def _accelerated(
+    step: Map, start: Tensor, lift: Callable[[Tensor, Tensor], Tensor], count: int
+) -> Tensor:
+    x = ahead = start
+    for index in range(count):
+        x, previous = step(ahead), x
+        ahead = lift(x, torch.lerp(previous, x, 1 + (index + 1) / (index + 4)))
+    return x
+
+
+@dataclass
+class NonNegative:
+    """A least-squares term on images of at least `least`; `curvature` bounds its `normal`."""
+
+    term: LeastSquares
+    least: Tensor | float = 0.0
+    curvature: Tensor | float = 1.0
+    iterations: int = 20
+    latest: Tensor | None = None
+
+    def prox(self, z: Tensor, rho: Tensor) -> Tensor:
+        def step(x: Tensor) -> Tensor:
+            pulled = self.curvature * x + self.term.right - self.term.normal(x) + rho * z
+            return (pulled / (self.curvature + rho)).clamp(min=self.least)
+
+        start = z if self.latest is None else self.latest
+        self.latest = _accelerated(step, start, lambda _, ahead: ahead, self.iterations)
+        return self.latest
+
+
+class PoissonGaussian:
+    """Measurements y with the variance `gain`·A(x) + `variance`, for A without negative entries.
+
+    With c = variance/gain, (y + c)/gain is taken to be a Poisson count. The cost is 2σ² times its
+    negative log-likelihood, where `sigma`² is the mean variance, and so scales as least squares do.
+    The bound is that of Richardson and Lucy, which keeps the light.
+    """
+
+    def __init__(
+        self,
+        A: Map,
+        A_adjoint: Map,
+        y: Tensor,
+        gain: Tensor | float,
+        variance: Tensor | float = 0.0,
+        *,
+        nonnegative: bool = True,
+        iterations: int = 8,
+    ) -> None:
+        self.A, self.A_adjoint, self.iterations = A, A_adjoint, iterations
+        self.seen = A_adjoint(torch.ones_like(y)).clamp(min=0)
+        through = A(torch.ones_like(self.seen)).amax().clamp(min=1e-30)
+        offset = torch.as_tensor(variance / gain).to(y)
+        # The iterates are x + shift, whose measurements are the counts' means.
+        self.shift = offset / through
+        self.rest = offset - A(self.shift * torch.ones_like(self.seen))
+        self.counts = (y + offset).clamp(min=0)
+        self.weight = self.counts.mean(tuple(range(2, y.ndim)), keepdim=True).clamp(min=1e-30)
+        self.sigma = (self.weight * gain).sqrt()
+        self.floor = 1e-6 * self.weight / through
+        self.least = torch.maximum(self.shift * nonnegative, self.floor)
+        self.latest: Tensor | None = None
+
+    def prox(self, z: Tensor, rho: Tensor) -> Tensor:
+        z = z + self.shift
+        linear = self.weight * self.seen - rho * z
+
+        def step(x: Tensor) -> Tensor:
+            ratio = self.counts / (self.A(x) + self.rest).clamp(min=1e-6 * self.weight)
+            light = self.weight * x * self.A_adjoint(ratio).clamp(min=0)
+            # The positive root of ρu² + linear·u = light, in the form that does not cancel.
+            root = (linear.square() + 4 * rho * light + 1e-30).sqrt()
+            far = (root - linear) / (2 * rho + 1e-30)
+            near = 2 * light / (root + linear.clamp(min=0))
+            return torch.where(linear > 0, near, far).clamp(min=self.least)
+
+        start = z.clamp(min=self.least + 1e3 * self.floor) if self.latest is None else self.latest
+        self.latest = _accelerated(
+            step, start, lambda x, ahead: ahead.clamp(min=x / 4), self.iterations
+        )
+        return self.latest - self.shift

@@ -1,0 +1,168 @@
+"""Undo a known blur."""
+
+import dataclasses
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..core import filling, padding
+from ..core.solvers import Callback, largest_eigenvalue
+from ..core.tensors import Array, Level, as_float, noise_levels
+from ..models.protocol import Denoiser
+from ..noise import choice
+from ..noise.choice import Noise
+from ..noise.model import NoiseModel
+from ..noise.white import estimate_noise
+from ..physics.blur import Blur
+from ..physics.bounded import NonNegative, PoissonGaussian
+from ..physics.psf import without_offset
+from ..physics.terms import DataTerm, photon_laws, weighting
+from . import models
+from .splitting import Options, Schedule, contrast, in_tiles, solve, unit_of
+
+# Chosen on the pictures of Train400 that training holds out.
+_DEBLURRING = Schedule(steps=12, first=0.5, last=0.01, floor=3.0, weight=0.7, memory=1.0)
+_COUNTS = Schedule(steps=12, first=0.5, last=0.01, floor=2.0, weight=0.7, memory=1.0)
+_RINGING = 0.01  # of the light, below zero
+
+
+@torch.no_grad()
+def deblur(
+    image: Array,
+    kernel: Array,
+    sigma: Level | None = None,
+    model: models.Choice = None,
+    *,
+    spatial_dims: int | None = None,
+    noise: Noise = None,
+    nonnegative: bool | None = None,
+    strength: float = 1.0,
+    tile: int | None = None,
+    max_iterations: int = 100,
+    tolerance: float = 1e-2,
+    init: Array | None = None,
+    callback: Callback | None = None,
+) -> Tensor:
+    """Undo a convolution with `kernel`, whose centre is at size // 2 and whose sum is scaled to 1.
+
+    The scene just outside the frame is estimated too, so nothing is assumed about the borders and
+    they do not ring. A measured kernel loses its camera offset, with a warning. One of three axes
+    makes the image a volume, and one of two deblurs a stack frame by frame.
+
+    With neither `sigma` nor `noise`, white noise is estimated. `noise="auto"` fits a sensor's, and
+    "poisson-gaussian" uses the likelihood of photon counts. `nonnegative` forbids negative light;
+    if None, it does so for photon counts, and where positive data would ring far below zero. The
+    other arguments are as for `reconstruct`.
+
+    >>> deblur(torch.linspace(0, 1, 50).expand(40, 50), torch.ones(3, 5), sigma=0.01).shape
+    torch.Size([40, 50])
+    """
+    image, kernel, chosen = as_float(image), as_float(kernel), models.resolve(model)
+    options = Options(strength, max_iterations, tolerance, callback)
+    if spatial_dims is None and chosen is None and kernel.ndim == 3 and len(kernel) > 1:
+        spatial_dims = 3
+    batch = models.batch_for(image, chosen, spatial_dims)
+    if kernel.ndim == 2 and batch.ndim == 5 or batch.ndim == 5 and kernel.shape[:-2] == (1,):
+        kernel = kernel.reshape(1, *kernel.shape[-2:])
+        chosen = chosen or models.shipped("grey-v2")
+    chosen, dims = models.placed(chosen, batch), batch.ndim - 2
+    kernel = without_offset(
+        kernel.to(batch.device) if kernel.is_complex() else kernel.to(batch.real)
+    )
+    taps = Blur(kernel, (1,) * dims).kernel.shape
+    if any(k > n for k, n in zip(taps[-2:], batch.shape[2:][-2:], strict=True)):
+        raise ValueError(
+            f"the kernel has shape {tuple(kernel.shape)}, but must be no larger than the image, "
+            f"{tuple(batch.shape[2:])}"
+        )
+    unit = unit_of(batch)
+    if sigma is None and noise is None:
+        sigma = estimate_noise(batch / unit, spatial_dims=dims, per_channel=True) * unit
+    noises = None if noise is None else choice.for_each(noise, sigma, batch, None)
+    levels = None if noises else noise_levels(sigma, batch) / unit  # type: ignore[arg-type]
+    start = batch if init is None else models.like_batch(init, image, batch)
+    problem = _Problem(
+        kernel, chosen, noises, levels, unit, contrast(start / unit, chosen), options
+    )
+
+    def solved(bounded: bool | None) -> Tensor:
+        halo = max(taps) + (24 if dims < 3 else 8)
+        if noises and any(each.sigma_map is not None for each in noises):
+            return problem.solved(batch, start, bounded)
+        return in_tiles(
+            lambda cut: problem.solved(batch[cut], start[cut], bounded), batch, tile, halo
+        )
+
+    result = solved(nonnegative)
+    if nonnegative is None and not batch.is_complex() and _rings(result, batch, levels, unit):
+        result = solved(True)
+    return result.reshape(image.shape).to(image.dtype)
+
+
+def _rings(result: Tensor, data: Tensor, levels: Tensor | None, unit: float) -> bool:
+    """Whether the data are light, and the result holds much that is negative."""
+    slack = 0 if levels is None else 6 * levels * unit
+    least = data.amin(tuple(range(2, data.ndim)), keepdim=True)
+    negative = -result.clamp(max=0).div(unit).sum()
+    light = (data >= -slack).all() and (result < 3 * least.clamp(max=0) - slack).any()
+    return bool(light and negative > _RINGING * (data / unit - least.clamp(min=0) / unit).sum())
+
+
+@dataclasses.dataclass(frozen=True)
+class _Problem:
+    """What the tiles share. `levels` and `spread` are in `unit`s, which keep squares in range."""
+
+    kernel: Tensor
+    model: Denoiser
+    noises: list[NoiseModel] | None
+    levels: Any
+    unit: float
+    spread: Tensor
+    options: Options
+
+    def solved(self, image: Tensor, start: Tensor, nonnegative: bool | None) -> Tensor:
+        blur, y = Blur(self.kernel, image.shape[2:]), image / self.unit
+        if nonnegative and y.is_complex():
+            raise ValueError("a complex image cannot be nonnegative")
+        laws = photon_laws(self.noises, y) if (blur.kernel >= 0).all() else None
+        term: DataTerm
+        if laws:
+            gain, variance = laws[0] / self.unit, laws[1] / self.unit**2
+            nonnegative, mean = nonnegative is not False, y.new_zeros(())
+            term = counts = PoissonGaussian(
+                blur.A, blur.A_adjoint, y, gain.to(y), variance.to(y), nonnegative=nonnegative
+            )
+            levels, schedule = counts.sigma, _COUNTS
+        else:
+            # Without its mean, the image keeps its precision under a large offset.
+            mean, levels, schedule = (
+                y.mean(tuple(range(2, y.ndim)), keepdim=True),
+                self.levels,
+                _DEBLURRING,
+            )
+            weigh = (
+                torch.clone
+                if self.noises is None
+                else (found := weighting(self.noises, image)).weigh
+            )
+            levels = levels if self.noises is None else found.sigma / self.unit
+            term = plain = blur.data_term(y - mean, weigh)
+            if nonnegative:
+                like = padding.pad(y, blur.margins, "zeros")
+                term = NonNegative(plain, -mean, 1.1 * largest_eigenvalue(plain.normal, like, 10))
+        options = self.options.in_units(self.unit, lambda z: z[blur.frame] + mean)
+        start = padding.pad(start / self.unit - mean, blur.margins, "replicate")
+        scene = solve(term, start, levels, self.model, schedule, options, self.spread) + mean
+        if nonnegative:
+            scene = _with_the_light_of(y, scene.clamp_(min=0), blur)
+        return scene[blur.frame] * self.unit
+
+
+def _with_the_light_of(y: Tensor, scene: Tensor, blur: Blur) -> Tensor:
+    """Cutting off negative values adds light. A smooth factor takes it out where it went in."""
+    edge = max(8, math.ceil(max(blur.kernel.shape[-2:]) / 2))
+    want, have = (filling.averaged(x, edge).clamp(min=0) for x in (y, blur.A(scene)))
+    small = 0.05 * have.mean(tuple(range(2, y.ndim)), keepdim=True) + 1e-30
+    return scene * padding.pad((want + small) / (have + small), blur.margins, "replicate")
