@@ -1,7 +1,6 @@
 """A network as an ONNX file, for programs without torch."""
 
 import copy
-import logging
 import warnings
 from typing import Any
 
@@ -123,15 +122,11 @@ def export_onnx(model: nn.Module | PathLike, path: PathLike) -> int:
         torch.zeros(2, net.channels, *[2 * least + 2 * n + 1 for n in range(dims)]),
         torch.ones(2),
     )
-    logging.getLogger("torch.onnx").addFilter(
-        quiet := lambda record: record.levelno > logging.WARNING
-    )
     with warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(
             plain, example, input_names=["noisy", "sigma"], output_names=["denoised"], verbose=False,
             dynamic_shapes=(dict.fromkeys((0, *range(2, 2 + dims)), free), {0: free}), dynamo=True,
         )  # fmt: skip
-    logging.getLogger("torch.onnx").removeFilter(quiet)
     program.model.metadata_props["least_size"] = str(least)
     with atomic(path) as temporary:
         program.save(temporary, external_data=False)

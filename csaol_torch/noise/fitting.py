@@ -114,7 +114,7 @@ def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseMo
         for channel, law in enumerate(noise.laws)
     )
     doubts = (_UNSURE,) * bool(error > _DOUBTFUL_ERROR)
-    return dataclasses.replace(noise, laws=anchored, doubts=doubts)
+    return dataclasses.replace(noise, laws=anchored, doubts=doubts, blind=True)
 
 
 def measured_levels(noise: NoiseModel, image: Tensor) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -37,7 +37,8 @@ class NoiseModel:
     was clipped. `spectrum` is (components, 7, …, 7): the power in each cell of frequencies (see
     `core.cosines`), which is 1 for white noise. `mixing` is (channels, components). Without them
     the noise is white, and independent between the channels. `sigma_map` multiplies σ pixel by
-    pixel. `doubts` are what `fit_noise` was unsure of.
+    pixel. `doubts` are what `fit_noise` was unsure of. A `blind` spectrum was read off noisy images
+    alone. Real correlated noise is mostly read too low, so `denoise` then removes a little more.
 
     The methods take (*spatial), (C, *spatial) or (B, C, *spatial), and keep the shape.
 
@@ -56,6 +57,7 @@ class NoiseModel:
     sigma_map: Tensor | None = None
     spatial_dims: int = 2
     doubts: tuple[str, ...] = ()
+    blind: bool = False
 
     def __post_init__(self) -> None:
         for name in ("spectrum", "mixing", "sigma_map"):
@@ -97,6 +99,7 @@ class NoiseModel:
             limits=tuple(noise.limits[0] for noise in channels),
             spatial_dims=channels[0].spatial_dims,
             doubts=tuple(dict.fromkeys(doubt for noise in channels for doubt in noise.doubts)),
+            blind=any(noise.blind for noise in channels),
         )
 
     @property
@@ -278,6 +281,7 @@ class NoiseModel:
             "limits": [[None if math.isinf(v) else v for v in pair] for pair in self.limits],
             "spatial_dims": self.spatial_dims,
             "doubts": list(self.doubts),
+            "blind": self.blind,
             **{name: None if array is None else array.tolist() for name, array in arrays.items()},
         }
 
@@ -296,6 +300,7 @@ class NoiseModel:
             ),
             spatial_dims=entries["spatial_dims"],
             doubts=tuple(entries["doubts"]),
+            blind=entries["blind"],
             **{name: entries[name] for name in ("spectrum", "mixing", "sigma_map")},
         )
 

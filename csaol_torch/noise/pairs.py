@@ -18,7 +18,7 @@ def fit_pairs(pairs: Sequence[Pair], family: str = "auto") -> tuple[NoiseModel, 
     """The noise of the first images, and whether the second have as much, or else are clean."""
     dims, channels = pairs[0][0].ndim - 1, len(pairs[0][0])
     noise = fit_noise([noisy for noisy, _ in pairs], spatial_dims=dims, family=family)
-    noise = dataclasses.replace(noise, spectrum=None, mixing=None, doubts=())
+    noise = dataclasses.replace(noise, spectrum=None, mixing=None, doubts=(), blind=False)
     basis = cosines.basis(channels)
     spectra, shared, total = [], 0.0, 0.0
     for pair in pairs:

@@ -19,6 +19,8 @@ from . import models
 from .residuals import Residual, residual_of
 
 _FEW_PHOTONS = 3
+# Factors on σ, chosen on FMD and PolyU-Canon. In colour they are for brightness and the opponents.
+_GREY_MARGIN, _COLOUR_MARGINS = 1.22, (1.08, 1.4, 1.4)
 
 
 class Options(NamedTuple):
@@ -156,7 +158,7 @@ def denoise_stable(
     bases = [_basis(noise, channels, alone) for noise in noises]
     spectra = torch.stack(
         [
-            n.in_dimensions(dims).spectrum_along(basis)
+            _with_margin(n.in_dimensions(dims).spectrum_along(basis), n.blind, alone)
             for n, basis in zip(noises, bases, strict=True)
         ]
     )
@@ -180,6 +182,15 @@ def denoise_stable(
         functools.partial(torch.einsum, "bkc,bc...->bk..."),
     )
     return turned(basis.mT, models.apply(model, turned(basis, stable), scale, **running))
+
+
+def _with_margin(spectra: Tensor, blind: bool, alone: bool) -> Tensor:
+    """Raise each blind spectrum that is not white."""
+    cells = spectra.flatten(1)
+    margins = cells.new_full((len(cells),), _GREY_MARGIN)
+    margins = margins if alone or len(cells) != 3 else cells.new_tensor(_COLOUR_MARGINS)
+    margins = torch.where((cells.amax(1) > 2 * cells.amin(1)) & blind, margins, 1)
+    return (cells * margins[:, None] ** 2).view_as(spectra)
 
 
 def _basis(noise: NoiseModel, channels: int, alone: bool) -> Tensor:
