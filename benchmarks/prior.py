@@ -2,21 +2,26 @@
 
 import copy
 import functools
+from typing import NamedTuple
 
-import numpy as np
 import plain
 import torch
 from common import parser, seconds, start, table
 
 import csaol_torch as cs
-from csaol_torch.kernels.cpu import simd
+from csaol_torch.kernels.cpu import compiler, threads
 
 MULTIPLY_ADDS = 2 * (8 * 7 + 64 * 7)  # for a pixel: both passes of Ω, and of Ωᵀ
 _CHAINS, _TURNS = 6, 2_000_000
 
 
+class _Memory(NamedTuple):
+    address: int
+
+
 def _trace_peak(code, _):
-    memory, chains = code.pointer(0), code.variables(_CHAINS)
+    memory = code.pointer(code.arguments(_Memory).address)
+    chains = [code.variable() for _ in range(_CHAINS)]
     factor, term = memory[0], memory[1]
     for index, chain in enumerate(chains):
         chain[0] = memory[2 + index]
@@ -29,11 +34,10 @@ def _trace_peak(code, _):
 
 def peak():
     """Multiply-adds a second on one core, in independent chains that stay in registers."""
-    machine = simd.host(4)
-    memory = np.full((2 + _CHAINS) * machine.block, 0.5, np.float32)
-    arguments = np.array([memory.ctypes.data], np.int64)
-    run = simd.routine(_trace_peak, (_CHAINS, _TURNS), machine).ctypes
-    return _TURNS * _CHAINS * machine.block / seconds(lambda: run(arguments.ctypes.data), 0.3)
+    machine = compiler.host(4)
+    memory = torch.full(((2 + _CHAINS) * machine.block,), 0.5)
+    job = threads.Job(compiler.routine(_trace_peak, None, machine), [memory])
+    return _TURNS * _CHAINS * machine.block / seconds(job, 0.3)
 
 
 def relative_error(result, exact):
@@ -48,8 +52,8 @@ def rows(most_threads):
         x = torch.randn(1, 1, *shape, generator=torch.Generator().manual_seed(0))
         exact = plain.huber_gradients(copy.deepcopy(op).double())["dense conv2d"](x.double())
         assert all(relative_error(way(x), exact) < 1e-4 for way in ways.values())
-        for threads in sorted({1, most_threads}):
-            torch.set_num_threads(threads)
+        for count in sorted({1, most_threads}):
+            torch.set_num_threads(count)
             torch.compiler.reset()
             ours = seconds(functools.partial(prior.grad, x))
             times = {name: seconds(functools.partial(way, x), 0.3) for name, way in ways.items()}
@@ -60,11 +64,11 @@ def rows(most_threads):
             )
             yield (
                 "×".join(map(str, shape)),
-                threads,
+                count,
                 f"{1e3 * ours:.2f}",
                 f"{times[ranked[0]] / ours:.1f}× ({ranked[0]})",
                 f"{compiled / ours:.1f}×",
-                f"{MULTIPLY_ADDS * x.numel() / ours / rate / threads:.0%} of {rate / 1e9:.0f} G/s",
+                f"{MULTIPLY_ADDS * x.numel() / ours / rate / count:.0%} of {rate / 1e9:.0f} G/s",
                 f"{relative_error(prior.grad(x), exact):.0e}",
             )
 

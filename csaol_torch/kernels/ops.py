@@ -16,6 +16,9 @@ _library.define(f"stage(Tensor x, Tensor weights, {_ARGUMENTS}) -> Tensor")
 _library.define(
     f"stage_backward(Tensor gradient, Tensor x, Tensor weights, {_ARGUMENTS}) -> (Tensor, Tensor)"
 )
+_STEP = "Tensor y, Tensor removed, Tensor previous, Tensor weights, int[] shape, int dilation"
+_library.define(f"step({_STEP}) -> Tensor")
+_library.define(f"step_backward(Tensor gradient, {_STEP}) -> (Tensor, Tensor, Tensor)")
 _library.define("correlate(Tensor x, Tensor filters, int dilation) -> Tensor")
 _library.define("correlate_adjoint(Tensor responses, Tensor filters, int dilation) -> Tensor")
 _library.define("correlate_filters(Tensor responses, Tensor x, int taps, int dilation) -> Tensor")
@@ -83,21 +86,56 @@ torch.library.register_fake("csaol::stage_backward", lambda g, x, w, *_: (_like(
 torch.library.register_autograd("csaol::stage", _stage_derivative, setup_context=_save)
 
 
-def fuses_correlation(*tensors: Tensor) -> bool:
+def fused_on_cpu(*tensors: Tensor) -> bool:
     """Half precision and autocast are left to torch's matrix products."""
     full = tensors[0].dtype in (torch.float32, torch.float64)
     return full and backend_for(*tensors) == "cpu" and not torch.is_autocast_enabled("cpu")
 
 
+def step(
+    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, spec: Stage, dilation: int
+) -> Tensor:
+    """`reference.step_forward` for the gate, on tensors that are `fused_on_cpu`."""
+    return _ops.step(y, removed, previous, weights, [int(n) for n in spec[1:]], dilation)
+
+
+def _on_cpu(name: str) -> Any:
+    return lambda *a: getattr(kernels("cpu"), name)(*a[:-2], _spec("gate", a[-2]), a[-1])
+
+
+def _save_step(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:4])
+    ctx.options = inputs[4:]
+
+
+def _step_derivative(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    saved, (shape, dilation), planes = ctx.saved_tensors, ctx.options, gradient.shape[1]
+    if torch.is_grad_enabled():
+        found = reference.step_backward(gradient, *saved, _spec("gate", shape), dilation)
+    else:
+        found = _ops.step_backward(gradient, *saved, shape, dilation)
+    by_y = None
+    if ctx.needs_input_grad[0]:
+        by_y = saved[3][:, -2 * planes : -planes, None, None] * gradient - found[0]
+    return by_y, *found, None, None
+
+
+_library.impl("step", _on_cpu("step_forward"), "CPU")
+_library.impl("step_backward", _on_cpu("step_backward"), "CPU")
+torch.library.register_fake("csaol::step", lambda y, *_: _like(y))
+torch.library.register_fake("csaol::step_backward", lambda g, y, *a: tuple(map(_like, a[:3])))
+torch.library.register_autograd("csaol::step", _step_derivative, setup_context=_save_step)
+
+
 def correlate(x: Tensor, filters: Tensor, dilation: int = 1) -> Tensor:
     """`reference.correlate` on the best backend."""
-    chosen = _ops if fuses_correlation(x, filters) else reference
+    chosen = _ops if fused_on_cpu(x, filters) else reference
     return chosen.correlate(x, filters, dilation)
 
 
 def correlate_adjoint(responses: Tensor, filters: Tensor, dilation: int = 1) -> Tensor:
     """`reference.correlate_adjoint` on the best backend."""
-    chosen = _ops if fuses_correlation(responses, filters) else reference
+    chosen = _ops if fused_on_cpu(responses, filters) else reference
     return chosen.correlate_adjoint(responses, filters, dilation)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -98,6 +99,29 @@ def stage_backward(
     return forward[1](gradient)
 
 
+def step_forward(
+    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: Stage, dilation: int
+) -> Tensor:
+    """A network's whole stage: Cᵀ·stage(C(y − removed)) + kept·removed − momentum·previous.
+
+    `weights` has one row, or one for each image, laid out as `Stage.step_shapes` says.
+    """
+    sizes = [rows * columns for rows, columns in stage.step_shapes()]
+    own, colours, inertia = weights.split([weights.shape[1] - sum(sizes), *sizes], 1)
+    colours = colours.unflatten(1, (-1, stage.planes)) if sizes[0] else weights.new_ones(1, 1, 1)
+    kept, momentum = inertia.unflatten(1, (2, -1, 1, 1)).unbind(1)
+    x = (colours @ (y - removed).flatten(2)).view_as(y)
+    pairs = zip(x.tensor_split(len(own)), own, strict=True)
+    step = torch.cat([stage_forward(*pair, stage, dilation, "symmetric") for pair in pairs])
+    return (colours.mT @ step.flatten(2)).view_as(y) + kept * removed - momentum * previous
+
+
+def step_backward(gradient: Tensor, y: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """As `stage_backward`, for `step_forward`'s `removed`, `previous` and `weights`."""
+    forward = torch.func.vjp(lambda *varied: step_forward(y, *varied, *others[3:]), *others[:3])
+    return forward[1](gradient)
+
+
 def sample(pool: Pool, key: int, first: int, count: int) -> Tensor:
     """Patches `first` to `first + count` of the stream `key`, flattened.
 
@@ -114,7 +138,8 @@ def sample(pool: Pool, key: int, first: int, count: int) -> Tensor:
         if pool.center:
             drawn = differences - differences.mean(1, keepdim=True)
         usable = ~differences.isnan().any(1) & (differences.any(1) | (not pool.normalize))
-        drawn = F.normalize(drawn.double(), eps=0).float() if pool.normalize else drawn
+        if pool.normalize:  # by the largest first, so that no square leaves float32's range
+            drawn = F.normalize(drawn / drawn.abs().amax(1, keepdim=True), eps=0)
         patches[waiting[usable]] = drawn[usable]
         if not len(waiting := waiting[~usable]):
             break

@@ -1,10 +1,10 @@
 """The decisions of a line search under the sliding-window Armijo rule (equations 14 and 15).
 
-They are plain functions of numbers and a state array, so that Python and numba run the same code.
+They are plain functions of numbers and a state array, which the reference and the CPU share.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def new_state(window: int) -> np.ndarray:
     return state
 
 
-def bound(state: np.ndarray, cost: float, required: float) -> float:
+def bound(state: Any, cost: float, required: float) -> float:
     """The largest new cost that lowers the window's average by `required`."""
     count, size = int(state[COUNT]), len(state) - WINDOW
     if count == 0:
@@ -41,7 +41,7 @@ def bound(state: np.ndarray, cost: float, required: float) -> float:
     return state[WINDOW + count % size] - size * required
 
 
-def first_trial(state: np.ndarray, rule: Rule, cost: float, norm: float, rows: int) -> float:
+def first_trial(state: Any, rule: Rule, cost: float, norm: float, rows: int) -> float:
     """The first step size to try, or REJECT. `norm` is the squared length of the gradient."""
     if not (norm > 0 and math.isfinite(cost + norm)):
         return REJECT
@@ -53,7 +53,7 @@ def first_trial(state: np.ndarray, rule: Rule, cost: float, norm: float, rows: i
 
 
 def judge(
-    state: np.ndarray, rule: Rule, cost: float, norm: float, step: float, trial: int, new: float
+    state: Any, rule: Rule, cost: float, norm: float, step: float, trial: int, new: float
 ) -> float:
     """ACCEPT, REJECT or the next step size, after trial number `trial` gave the cost `new`."""
     state[EVALUATIONS] += 1
@@ -69,7 +69,7 @@ def judge(
     return ACCEPT if passed else REJECT
 
 
-def record(state: np.ndarray, cost: float) -> None:
+def record(state: Any, cost: float) -> None:
     """End a step: `cost` enters the window, and the oldest cost leaves it."""
     slot = WINDOW + int(state[COUNT]) % (len(state) - WINDOW)
     state[TOTAL] += cost - state[slot]

@@ -47,6 +47,10 @@ class Stage(NamedTuple):
         sums = (int(self.shared_mean), planes)
         return [(down, self.vertical_taps), *parameters, sums, (across, self.horizontal_taps)]
 
+    def step_shapes(self) -> list[tuple[int, int]]:
+        """What follows for a network's step: the planes' mixer, and each one's two coefficients."""
+        return [(self.planes * (self.planes > 1), self.planes), (2, self.planes)]
+
     def unpack(self, weights: Tensor) -> list[Tensor]:
         return _matrices(weights, self.weight_shapes())
 

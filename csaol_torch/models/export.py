@@ -124,8 +124,9 @@ def export_onnx(model: nn.Module | PathLike, path: PathLike) -> int:
     )
     with warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(
-            plain, example, input_names=["noisy", "sigma"], output_names=["denoised"], verbose=False,
-            dynamic_shapes=(dict.fromkeys((0, *range(2, 2 + dims)), free), {0: free}), dynamo=True,
+            plain, example, input_names=["noisy", "sigma"], output_names=["denoised"], dynamo=True,
+            dynamic_shapes=(dict.fromkeys((0, *range(2, 2 + dims)), free), {0: free}),
+            verbose=False,
         )  # fmt: skip
     program.model.metadata_props["least_size"] = str(least)
     with atomic(path) as temporary:

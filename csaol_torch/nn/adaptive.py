@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..core import cosines, filling
 from ..core.tensors import by_parts, per_channel, require_positive
+from ..kernels import ops
 from ..kernels.convolution import packed_stage
 from ..kernels.memory import room_for
 from .gates import Layout, Packed
@@ -158,13 +159,18 @@ class AdaptiveDenoiser(Network):
             packed.kept.reshape(each).unbind(1),
             packed.momentum.reshape(each).unbind(1),
         )
-        removed = previous = y.new_zeros(())  # y − x, now and a stage ago
+        whole = packed.steps() if y.ndim == 4 and ops.fused_on_cpu(y, packed.weights) else None
+        removed = previous = torch.zeros_like(y) if whole else y.new_zeros(())  # y − x, and before
         for index, (stage, (dilation, pooled)) in enumerate(
             zip(_by_stage(packed), self.spacings, strict=True)
         ):
+            if whole and pooled == 1:
+                step = ops.step(y, removed, previous, whole[index], self.layout.spec, dilation)
+                removed, previous = step, removed
+                continue
             x = torch.sub(y, removed, out=room_for(y, removed))
             if pooled > 1:
-                step = self._coarse_step(x, stage, dilation, pooled)
+                step = self._coarse_step(x, whole[index] if whole else stage, dilation, pooled)
                 removed, previous = removed + step, previous + step
                 continue
             step = self._step(x, stage, dilation)
@@ -218,10 +224,15 @@ class AdaptiveDenoiser(Network):
         step = torch.cat(steps) if len(steps) > 1 else steps[0]
         return step if colours is None else mix_channels(colours.mT, step)
 
-    def _coarse_step(self, x: Tensor, stage: Sequence[Any], dilation: int, pooled: int) -> Tensor:
+    def _coarse_step(self, x: Tensor, stage: Any, dilation: int, pooled: int) -> Tensor:
         unit = pooled ** (self.spatial_dims / 2)  # white noise keeps its level
-        step = self._step(filling.pooled(x, pooled) * unit, stage, dilation) / unit
-        return filling.enlarged(step, pooled, x.shape[2:])
+        small = filling.pooled(x, pooled) * unit
+        if isinstance(stage, Tensor):  # the same kernel as the other stages, so none to compile
+            nothing = torch.zeros_like(small)
+            step = ops.step(small, nothing, nothing, stage, self.layout.spec, dilation)
+        else:
+            step = self._step(small, stage, dilation)
+        return filling.enlarged(step / unit, pooled, x.shape[2:])
 
     def arguments(self) -> dict[str, Any]:
         """What the constructors need to build a network of this shape."""

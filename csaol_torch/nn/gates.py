@@ -24,6 +24,12 @@ class Packed(NamedTuple):
     kept: Tensor
     momentum: Tensor
 
+    def steps(self) -> tuple[Tensor, ...]:
+        """Each stage's weights for `kernels.reference.step_forward`."""
+        parts = self.weights, self.colours, self.kept, self.momentum
+        rows = torch.cat([part.flatten(2) for part in parts if part is not None], 2)
+        return rows.transpose(0, 1).contiguous().unbind()
+
 
 class Layout(NamedTuple):
     """Where each weight of a stage stands in its row."""

@@ -2,12 +2,14 @@ import multiprocessing
 
 import pytest
 import torch
-from helpers import assert_near, operator, python, stage_weights, tangent, training_problem
+from helpers import assert_near, operator, stage_weights, tangent, training_problem
 
 import csaol_torch as cs
 from csaol_torch.core import padding
 from csaol_torch.kernels import cpu, reference, search
-from csaol_torch.kernels.spec import Stage
+from csaol_torch.kernels.cpu import compiler
+from csaol_torch.kernels.cpu.simd import Machine
+from csaol_torch.kernels.spec import Objective, Stage
 
 STAGES = [
     Stage("huber", True, 1, 8, 7, 8, 7),
@@ -55,15 +57,35 @@ def test_stage_across_threads_and_strips_keeps_the_thread_count(threads, count):
     assert cpu.threads.share_count(1e12, 100) == count
 
 
-def test_a_narrow_vector_unit_gives_the_same_result(tmp_path):
-    script = (
-        "from kernels.test_cpu import *\n"
-        "assert cpu.simd.host(4).lanes == 4\n"
-        "check_stage(STAGES[2], (1, 9, 21), 1, 'reflect')"
+def check_step(stage, shape, dilation, rows):
+    *images, incoming = torch.randn(4, shape[0], stage.planes, *shape[1:]).double()
+    added = torch.randn(rows, sum(a * b for a, b in stage.step_shapes())) / 2
+    weights = torch.stack([stage_weights(stage) * (1 + n / 9) for n in range(rows)])
+    exact, options = (incoming, *images, torch.cat([weights, added], 1)), (stage, dilation)
+    single = [tensor.float() for tensor in exact]
+    assert_near(
+        cpu.step_forward(*single[1:], *options), reference.step_forward(*exact[1:], *options)
     )
-    python(
-        "-c", script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=str(tmp_path)
-    )
+    wanted = reference.step_backward(*exact, *options)
+    for pair in zip(cpu.step_backward(*single, *options), wanted, strict=True):
+        assert_near(*pair, 1e-4)
+
+
+@pytest.mark.parametrize("stage", STAGES[2:4], ids=str)
+def test_a_networks_whole_step(threads, stage):
+    threads(3)
+    for case in (((2, 13, 37), 1, 2), ((3, 1, 4), 2, 1), ((2, 45, 1201), 3, 2)):
+        check_step(stage, *case)
+
+
+@pytest.mark.parametrize("unit", [(16, 16), (32, 16)])
+def test_narrow_vector_units_give_the_same_results(monkeypatch, unit):
+    monkeypatch.setattr(compiler, "host", lambda itemsize: Machine(itemsize, *unit))
+    check_step(STAGES[3], (1, 9, 21), 1, 1)
+    test_cost_and_gradient(SHAPES[1], 7 + unit[0])
+    x, filters = torch.randn(2, 3, 19, 7), torch.randn(5, 3)
+    assert_near(z := cpu.correlate(x, filters, 2), reference.correlate(x, filters, 2))
+    assert_near(cpu.correlate_adjoint(z, filters, 2), reference.correlate_adjoint(z, filters, 2))
 
 
 @pytest.mark.parametrize("shapes", SHAPES, ids=str)
@@ -74,6 +96,12 @@ def test_cost_and_gradient(shapes, batch_size):
     assert_near(found[0], wanted[0], 1e-6)
     assert_near(cpu.evaluate(objective, point, batch, False), wanted[:1], 1e-6)
     assert_near(*(tangent(objective, point, result[1:]) for result in (found, wanted)))
+    for weights in ((0.0, 1.0, 0.0), (0.0, 0.0, 1.0)):  # the data would hide an error in these
+        alone = Objective(shapes, *weights)
+        found, wanted = (m.evaluate(alone, point, batch, True) for m in (cpu, reference))
+        assert_near(found[0], wanted[0], 1e-9)
+        assert_near(cpu.evaluate(alone, point, batch, False), wanted[:1], 1e-9)
+        assert_near(*(tangent(alone, point, result[1:]) for result in (found, wanted)), 1e-9)
 
 
 def test_the_cost_of_large_values_does_not_overflow():
@@ -100,10 +128,10 @@ def test_rows_stay_unit_under_the_papers_large_kappa():
     assert_near(point.reshape(16, 7).norm(dim=1), torch.ones(16), 1e-12)
 
 
-@pytest.mark.parametrize("patch", [(5,), (3, 4), (2, 3, 2)])
+@pytest.mark.parametrize("patch", [(5,), (37,), (3, 4), (2, 3, 2)])
 @pytest.mark.parametrize("center, normalize", [(True, True), (False, True), (False, False)])
 def test_sampler(patch, center, normalize):
-    images = [torch.rand(2, *[size] * len(patch)).round() for size in (5, 8)]
+    images = [torch.rand(2, *[size] * len(patch)).round() for size in (patch[0] + 2, 40)]
     pool = cs.PatchStream(images, patch, center=center, normalize=normalize).pool
     assert_near(*(module.sample(pool, 2**62 + 5, 1000, 301) for module in (cpu, reference)))
 

@@ -19,6 +19,26 @@ def test_stage_has_first_and_second_derivatives():
     assert gradgradcheck(lambda x, w: ops.stage(x, w, GATE, 2, "reflect"), inputs, fast_mode=True)
 
 
+def step_inputs():
+    stage = GATE._replace(planes=3)
+    weights = torch.cat([stage_weights(stage), torch.randn(15) / 2])[None]
+    return *leaves(*[(2, 3, 4, 5)] * 3), weights.requires_grad_(), stage, 2
+
+
+def test_step_has_first_and_second_derivatives():
+    *tensors, stage, dilation = step_inputs()
+    for check in (gradcheck, gradgradcheck):
+        assert check(lambda *given: ops.step(*given, stage, dilation), tensors, fast_mode=True)
+
+
+def test_opcheck_of_step():
+    *tensors, stage, dilation = step_inputs()
+    results = torch.library.opcheck(
+        torch.ops.csaol.step.default, (*tensors, [int(n) for n in stage[1:]], dilation)
+    )
+    assert set(results.values()) == {"SUCCESS"}
+
+
 def test_correlation_matches_the_reference_and_has_derivatives():
     x, z, filters = leaves((2, 3, 9, 2), (2, 4, 3, 5, 2), (4, 3))
     for name, first in (("correlate", x), ("correlate_adjoint", z)):

@@ -11,6 +11,9 @@ import csaol_torch as cs
 from csaol_torch.models.files import shipped_models
 
 SHIPPED = {
+    "grey-v2": "e47f5685b8e05d75",
+    "rgb-v2": "3861a71f7b3a7a66",
+    "volume-v2": "f48a8692a9951d53",
     "grey-v1": "b02d76db0c2603e5",
     "operator-v1": "6b6033a0d90f4cdf",
     "rgb-v1": "c938498bb96f46ff",

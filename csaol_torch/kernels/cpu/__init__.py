@@ -1,9 +1,10 @@
-"""Fused CPU kernels, compiled by numba for the vector width of the machine."""
+"""Fused CPU kernels, compiled on first use for the vector width of the machine."""
+
+from typing import Any
 
 from .correlation import correlate, correlate_adjoint, correlate_filters
-from .pursuit import pursue
 from .sampling import sample
-from .sweep import stage_backward, stage_forward
+from .sweep import stage_backward, stage_forward, step_backward, step_forward
 from .training import descend, evaluate
 
 __all__ = [
@@ -16,4 +17,13 @@ __all__ = [
     "sample",
     "stage_backward",
     "stage_forward",
+    "step_backward",
+    "step_forward",
 ]
+
+
+def pursue(*arguments: Any, **options: Any) -> Any:
+    """This one kernel is numba's, whose import the others should not wait for."""
+    from . import pursuit
+
+    return pursuit.pursue(*arguments, **options)

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 
 from ..spec import Stage
 from .products import Matrix, mode_gradient, mode_product
-from .simd import Code, Offset, Pointer, Vector
+from .simd import Code
+from .symbols import Offset, Pointer, Vector
 
 
 class Potential:
@@ -21,7 +22,7 @@ class Potential:
     def _evaluate(self, z: Vector) -> tuple[Vector, Vector]:
         """φ(z) and φ′(z)."""
         if self.stage.influence == "l1":
-            return z.where(">", 0, 1, z.where("<", 0, -1, z)), self.code.constant(0)
+            return z.where(">", 0, 1, z.where("<", 0, -1, z)), z.like(0)
         slope = self.inverse_scale[0, 0]
         u = z * slope
         if self.stage.influence == "huber":
@@ -62,7 +63,7 @@ class Gate:
 
         def finish(n: Offset, energy: Vector) -> None:
             w, c, s = (self.coefficients[row, n] for row in range(3))
-            r = 1 / (1 + s * energy)
+            r = (1 + s * energy).reciprocal()
             z[n] = z[n] * r * (w + c * r)
 
         read: Callable[[Offset], Vector] = square
@@ -86,7 +87,7 @@ class Gate:
         for n in code.loop(count):
             w, c, s = (self.coefficients[row, n] for row in range(3))
             energy, response, incoming = energies[-1][n], z[n], q[n]
-            r = 1 / (1 + s * energy)
+            r = (1 + s * energy).reciprocal()
             inner = w + c * r
             gain = inner * r
             by_w = incoming * response * r

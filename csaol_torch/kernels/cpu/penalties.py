@@ -1,127 +1,185 @@
-"""The two penalties of `csaol_torch.cost` with their gradients, compiled, in float64."""
+"""The two penalties of `core.cost` with their gradients, traced, in float64."""
 
 import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-import numba
-import numpy as np
+from .simd import Code
+from .symbols import Offset, Pointer, Vector
 
-_compiled = numba.njit(
-    cache=True, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy"
-)
-
-
-@_compiled
-def _multiply(left: np.ndarray, right: np.ndarray, scale: float, out: np.ndarray) -> None:
-    """out += scale · left · rightᵀ, four dot products at a time."""
-    last = len(right) - 1
-    for i in range(len(left)):
-        for j in range(0, last + 1, 4):
-            j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
-            a = b = c = d = 0.0
-            for k in range(left.shape[1]):
-                value = left[i, k]
-                a += value * right[j, k]
-                b += value * right[j1, k]
-                c += value * right[j2, k]
-                d += value * right[j3, k]
-            out[i, j] += scale * a
-            out[i, j1] += scale * b * (j + 1 <= last)
-            out[i, j2] += scale * c * (j + 2 <= last)
-            out[i, j3] += scale * d * (j + 3 <= last)
+_RUN = 32  # terms under one logarithm
+Shape = tuple[int, int]
 
 
-@_compiled
-def _transpose(matrix: np.ndarray) -> np.ndarray:
-    result = np.empty((matrix.shape[1], len(matrix)))
-    for i in range(len(matrix)):
-        for j in range(matrix.shape[1]):
-            result[j, i] = matrix[i, j]
-    return result
+def _padded(count: int, width: int = 8) -> int:
+    return -(-count // width) * width
 
 
-@_compiled
-def factor_of(point: np.ndarray, shapes: np.ndarray, index: int) -> np.ndarray:
-    """A view of one factor in a flat array."""
-    start = 0
-    for earlier in range(index):
-        start += shapes[earlier, 0] * shapes[earlier, 1]
-    rows, columns = shapes[index, 0], shapes[index, 1]
-    return point[start : start + rows * columns].reshape(rows, columns)
+def scratch_size(shapes: Sequence[Shape]) -> int:
+    """The doubles that `Penalties` may use."""
+    return sum(8 * _padded(max(shape)) ** 2 + 2 * _RUN for shape in shapes)
 
 
-@_compiled
-def rank_penalty(factor: np.ndarray, weight: float, gradient: np.ndarray, wanted: bool) -> float:
-    """−weight · log det(FᵀF/m), by Gauss-Jordan elimination; its gradient is added if `wanted`."""
-    rows, size = factor.shape
-    columns, matrix = _transpose(factor), np.zeros((size, size))
-    _multiply(columns, columns, 1 / rows, matrix)
-    logarithm, pivot_row = 0.0, np.empty(size)
-    for k in range(size):
-        pivot = matrix[k, k]
-        if not pivot > 0:
-            return math.inf
-        logarithm += math.log(pivot)
-        matrix[k, k] = 1
-        for j in range(size):
-            pivot_row[j] = matrix[k, j] / pivot
-        for i in range(0 if wanted else k + 1, size):
-            share, matrix[i, k] = matrix[i, k], 0
-            for j in range(size):
-                matrix[i, j] -= share * pivot_row[j]
-        for j in range(size):
-            matrix[k, j] = pivot_row[j]
-    if wanted:
-        _multiply(factor, matrix, -2 * weight / rows, gradient)
-    return -weight * logarithm
+class _Table:
+    """A matrix whose rows are padded with zeros to whole vectors. Entries are single lanes."""
+
+    def __init__(self, start: Pointer, columns: int) -> None:
+        self.start, self.pitch = start, _padded(columns)
+        self.width = math.gcd(self.pitch, 32)
+
+    def __getitem__(self, entry: tuple[Offset, Offset]) -> Vector:
+        return self.start[entry[0] * self.pitch + entry[1]]
+
+    def __setitem__(self, entry: tuple[Offset, Offset], value: Vector | float) -> None:
+        self.start[entry[0] * self.pitch + entry[1]] = value
+
+    def row(self, index: Offset) -> Pointer:
+        return (self.start + index * self.pitch).wide(self.width)
+
+    def vectors(self, code: Code) -> Iterator[Offset]:
+        return code.loop(self.pitch // self.width)
 
 
-@_compiled
-def coherence_penalty(
-    point: np.ndarray, shapes: np.ndarray, weight: float, gradient: np.ndarray, wanted: bool
-) -> float:
-    """weight · r. Factors fill the last of three places; an empty place is a 1×1 factor."""
-    count, most = len(shapes), 1
-    for index in range(count):
-        most = max(most, shapes[index, 0])
-    cosines, slopes = np.ones((3, 1 + most * most // 2)), np.zeros((3, 1 + most * most // 2))
-    sizes, lengths = np.ones(3), np.ones(3, np.int64)
-    for index in range(count):
-        factor, place = factor_of(point, shapes, index), 3 - count + index
-        gram, sizes[place] = np.zeros((len(factor), len(factor))), len(factor)
-        _multiply(factor, factor, 1.0, gram)
-        for k in range(len(factor)):
-            for j in range(k):
-                cosines[place, lengths[place]] = gram[k, j]
-                lengths[place] += 1
+class Penalties:
+    """Adds to `cost`, and to `gradient` if given. `scratch` must start as zeros."""
 
-    total = 0.0
-    for a in range(lengths[0]):
-        for b in range(lengths[1]):
-            first, second = cosines[0, a] ** 2, cosines[1, b] ** 2
-            repeats = (2 if a else sizes[0]) * (2 if b else sizes[1])
-            outer, by_outer = first * second, 0.0
-            if a or b:
-                total += repeats * sizes[2] * math.log(max(1 - outer, 0.0))
-                by_outer = sizes[2] / (1 - outer)
-            for start in range(1, lengths[2], 32):  # one logarithm for each run of terms
-                run, product = cosines[2, start : min(start + 32, lengths[2])], 1.0
-                for c in range(len(run)):
-                    product *= max(1 - outer * run[c] * run[c], 0.0)
-                total += 2 * repeats * math.log(product)
-            for step in range(lengths[2] - 1 if wanted else 0):
-                square = cosines[2, step + 1] ** 2
-                slope = 2 / (1 - outer * square)
-                slopes[2, step + 1] += repeats * outer * slope
-                by_outer += square * slope
-            slopes[0, a] += repeats * second * by_outer
-            slopes[1, b] += repeats * first * by_outer
+    def __init__(
+        self,
+        code: Code,
+        shapes: Sequence[Shape],
+        point: Pointer,
+        scratch: Pointer,
+        cost: Pointer,
+        gradient: Pointer | None,
+    ) -> None:
+        self.code, self.shapes, self.scratch, self.used, self.cost = code, shapes, scratch, 0, cost
+        self.gradient, self.starts = gradient, [0]
+        self.factors: list[_Table] = []
+        for rows, taps in shapes:
+            self.factors.append(factor := self._table(rows, taps))
+            for i, k in self._entries(rows, taps):
+                factor[i, k] = point[self.starts[-1] + i * taps + k]
+            self.starts.append(self.starts[-1] + rows * taps)
 
-    for index in range(count if wanted else 0):
-        factor, place, pair = factor_of(point, shapes, index), 3 - count + index, 1
-        gram = np.zeros((len(factor), len(factor)))
-        for k in range(len(factor)):
-            for j in range(k):
-                gram[k, j] = gram[j, k] = slopes[place, pair] * cosines[place, pair]
-                pair += 1
-        _multiply(gram, _transpose(factor), weight, factor_of(gradient, shapes, index))
-    return -weight * total / 2
+    def _table(self, rows: int, columns: int) -> _Table:
+        table = _Table(self.scratch + self.used, columns)
+        self.used += rows * table.pitch
+        return table
+
+    def _entries(self, rows: int, columns: int) -> Iterator[tuple[Any, Any]]:
+        for row in self.code.loop(rows):
+            for column in self.code.loop(columns):
+                yield row, column
+
+    def _product(
+        self, left: Callable[[Any, Any], Vector], right: _Table, rows: int, inner: int
+    ) -> _Table:
+        result = self._table(rows, right.pitch)
+        for i in self.code.loop(rows):
+            for vector in right.vectors(self.code):
+                total = self.code.variable(right.width, 8)
+                for k in self.code.loop(inner):
+                    total[0] += right.row(k)[vector] * left(i, k)
+                result.row(i)[vector] = total[0]
+        return result
+
+    def _add_gradient(self, index: int, table: _Table, weight: Vector) -> None:
+        assert self.gradient is not None
+        rows, taps = self.shapes[index]
+        for i, k in self._entries(rows, taps):
+            self.gradient[self.starts[index] + i * taps + k] += weight * table[i, k]
+
+    def rank(self, index: int, weight: Vector) -> None:
+        """−weight · log det(FᵀF/m), by Gauss-Jordan elimination."""
+        code, factor, (rows, taps) = self.code, self.factors[index], self.shapes[index]
+        matrix, kept = (
+            self._product(lambda i, k: factor[k, i], factor, taps, rows),
+            self._table(1, taps),
+        )
+        for k in code.loop(taps):
+            pivot = matrix[k, k]
+            self.cost[0] -= weight * (pivot.where(">", 0, pivot, 0) / rows).function("log")
+            matrix[k, k] = 1
+            for vector in matrix.vectors(code):
+                kept.row(0)[vector] = matrix.row(k)[vector] * (1 / pivot)
+            # Without a gradient the inverse is not needed, and the rows above can stay.
+            skipped = k + 1 if self.gradient is None else 0
+            for step in code.loop(skipped * -1 + taps):
+                share, matrix[skipped + step, k] = matrix[skipped + step, k], 0
+                for vector in matrix.vectors(code):
+                    matrix.row(skipped + step)[vector] -= kept.row(0)[vector] * share
+            for vector in matrix.vectors(code):
+                matrix.row(k)[vector] = kept.row(0)[vector]
+        if self.gradient is not None:
+            slope = self._product(lambda i, k: factor[i, k], matrix, rows, taps)
+            self._add_gradient(index, slope, weight * -2)
+
+    def _pairs(self, rows: int) -> Iterator[tuple[Any, Any, Any]]:
+        """Two rows, and the place of their pair. Place 0 is for a row with itself."""
+        for k in self.code.loop(rows):
+            for j in self.code.loop(k):
+                yield k, j, k * (k - 1) // 2 + j + 1
+
+    def coherence(self, weight: Vector) -> None:
+        """weight · r. A cosine of two filters is the product of those of their factors' rows."""
+        code, grams, squares, slopes = self.code, [], [], []
+        for factor, (rows, taps) in zip(self.factors, self.shapes, strict=True):
+            turned = self._table(taps, rows)
+            for i, k in self._entries(rows, taps):
+                turned[k, i] = factor[i, k]
+            grams.append(gram := self._product(lambda i, k, f=factor: f[i, k], turned, rows, taps))  # type: ignore[misc]
+            square, slope = (self._table(1, rows * rows // 2 + 1 + _RUN).start for _ in range(2))
+            code.clear(slope, rows * rows // 2 + 1 + _RUN)
+            square[0] = 1
+            for k, j, place in self._pairs(rows):
+                square[place] = gram[k, j] * gram[k, j]
+            squares.append(square)
+            slopes.append(slope)
+        total = code.variable(1, 8)
+        self._terms(squares, slopes, total, [], total[0] + 1)
+        self.cost[0] -= weight * total[0] * 0.5
+        for index, (rows, _) in enumerate(self.shapes if self.gradient is not None else ()):
+            gram = grams[index]
+            for k, j, place in self._pairs(rows):
+                gram[k, j] = gram[j, k] = gram[k, j] * slopes[index][place]
+            for k in code.loop(rows):
+                gram[k, k] = 0
+            found = self._product(lambda i, k, g=gram: g[i, k], self.factors[index], rows, rows)  # type: ignore[misc]
+            self._add_gradient(index, found, weight)
+
+    def _terms(
+        self, squares: Any, slopes: Any, total: Pointer, places: list[Any], repeats: Vector
+    ) -> None:
+        """Sum over the pairs of the factors that `places` has not yet fixed."""
+        code, level = self.code, len(places)
+        rows = self.shapes[level][0]
+        pairs = rows * (rows - 1) // 2
+        if level < len(self.shapes) - 1:
+            for place in code.loop(pairs + 1):
+                times = code.variable(1, 8)
+                times[0] = rows
+                if pairs:
+                    with code.when(place > 0):
+                        times[0] = 2
+                self._terms(squares, slopes, total, [*places, place], repeats * times[0])
+            return
+        fixed = [square[place] for square, place in zip(squares, places, strict=False)]
+        outer, by_outer = math.prod(fixed, start=repeats.like(1)), code.variable(1, 8)
+        if not isinstance(others := sum(places), int):  # two filters with this row in common
+            with code.when(others > 0):
+                rest = (1 - outer).where(">", 0, 1 - outer, 0)
+                total[0] += repeats * rows * rest.function("log")
+                by_outer[0] = rows / rest
+        for run in code.loop(_padded(pairs, _RUN) // _RUN):
+            square = (squares[level] + 1).wide(_RUN)[run]
+            rest = 1 - square * outer
+            total[0] += (
+                2 * repeats * rest.where(">", 0, rest, 0).total(operator.mul).function("log")
+            )
+            if self.gradient is not None:
+                slope = 2 / rest
+                (slopes[level] + 1).wide(_RUN)[run] += slope * (repeats * outer)
+                by_outer[0] += (square * slope).total()
+        for n, place in enumerate(places if self.gradient is not None else ()):
+            slopes[n][place] += math.prod(fixed[:n] + fixed[n + 1 :], start=repeats * by_outer[0])

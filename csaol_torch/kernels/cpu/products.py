@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from .simd import Code, Offset, Pointer, Vector
+from .simd import Code
+from .symbols import Offset, Pointer, Vector
 
 Read = Callable[[Offset], Vector]
 Write = Callable[[Offset, Vector], None]
@@ -59,7 +60,7 @@ def _tiles(code: Code, count: int, most: int) -> Iterator[list[Offset]]:
 def product(code: Code, matrix: Matrix, read: Read, write: Write) -> None:
     """`write(i, Σₖ matrix[i, k]·read(k))` for every row i."""
     for rows in _tiles(code, matrix.rows, code.machine.registers // 2 - 2):
-        totals = code.variables(len(rows))
+        totals = [code.variable() for _ in rows]
         unrolled = matrix.columns <= _LONGEST_UNROLLED
         for column in range(matrix.columns) if unrolled else code.loop(matrix.columns):
             value = read(column)
@@ -96,7 +97,7 @@ def outer_products(code: Code, matrix: Matrix, pairs: Pairs) -> None:
     lanes = code.machine.lanes
     for rows in _tiles(code, matrix.rows, 4 if code.machine.registers > 16 else 3):
         for columns in _tiles(code, matrix.columns, 5 if code.machine.registers > 16 else 4):
-            totals = [code.variables(len(columns), lanes) for _ in rows]
+            totals = [[code.variable(lanes) for _ in columns] for _ in rows]
             for left, right in pairs():
                 for half in range(code.machine.block // lanes):
                     lefts = [left(row).narrow()[half] for row in rows]

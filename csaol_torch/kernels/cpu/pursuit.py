@@ -5,6 +5,8 @@ growing Cholesky factor. For the lasso the codes keep their signs, and an atom l
 reaches zero (feature-sign search, Lee et al. 2007), so the result is exact.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 import torch
@@ -12,8 +14,15 @@ from torch import Tensor
 
 from . import threads
 
-_compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 _SHARE = 64
+
+
+def _compiled(function: Any) -> Any:
+    options: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no folder can be written to
+        return numba.njit(**options)(function)
 
 
 def pursue(

@@ -1,6 +1,6 @@
-"""One row of `Ωᵀφ(Ωx)`, or of its backward pass, as a traced routine.
+"""One row of `Ωᵀφ(Ωx)`, or of its backward pass, as traced code.
 
-A call takes in one padded line, filters it horizontally into a ring of `vertical_taps` rows, forms
+A turn takes in one padded line, filters it horizontally into a ring of `vertical_taps` rows, forms
 the responses of the row that this completes, applies φ, adds their transposes into a second ring,
 and gives out the line of that ring which no later row touches. The costly vertical pass thus reads
 and writes aligned vectors only, and no response outlives its block of pixels.
@@ -8,22 +8,33 @@ and writes aligned vectors only, and no response outlives its block of pixels.
 Zero-mean filters are a rank-one correction: an extra horizontal filter sums the patch, and each
 filter's share of the patch's mean is taken off before the vertical pass.
 
-The backward pass runs the image and the incoming gradient through as two *sources*.
+The backward pass runs the image and the incoming gradient through as two *sources*. For a network's
+step, the planes are mixed on the way in and on the way out.
 """
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..spec import Stage
 from .influence import Gate, Potential
 from .products import Matrix, matrices, mode_gradient, outer_products, product
-from .simd import Code, Offset, Pointer, Vector
+from .simd import Code, Machine
+from .symbols import Index, Offset, Pointer, Vector
 
-# Positions in the routine's array of arguments.
-WEIGHTS, SUMS, LINES, OUTPUT, SPREAD, RINGS, SCRATCH = range(7)
-PITCH, DILATION, WIDTH, STEP, LAST = range(7, 12)
-ARGUMENTS = 12
+
+class Buffers(NamedTuple):
+    """The parts of a thread's memory, or their sizes. The unmixed ones serve only to mix planes."""
+
+    weights: Any
+    sums: Any
+    scratch: Any
+    lines: Any
+    unmixed_lines: Any
+    output: Any
+    unmixed_output: Any
+    spread: Any
+    rings: Any
 
 
 class Row(NamedTuple):
@@ -31,6 +42,16 @@ class Row(NamedTuple):
 
     stage: Stage
     backward: bool
+    stepping: bool
+
+    @property
+    def mixes(self) -> bool:
+        return self.stepping and self.stage.planes > 1
+
+    @property
+    def given_weights(self) -> int:
+        shapes = self.stage.weight_shapes() + self.stage.step_shapes() * self.stepping
+        return sum(map(math.prod, shapes))
 
     @property
     def sources(self) -> int:
@@ -46,44 +67,94 @@ class Row(NamedTuple):
         """The size of one ring, for one block of pixels."""
         return self.sources * self.stage.input_planes * self.bands * self.stage.vertical_taps
 
-    @property
-    def scratch_vectors(self) -> int:
-        return 7 * math.prod(self.stage.responses) + self.ring_vectors
-
     def weight_shapes(self) -> list[tuple[int, int]]:
-        """As the stage's; zero mean adds the averaging filter and the sum of every other one."""
+        """As the step's; zero mean adds the averaging filter and the sum of every other one."""
         *leading, (filters, taps) = self.stage.weight_shapes()
-        return [*leading, (self.bands, taps), (self.stage.zero_mean, filters)]
+        added = [(self.bands, taps), (self.stage.zero_mean, filters)]
+        return leading + added + self.stage.step_shapes()
+
+    def buffers(self, machine: Machine, pitch: Offset, strip: Offset) -> Buffers:
+        """For strips of `strip` pixels, whose padded lines are `pitch` apart."""
+        stage, block = self.stage, machine.block
+        weights = math.ceil(sum(map(math.prod, self.weight_shapes())) / block) * block
+        output = self.sources * stage.input_planes * pitch
+        return Buffers(
+            weights,
+            weights * machine.lanes * self.backward,
+            (7 * math.prod(stage.responses) + self.ring_vectors) * block,
+            stage.vertical_taps * output,
+            stage.vertical_taps * output * self.mixes,
+            output,
+            output * self.mixes,
+            (2 * stage.horizontal_taps + 1) * pitch,
+            2 * self.ring_vectors * strip,
+        )
 
 
-def trace_row(code: Code, row: Row) -> None:
-    tracer, taps = _Tracer(code, row), row.stage.vertical_taps
-    step, last = code.argument(STEP), code.argument(LAST)
-    with code.when(step, "<=", last):
-        tracer.take_line(step % taps)
-    with code.when(step, ">=", taps - 1):
-        oldest = (step + 1) % taps
-        with code.when(step, "<=", last):
-            for block in code.loop(tracer.blocks):
-                tracer.respond(block, oldest)
-        tracer.give_line(oldest)
-
-
-class _Tracer:
-    def __init__(self, code: Code, row: Row) -> None:
-        self.code, self.row, self.stage = code, row, row.stage
-        weights = matrices(code.pointer(WEIGHTS), code.pointer(SUMS), row.weight_shapes())
+class RowTracer:
+    def __init__(
+        self, code: Code, row: Row, buffers: Buffers, pitch: Index, dilation: Index
+    ) -> None:
+        self.code, self.row, self.stage, self.buffers = code, row, row.stage, buffers
+        *weights, self.colours, self.inertia = matrices(*buffers[:2], row.weight_shapes())
         self.vertical, *parameters, self.depth_sums, self.horizontal, self.filter_sums = weights
         kind = Gate if row.stage.influence == "gate" else Potential
         self.influence = kind(code, row.stage, parameters)
-        self.lines, self.output, self.spread, self.rings, self.free = (
-            code.pointer(position) for position in (LINES, OUTPUT, SPREAD, RINGS, SCRATCH)
-        )
-        self.pitch, self.dilation, self.width = map(code.argument, (PITCH, DILATION, WIDTH))
-        self.size = code.machine.block
-        self.blocks = (self.width + (self.size - 1)) // self.size
+        self.pitch, self.dilation, self.size = pitch, dilation, code.machine.block
+        self.free = buffers.scratch
         # A stream is one plane of one source.
         self.streams = row.sources * row.stage.input_planes
+
+    def _places(self) -> Iterator[tuple[Offset, Offset]]:
+        """For each of the caller's weights, its place there and here."""
+        own = sum(map(math.prod, self.stage.weight_shapes()))
+        added = self.stage.zero_mean * (self.stage.horizontal_taps + self.stage.horizontal_filters)
+        for index in self.code.loop(self.row.given_weights):
+            yield index, index + (index >= own).choose(added, 0)
+
+    def load(self, given: Pointer) -> None:
+        """Take an image's weights, and start its sums."""
+        code, taps, filters = self.code, self.stage.horizontal_taps, self.stage.horizontal_filters
+        for there, here in self._places():
+            self.buffers.weights.wide(1)[here] = given[there]
+        horizontal = self.horizontal.weights.wide(1)
+        for tap in code.loop(taps * self.stage.zero_mean):
+            horizontal[filters * taps + tap] = 1 / (taps * self.stage.vertical_taps)
+        for band in code.loop(filters * self.stage.zero_mean):
+            total = (horizontal + band * taps).wide(taps)[0].total()
+            self.filter_sums.weights.wide(1)[band] = total
+        code.clear(self.buffers.sums, self.row.buffers(code.machine, 0, 0).sums)
+
+    def store(self, gradient: Pointer) -> None:
+        """Give out the gradient of the weights that were loaded."""
+        for band in self.code.loop(self.stage.horizontal_filters * self.stage.zero_mean):
+            for tap in self.code.loop(self.stage.horizontal_taps):
+                self.horizontal.accumulate(band, tap, self.filter_sums.sums[band])
+        for there, here in self._places():
+            gradient[there] = self.buffers.sums.narrow()[here].total()
+
+    def begin_strip(self, width: Index) -> None:
+        self.width, self.blocks = width, (width + (self.size - 1)) // self.size
+        reach = self.dilation * (self.stage.horizontal_taps - 1)
+        self.padded_blocks = (width + reach + (self.size - 1)) // self.size
+        self.code.clear(self.buffers.spread, (2 * self.stage.horizontal_taps + 1) * self.pitch)
+
+    def incoming(self, slot: Offset, stream: Offset) -> Pointer:
+        """Where a padded line is put for `take_line`."""
+        lines = self.buffers.unmixed_lines if self.row.mixes else self.buffers.lines
+        return lines + (slot * self.streams + stream) * self.pitch
+
+    def _mix(self, matrix: Matrix, source: Pointer, target: Pointer) -> None:
+        def mix_block(block: Offset) -> None:
+            product(
+                self.code,
+                matrix,
+                lambda plane: (source + plane * self.pitch)[block],
+                lambda plane, value: (target + plane * self.pitch).__setitem__(block, value),
+            )
+
+        for block in self.code.loop(self.padded_blocks):
+            mix_block(block)
 
     def allocate(self, vectors: int | None = None) -> Pointer:
         start = self.free
@@ -93,10 +164,10 @@ class _Tracer:
     def ring(self, which: int, block: Offset, stream: Offset, band: Offset) -> Pointer:
         """The slots of ring 0 (analysis) or ring 1 (synthesis)."""
         within = (stream * self.row.bands + band) * self.stage.vertical_taps
-        return self.rings.at((block * 2 + which) * self.row.ring_vectors + within)
+        return self.buffers.rings.at((block * 2 + which) * self.row.ring_vectors + within)
 
     def taps(self, slot: Offset, stream: Offset, block: Offset) -> Callable[[Offset], Pointer]:
-        start = self.lines.at(block) + (slot * self.streams + stream) * self.pitch
+        start = self.buffers.lines.at(block) + (slot * self.streams + stream) * self.pitch
         return lambda tap: start + tap * self.dilation
 
     def take_line(self, slot: Offset) -> None:
@@ -111,6 +182,9 @@ class _Tracer:
 
             product(self.code, self.horizontal, lambda tap: taps(tap)[0], write)
 
+        for source in self.code.loop(self.row.sources * self.row.mixes):
+            stream = source * self.stage.planes
+            self._mix(self.colours, self.incoming(slot, stream), self.taps(slot, stream, 0)(0))
         for block in self.code.loop(self.blocks):
             for stream in self.code.loop(self.streams):
                 filter_block(stream, block)
@@ -154,7 +228,7 @@ class _Tracer:
         def synthesise(group: Offset, band: Offset) -> Vector:
             """Add a column of responses to the ring, and return minus the sum of what it added."""
             slots = ring(1, group, band)
-            (total,) = code.variables(1)
+            total = code.variable()
 
             def write(tap: Offset, value: Vector) -> None:
                 slots[(oldest + tap) % taps] += value
@@ -175,7 +249,7 @@ class _Tracer:
             self.influence.forward(responses, self.allocate)
         for group in code.loop(groups):
             mean = patch_mean(group) if stage.zero_mean and backward else None
-            (by_mean,) = code.variables(1)
+            by_mean = code.variable()
             for band in code.loop(across):
                 by_share = synthesise(group, band)
                 if stage.zero_mean:
@@ -189,16 +263,17 @@ class _Tracer:
                 for tap in range(taps):
                     ring(1, group, across)[tap] += returned
 
-    def give_line(self, slot: Offset) -> None:
-        code, taps = self.code, self.stage.horizontal_taps
-        reach = self.dilation * (taps - 1)
+    def give_line(self, slot: Offset) -> Pointer:
+        """Finish the oldest padded line. Its planes are `pitch` apart."""
+        code, taps, output = self.code, self.stage.horizontal_taps, self.buffers.output
+        planes, learns_colours = self.stage.input_planes, self.row.mixes and self.row.backward
 
         def finished(block: Offset, stream: Offset) -> Callable[[Offset], Pointer]:
             return lambda band: self.ring(1, block, stream, band).at(slot)
 
         def spread(tap: Offset) -> Pointer:
             """What each pixel sends to its neighbour at `tap`, between margins of zeros."""
-            return self.spread + (self.pitch * 2 * tap + self.pitch)
+            return self.buffers.spread + (self.pitch * 2 * tap + self.pitch)
 
         def spread_block(plane: Offset, block: Offset) -> None:
             bands = finished(block, plane)
@@ -214,17 +289,35 @@ class _Tracer:
                 for stream in code.loop(self.streams):
                     yield finished(block, stream), self.taps(slot, stream, block)
 
+        def mixed_pairs() -> Iterator[Any]:
+            def planes_of(start: Pointer) -> Callable[[Offset], Pointer]:
+                return lambda plane: start + plane * self.pitch
+
+            for block in code.loop(self.padded_blocks):
+                for source in code.loop(2):
+                    found = output.at(block) + source * planes * self.pitch
+                    yield (
+                        planes_of(found),
+                        planes_of(self.incoming(slot, source * planes).at(block)),
+                    )
+
         if self.row.backward:
             whole = self.horizontal
             learned = Matrix(whole.weights, whole.sums, self.stage.horizontal_filters, taps)
             outer_products(code, learned, pairs)
-        for plane in code.loop(self.stage.input_planes):
+        for plane in code.loop(self.streams if learns_colours else planes):
             for block in code.loop(self.blocks):
                 spread_block(plane, block)
-            for block in code.loop((self.width + reach + (self.size - 1)) // self.size):
+            for block in code.loop(self.padded_blocks):
                 parts = [(spread(tap) + self.dilation * -tap)[block] for tap in range(taps)]
-                (self.output + plane * self.pitch)[block] = sum(parts[1:], parts[0])
+                (output + plane * self.pitch)[block] = sum(parts[1:], parts[0])
         for block in code.loop(self.blocks):
             for stream in code.loop(self.streams):
                 for band in range(self.row.bands):
-                    finished(block, stream)(band)[0] = code.constant(0)
+                    finished(block, stream)(band)[0] = 0
+        if learns_colours:
+            outer_products(code, self.colours, mixed_pairs)
+        if not self.row.mixes:
+            return output
+        self._mix(self.colours.T, output, self.buffers.unmixed_output)
+        return self.buffers.unmixed_output

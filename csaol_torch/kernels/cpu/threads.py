@@ -7,26 +7,28 @@ not survive a fork, so a forked child uses ordinary threads.
 
 import ctypes
 import os
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numba
 import torch
-from llvmlite import ir
-from numba.extending import intrinsic
+from torch import Tensor
+
+from .compiler import Routine
+from .simd import BEGUN, FINISHED, SHARES
 
 _Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_Parallel = ctypes.CFUNCTYPE(None, _Work, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
-_entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+_parallel: Any = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+if _parallel is not None:
+    _parallel.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    _parallel.restype = None
 _process = os.getpid()
 
 
-def team_address() -> int:
-    """The address of OpenMP's entry to a parallel region, or 0 if it cannot be used here."""
-    if _entry is None or os.getpid() != _process:
-        return 0
-    return ctypes.cast(_entry, ctypes.c_void_p).value or 0
+def has_team() -> bool:
+    """Whether torch's workers can be used here."""
+    return _parallel is not None and os.getpid() == _process
 
 
 def share_count(work: float, most: int) -> int:
@@ -34,11 +36,30 @@ def share_count(work: float, most: int) -> int:
     return max(1, min(torch.get_num_threads(), most, int(work / 4e6)))
 
 
+class Job:
+    """A routine with its arguments, to be called. Tensors stand for their addresses."""
+
+    def __init__(self, routine: Routine, arguments: Iterable[Any], shares: int = 1) -> None:
+        self.routine, self.kept = routine, tuple(arguments)
+        numbers = [a.data_ptr() if isinstance(a, Tensor) else a for a in self.kept]
+        self.values = array("q", [0, 0, shares, *numbers])
+        self.address = self.values.buffer_info()[0]
+
+    def __call__(self) -> None:
+        self.values[BEGUN] = self.values[FINISHED] = 0
+        if (shares := self.values[SHARES]) == 1:
+            self.routine.call(self.address)
+        elif has_team():
+            _parallel(self.routine.address, self.address, shares, 0)
+        else:
+            run(lambda _: self.routine.call(self.address), shares)
+
+
 def run(task: Callable[[int], None], count: int) -> None:
     """Call `task(0)` to `task(count − 1)` at once. The tasks should release the GIL."""
     if count == 1:
         return task(0)
-    if not (address := team_address()):
+    if not has_team():
         with ThreadPoolExecutor(count) as pool:
             list(pool.map(task, range(count)))
         return None
@@ -51,21 +72,7 @@ def run(task: Callable[[int], None], count: int) -> None:
         except BaseException as failure:  # ctypes would swallow it, Ctrl-C included
             failures.append(failure)
 
-    _Parallel(address)(_Work(work), None, count, 0)
+    _parallel(_Work(work), None, count, 0)
     if failures:
         raise failures[0]
     return None
-
-
-@intrinsic
-def call_on_team(context: Any, team: Any, address: Any, arguments: Any, threads: Any) -> Any:
-    """In numba code: `simd.call` on up to `threads` threads, given `team_address()`."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        wide, narrow = ir.IntType(64), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [wide, wide, narrow, narrow])
-        entry = builder.inttoptr(values[0], kind.as_pointer())
-        builder.call(entry, [values[1], values[2], builder.trunc(values[3], narrow), narrow(0)])
-        return context.get_dummy_value()
-
-    return numba.void(*[numba.int64] * 4), generate

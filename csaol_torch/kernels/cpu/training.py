@@ -1,190 +1,167 @@
-"""Whole training steps, compiled: cost, gradient, geodesic and line search. See `descent`."""
+"""Training steps on compiled parts: the cost, its gradient and the geodesic. See `descent`."""
 
 import functools
 import math
 import threading
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-import numba
-import numpy as np
 import torch
-from numba.extending import register_jitable
 from torch import Tensor
 
 from .. import search
 from ..spec import Objective
-from . import simd, threads
-from .penalties import coherence_penalty, factor_of, rank_penalty
-from .simd import call
-from .sparsity import SHARES, TICKET, Sparsity, trace_sparsity
-from .threads import call_on_team
+from . import compiler, penalties, sparsity, threads
+from .simd import OWN, Code
+from .sparsity import Sparsity
 
-for _function in (search.bound, search.first_trial, search.judge, search.record):
-    register_jitable(_function)
-
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+# Places in the array of doubles through which Python and the routines talk.
+_NU, _KAPPA, _MU, _MEAN, _STEP, _COST, _NORM = range(7)
+_BATCH = OWN + sparsity.Arguments._fields.index("batch")
 
 
-class _Workspace(NamedTuple):
-    shapes: np.ndarray
-    routines: np.ndarray  # the addresses of the value, the value with gradient, and the team
-    arguments: np.ndarray
-    weights: np.ndarray
-    patches: np.ndarray
-    memory: np.ndarray
-    nu: float
-    kappa: float
-    mu: float
+class _Arguments(NamedTuple):
+    numbers: Any
+    point: Any
+    gradient: Any
+    moved: Any
+    scratch: Any
+    memory: Any
+    shares: Any
 
 
-def _workspace(objective: Objective, batch_size: int) -> _Workspace:
-    owner = torch.get_num_threads(), threads.team_address(), threading.get_ident()
-    return _allocate(objective, batch_size, *owner)
+class _Workspace:
+    """Buffers, and the jobs on them. The cost alone is taken at `moved`, a gradient at `point`."""
+
+    def __init__(self, objective: Objective, size: int, most: int, _: int) -> None:
+        machine, shapes = compiler.host(4), objective.shapes
+        whole = Sparsity(shapes, True)
+        taps, blocks = math.prod(whole.arrays()[0]), math.ceil(size / machine.block)
+        # A thread is worth waking for some ten microseconds of work.
+        shares = max(1, min(most, blocks, size * taps // 10_000))
+        doubles = functools.partial(torch.zeros, dtype=torch.float64, device="cpu")
+        self.point, self.gradient, self.moved = doubles(3, whole.weights).numpy()
+        numbers = doubles(7)
+        self.numbers = numbers.numpy().data
+        numbers[:_STEP] = numbers.new_tensor([*objective[1:], 1 / size])
+        vectors = [torch.from_numpy(array) for array in (self.point, self.gradient, self.moved)]
+        patches = doubles(blocks * taps * machine.block, dtype=torch.float32)
+        memory = patches.new_zeros(shares, whole.memory_vectors(machine) * machine.block)
+        self.data, self.total = {}, {}
+        for gradient, point in ((False, vectors[2]), (True, vectors[0])):
+            shape, scratch = Sparsity(shapes, gradient), doubles(penalties.scratch_size(shapes))
+            self.data[gradient] = threads.Job(
+                compiler.routine(sparsity.trace, shape, machine),
+                sparsity.Arguments(point, numbers, 0, size, patches, memory),
+                shares,
+            )
+            own = _Arguments(numbers, point, *vectors[1:], scratch, memory, shares)
+            self.total[gradient] = threads.Job(compiler.routine(_trace_total, shape, machine), own)
+        self.move = threads.Job(compiler.routine(_trace_move, shapes, machine), own)
+
+    def cost(self, gradient: bool, batch: int = 0) -> float:
+        """On the batch at this address, or else on the last one. A gradient comes out tangent."""
+        self.data[gradient].values[_BATCH] = batch
+        self.data[gradient]()
+        self.total[gradient]()
+        return self.numbers[_COST]
 
 
-@functools.lru_cache(maxsize=4)
-def _allocate(objective: Objective, batch_size: int, most: int, team: int, _: int) -> _Workspace:
-    machine, single = simd.host(4), np.dtype(np.float32)
-    shapes = [Sparsity(objective.shapes, gradient) for gradient in (False, True)]
-    routines = [simd.routine(trace_sparsity, shape, machine).address for shape in shapes]
-    taps, blocks = math.prod(shapes[0].arrays()[0]), math.ceil(batch_size / machine.block)
-    # A thread is worth waking for some ten microseconds of work.
-    shares = max(1, min(most, blocks, batch_size * taps // 10_000)) if team else 1
-    weights = np.full(shapes[0].weights + 1, objective.nu, single)
-    patches = simd.aligned_zeros(blocks * taps * machine.block, single)
-    stride = shapes[0].memory_vectors * machine.block
-    memory = simd.aligned_zeros(shares * stride, single)
-    addresses = [array.ctypes.data for array in (weights, patches, memory)]
-    return _Workspace(
-        np.array(objective.shapes, np.int64),
-        np.array([*routines, team], np.int64),
-        np.array([*addresses, stride, blocks, shares, 0], np.int64),
-        weights,
-        patches.reshape(blocks, taps, machine.block),
-        memory.reshape(shares, -1, machine.lanes),
-        *map(float, objective[1:]),
-    )
+_allocated = functools.lru_cache(maxsize=4)(_Workspace)
+
+
+def _workspace(objective: Objective, size: int) -> _Workspace:
+    most = torch.get_num_threads() if threads.has_team() else 1
+    return _allocated(objective, size, most, threading.get_ident())
 
 
 def evaluate(objective: Objective, point: Tensor, batch: Tensor, gradient: bool) -> Tensor:
-    work, result = _workspace(objective, len(batch)), np.empty(1 + len(point))
-    _load(work.patches, batch.float().contiguous().numpy())
-    result[0] = _cost(work, len(batch), point.numpy(), result[1:], gradient)
-    return torch.from_numpy(result if gradient else result[:1])
+    work, batch = _workspace(objective, len(batch)), batch.float().contiguous()
+    work.point[:] = work.moved[:] = point.numpy()
+    cost = point.new_tensor([work.cost(gradient, batch.data_ptr())])
+    return torch.cat([cost, torch.from_numpy(work.gradient)]) if gradient else cost
 
 
 def descend(
     objective: Objective, rule: search.Rule, point: Tensor, state: Tensor, batches: Tensor
 ) -> Tensor:
-    work, patches = _workspace(objective, batches.shape[1]), batches.float().contiguous().numpy()
-    return torch.from_numpy(_descend(work, rule, point.numpy(), state.numpy(), patches))
-
-
-@_compiled
-def _load(blocks: np.ndarray, batch: np.ndarray) -> None:
-    """One patch in each lane. The spare lanes stay zero, and add nothing to the cost."""
-    _, taps, width = blocks.shape
-    for n in range(len(batch)):
-        block, lane = np.uint64(n // width), np.uint64(n % width)
-        for tap in range(taps):
-            blocks[block, tap, lane] = batch[n, tap]
-
-
-@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
-def _cost(
-    work: _Workspace, size: int, point: np.ndarray, gradient: np.ndarray, wanted: bool
-) -> float:
-    shapes, routines, arguments, weights, patches, memory, nu, kappa, mu = work
-    for index in range(len(point)):
-        weights[index] = point[index]
-    arguments[TICKET], routine = 0, routines[1] if wanted else routines[0]
-    if arguments[SHARES] > 1:
-        call_on_team(routines[2], routine, arguments.ctypes.data, arguments[SHARES])
-    else:
-        call(routine, arguments.ctypes.data)
-    gradient[:] = 0
-    total, lanes = 0.0, memory.shape[2]
-    for share in memory:
-        mantissa, exponent = 1.0, 0.0
-        for half in range(2):
-            for lane in range(lanes):
-                mantissa *= share[half, lane]
-                exponent += share[2 + half, lane]
-        total += (math.log(mantissa) + exponent * math.log(2)) / size
-        for index in range(len(point) if wanted else 0):
-            partial = np.float32(0)
-            for lane in range(lanes):
-                partial += share[4 + index, lane]
-            gradient[index] += partial * (2 * nu / size)
-    for index in range(len(shapes) if kappa else 0):
-        weight = kappa / (shapes[index, 1] * math.log(max(patches.shape[1], 2)))
-        factor, slope = factor_of(point, shapes, index), factor_of(gradient, shapes, index)
-        total += rank_penalty(factor, weight, slope, wanted)
-    return total + coherence_penalty(point, shapes, mu, gradient, wanted) if mu else total
-
-
-@_compiled
-def _project(point: np.ndarray, gradient: np.ndarray, starts: np.ndarray) -> float:
-    """Make `gradient` tangent, and return its squared length. `starts` delimits the rows."""
-    norm = 0.0
-    for row in range(len(starts) - 1):
-        along = 0.0
-        for k in range(starts[row], starts[row + 1]):
-            along += gradient[k] * point[k]
-        for k in range(starts[row], starts[row + 1]):
-            gradient[k] -= along * point[k]
-            norm += gradient[k] ** 2
-    return norm
-
-
-@_compiled
-def _move(
-    point: np.ndarray, tangent: np.ndarray, step: float, starts: np.ndarray, moved: np.ndarray
-) -> None:
-    """The exponential map of −step · tangent, renormalised: a large κ amplifies any rounding."""
-    for row in range(len(starts) - 1):
-        speed, length = 1e-300, 0.0
-        for k in range(starts[row], starts[row + 1]):
-            speed += tangent[k] ** 2
-        speed = math.sqrt(speed)
-        stay, go = math.cos(step * speed), math.sin(step * speed) / speed
-        for k in range(starts[row], starts[row + 1]):
-            moved[k] = stay * point[k] - go * tangent[k]
-            length += moved[k] ** 2
-        scale = 1 / math.sqrt(length)
-        for k in range(starts[row], starts[row + 1]):
-            moved[k] *= scale
-
-
-@_compiled
-def _descend(
-    work: _Workspace, rule: search.Rule, point: np.ndarray, state: np.ndarray, batches: np.ndarray
-) -> np.ndarray:
-    steps, size, _ = batches.shape
-    starts, rows = np.zeros(len(point) + 1, np.int64), 0
-    for index in range(len(work.shapes)):
-        for _ in range(work.shapes[index, 0]):
-            starts[rows + 1] = starts[rows] + work.shapes[index, 1]
-            rows += 1
-    starts = starts[: rows + 1]
-    tangent, moved, unused = np.empty(len(point)), np.empty(len(point)), np.empty(len(point))
-    costs = np.empty(steps)
-    yes, no = np.bool_(True), np.bool_(False)  # as literals, each would compile `_cost` again
-    for index in range(steps):
-        _load(work.patches, batches[index])
-        before = _cost(work, size, point, tangent, yes)
-        norm = _project(point, tangent, starts)
-        costs[index] = before if math.isfinite(norm) else math.nan
-        step = search.first_trial(state, rule, before, norm, rows)
-        after, trial = before, np.int64(0)
+    work, batches = _workspace(objective, batches.shape[1]), batches.float().contiguous()
+    work.point[:], memory, costs = point.numpy(), state.numpy().data, []
+    rows, pitch = sum(rows for rows, _ in objective.shapes), 4 * math.prod(batches.shape[1:])
+    for index in range(len(batches)):
+        before, norm = work.cost(True, batches.data_ptr() + index * pitch), work.numbers[_NORM]
+        costs.append(before if math.isfinite(norm) else math.nan)
+        step, after, trial = search.first_trial(memory, rule, before, norm, rows), before, 0
         while step > 0:
-            _move(point, tangent, step, starts, moved)
-            new = _cost(work, size, moved, unused, no)
-            verdict = search.judge(state, rule, before, norm, step, trial, new)
-            if verdict == search.ACCEPT:
-                for k in range(len(point)):
-                    point[k] = moved[k]
-                after = new
-            step, trial = verdict, trial + 1
-        search.record(state, after)
-    return costs
+            work.numbers[_STEP] = step
+            work.move()
+            new = work.cost(False)
+            step, trial = search.judge(memory, rule, before, norm, step, trial, new), trial + 1
+            if step == search.ACCEPT:
+                work.point[:], after = work.moved, new
+        search.record(memory, after)
+    point.copy_(torch.from_numpy(work.point))
+    return torch.tensor(costs, dtype=torch.float64, device="cpu")
+
+
+def _rows(code: Code, shapes: Any) -> Iterator[tuple[Any, int]]:
+    """The start and the length of each row of each factor."""
+    start = 0
+    for rows, taps in shapes:
+        for row in code.loop(rows):
+            yield start + row * taps, taps
+        start += rows * taps
+
+
+def _trace_total(code: Code, shape: Sparsity) -> None:
+    """Add up what the shares of `sparsity` left, and the penalties."""
+    given, cost, machine = code.arguments(_Arguments), code.variable(1, 8), code.machine
+    numbers, point, gradient, _, scratch = (code.pointer(a, 1, 8) for a in given[:5])
+    code.clear(gradient, shape.weights * shape.gradient)
+    for share in code.loop(given.shares):
+        memory = code.pointer(given.memory).at(share * shape.memory_vectors(machine))
+        mantissa = memory[0].sized(8).total(lambda a, b: a * b)
+        exponent = memory[1].sized(8).total()
+        cost[0] += (mantissa.function("log") + exponent * math.log(2)) * numbers[_MEAN]
+        weight = 2 * numbers[_NU] * numbers[_MEAN]
+        for n in code.loop(shape.weights * shape.gradient):
+            gradient[n] += memory.at(2).narrow()[n].total().sized(8) * weight
+    slope, taps = gradient if shape.gradient else None, math.prod(shape.arrays()[0])
+    added = penalties.Penalties(code, shape.shapes, point, scratch, cost, slope)
+    with code.when(numbers[_KAPPA].test("!=", 0)):
+        for index, (_, columns) in enumerate(shape.shapes):
+            added.rank(index, numbers[_KAPPA] / (columns * math.log(max(taps, 2))))
+    with code.when(numbers[_MU].test("!=", 0)):
+        added.coherence(numbers[_MU])
+    # After a pivot of zero the rest is NaN, and the cost is infinite.
+    finite = (cost[0] - cost[0]).test("==", 0)
+    numbers[_COST], norm = math.inf, code.variable(1, 8)
+    with code.when(finite):
+        numbers[_COST] = cost[0]
+    for start, length in _rows(code, shape.shapes if shape.gradient else ()):
+        along = code.variable(1, 8)
+        for k in code.loop(length):
+            along[0] += gradient[start + k] * point[start + k]
+        for k in code.loop(length):
+            gradient[start + k] = value = gradient[start + k] - along[0] * point[start + k]
+            norm[0] += value * value
+    numbers[_NORM] = norm[0]
+
+
+def _trace_move(code: Code, shapes: Any) -> None:
+    """The exponential map of −step · gradient, renormalised: a large κ amplifies any rounding."""
+    given = code.arguments(_Arguments)
+    numbers, point, tangent, moved = (code.pointer(address, 1, 8) for address in given[:4])
+    for start, taps in _rows(code, shapes):
+        squares, length = code.variable(1, 8), code.variable(1, 8)
+        for k in code.loop(taps):
+            squares[0] += tangent[start + k] * tangent[start + k]
+        speed = (squares[0] + 1e-300).function("sqrt")
+        angle = numbers[_STEP] * speed
+        stay, go = angle.function("cos"), angle.function("sin") / speed
+        for k in code.loop(taps):
+            moved[start + k] = value = stay * point[start + k] - go * tangent[start + k]
+            length[0] += value * value
+        scale = 1 / length[0].function("sqrt")
+        for k in code.loop(taps):
+            moved[start + k] *= scale
