@@ -1,5 +1,6 @@
 """Other methods of restoration, as functions of a (C, *spatial) tensor in grey levels 0 to 255."""
 
+import numpy as np
 import torch
 from scipy.fft import next_fast_len
 from skimage import restoration
@@ -95,3 +96,28 @@ def deblur_tv(image, kernel, weight, iterations=100):
         multipliers = v - split
         x = (solution * torch.fft.rfft2(split - multipliers)).sum(0, keepdim=True)
     return torch.fft.irfft2(x, size)[:, edge : edge + height, edge : edge + width]
+
+
+def best_richardson_lucy(counts, kernel, score):
+    """The highest `score` over the numbers of iterations. A mirrored border spares it ringing."""
+    edge = max(kernel.shape)
+    padded, inside = np.pad(counts, edge, "symmetric"), (slice(edge, -edge),) * counts.ndim
+    scores = []
+    for count in (1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 50, 70, 100):
+        scores.append(score(restoration.richardson_lucy(padded, kernel, count, clip=False)[inside]))
+        if scores[-1] < max(scores):
+            break
+    return max(scores)
+
+
+def reconstruct_tv(y, physics, weight, iterations=600):
+    """Isotropic TV by the primal-dual method, for a physics of norm 1 and a real picture."""
+    x = physics.A_adjoint(y)
+    dual = x.new_zeros(2, *x.shape)
+    for _ in range(iterations):
+        divergence = sum(part - part.roll(1, axis) for axis, part in enumerate(dual))
+        x, before = x - physics.A_adjoint(physics.A(x) - y) + divergence, x
+        ahead = 2 * x - before
+        dual = dual + 0.06 * torch.stack([ahead.roll(-1, axis) - ahead for axis in (0, 1)])
+        dual = dual / (torch.hypot(*dual) / weight).clamp(min=1)
+    return x

@@ -37,7 +37,7 @@ def test_every_documented_import_path_gives_its_name():
 @pytest.mark.parametrize("command", RELEASED["commands"])
 def test_every_flag_is_there_with_its_default_and_no_new_one_is_required(command):
     before, now = RELEASED["commands"][command], interface.flags(command)
-    fitted = {"--noise"} if command == "denoise" else set()  # its default became the blind fit
+    fitted = {"--noise"} if "denoise" in command else set()  # its default became the blind fit
     assert [name for name in now if name[0] != "-"] == [name for name in before if name[0] != "-"]
     for name, (default, _) in before.items():
         assert now[name][0] == default or name in fitted, name

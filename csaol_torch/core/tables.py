@@ -20,7 +20,7 @@ def interpolate(values: Tensor, knots: np.ndarray, heights: np.ndarray) -> Tenso
         for part in (knots, heights, np.diff(heights) / np.diff(knots))
     )
     flat = values.reshape(-1)
-    index = torch.bucketize(flat, starts[1:-1], out_int32=True)
+    index = torch.bucketize(flat.contiguous(), starts[1:-1], out_int32=True)
     start, level, slope = (part.index_select(0, index) for part in (starts, levels, slopes))
     return level.addcmul_(flat - start, slope).reshape(values.shape)
 

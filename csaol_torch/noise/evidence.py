@@ -10,7 +10,7 @@ from . import bins, blocks
 
 # For each edge of a block, the shares of the blocks between which the energies are averaged.
 _GROUPS = {8: (0, 0.03, 0.12, 0.35, 0.65, 0.9), 16: (0, 0.06, 0.25, 0.6)}
-USUAL = 3  # the group around the median
+FLAT, USUAL = 1, 3  # the groups around the flattest tenth and the median
 _QUANTILES = np.array([0.01, 0.05, 0.15, 0.35, 0.6, 0.85, 0.97])
 FEWEST_BLOCKS = 12
 _HIGHEST = 9.0  # a star may be any number of times brighter, and says no more for that

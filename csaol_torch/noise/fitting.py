@@ -23,9 +23,9 @@ from .white import estimate_noise
 
 Masks = Sequence[Tensor | None]
 
-_DOUBTFUL_ERROR = 0.6
+_DOUBTFUL_TRUST = 0.87
 _FEW = "too few whole blocks of pixels to measure more than a level of white noise"
-_UNSURE = "the picture has no flat part in which its noise can be told from its texture"
+_UNSURE = "no flat part tells the noise from the texture, so a low level was taken"
 
 
 @torch.no_grad()
@@ -106,15 +106,16 @@ def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseMo
     if dims == 3:
         spectrum = spectrum[:, None] * _along_depth(images, valid, laws, live)[:, None, None]
     powers = (spectrum * cosines.shares(dims)).flatten(1).sum(1).numpy()
-    error = np.average([reading.error for reading in readings], weights=powers)
+    trust = np.average([reading.trust for reading in readings], weights=powers)
     noise = assembled(noise, live, torch.from_numpy(parts.basis), spectrum, laws.shared)
     measured = dict(zip(live, laws.bins, strict=True))
     anchored = tuple(
         law.anchored(bins) if (bins := measured.get(channel)) else law
         for channel, law in enumerate(noise.laws)
     )
-    doubts = (_UNSURE,) * bool(error > _DOUBTFUL_ERROR)
-    return dataclasses.replace(noise, laws=anchored, doubts=doubts, blind=True)
+    doubts = (_UNSURE,) * bool(trust < _DOUBTFUL_TRUST)
+    margins = () if noise.white else tuple(reading.margin for reading in readings)
+    return dataclasses.replace(noise, laws=anchored, doubts=doubts, margins=margins)
 
 
 def measured_levels(noise: NoiseModel, image: Tensor) -> list[tuple[np.ndarray, np.ndarray]]:

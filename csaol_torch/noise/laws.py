@@ -60,17 +60,17 @@ def fit_laws(tiles: np.ndarray, kind: type[Family] | None) -> Laws | None:
     correlation = _correlation(cut)
     measured = [item for item in found if item is not None]
     if len(measured) == len(tiles) == 3:
-        law = _best(bins.joined(measured), kind, 2.0)
+        law = best_law(bins.joined(measured), kind, 2.0)
         levels = [level_over(item, law) for item in measured]
         if max(levels) < _ALIKE * min(levels) or (
             correlation.min() > _SHARED_CORRELATION and max(levels) < 4 * min(levels)
         ):
             return Laws([law] * 3, limits, found, True, correlation)
-    laws = [Gaussian(0.0) if item is None else _best(item, kind, 1.0) for item in found]
+    laws = [Gaussian(0.0) if item is None else best_law(item, kind, 1.0) for item in found]
     return Laws(laws, limits, found, False, correlation)
 
 
-def _best(measured: Bins, kind: type[Family] | None, caution: float) -> Family:
+def best_law(measured: Bins, kind: type[Family] | None, caution: float) -> Family:
     if kind is not None:
         return kind.fit(measured)[0]
     fits = [(k.fit(measured), k.penalty) for k in families().values() if k.penalty is not None]

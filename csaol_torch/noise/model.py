@@ -37,8 +37,9 @@ class NoiseModel:
     was clipped. `spectrum` is (components, 7, …, 7): the power in each cell of frequencies (see
     `core.cosines`), which is 1 for white noise. `mixing` is (channels, components). Without them
     the noise is white, and independent between the channels. `sigma_map` multiplies σ pixel by
-    pixel. `doubts` are what `fit_noise` was unsure of. A `blind` spectrum was read off noisy images
-    alone. Real correlated noise is mostly read too low, so `denoise` then removes a little more.
+    pixel. `doubts` are what `fit_noise` was unsure of. `denoise` multiplies the σ of each
+    correlated component by its entry in `margins`, which a blind fit sets for the errors that it
+    tends to.
 
     The methods take (*spatial), (C, *spatial) or (B, C, *spatial), and keep the shape.
 
@@ -57,7 +58,7 @@ class NoiseModel:
     sigma_map: Tensor | None = None
     spatial_dims: int = 2
     doubts: tuple[str, ...] = ()
-    blind: bool = False
+    margins: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("spectrum", "mixing", "sigma_map"):
@@ -99,7 +100,7 @@ class NoiseModel:
             limits=tuple(noise.limits[0] for noise in channels),
             spatial_dims=channels[0].spatial_dims,
             doubts=tuple(dict.fromkeys(doubt for noise in channels for doubt in noise.doubts)),
-            blind=any(noise.blind for noise in channels),
+            margins=tuple((*noise.margins, 1.0)[0] for noise in channels),
         )
 
     @property
@@ -134,6 +135,9 @@ class NoiseModel:
             changes["mixing"] = self.mixing[own]
         elif self.spectrum is not None and len(self.spectrum) > 1:
             changes["spectrum"] = self.spectrum[own]
+            changes["margins"] = self.margins and tuple(
+                self.margins[c % len(self.margins)] for c in own
+            )
         if self.sigma_map is not None and self.sigma_map.ndim > self.spatial_dims:
             changes["sigma_map"] = self.sigma_map[[c % len(self.sigma_map) for c in channels]]
         return dataclasses.replace(self, **changes)
@@ -251,6 +255,10 @@ class NoiseModel:
                 cosines.on_fourier_grid(self.spectrum.float(), sizes),
                 tuple(range(2, len(shape))),
             )
+            # A small grid does not fill the cells in their exact shares.
+            wanted = (self.spectrum * cosines.shares(self.spatial_dims)).flatten(1).sum(1)
+            gains = wanted.float() / (power.flatten(1).mean(1) + 1e-30)
+            power = power * gains.view(-1, *[1] * len(sizes))
             noise = torch.fft.ifftn(torch.fft.fftn(noise, dim=axes) * power.sqrt(), dim=axes).real
         if self.mixing is not None:
             noise = torch.einsum("ck,bk...->bc...", self.mixing.float(), noise)
@@ -281,7 +289,7 @@ class NoiseModel:
             "limits": [[None if math.isinf(v) else v for v in pair] for pair in self.limits],
             "spatial_dims": self.spatial_dims,
             "doubts": list(self.doubts),
-            "blind": self.blind,
+            "margins": list(self.margins),
             **{name: None if array is None else array.tolist() for name, array in arrays.items()},
         }
 
@@ -300,7 +308,7 @@ class NoiseModel:
             ),
             spatial_dims=entries["spatial_dims"],
             doubts=tuple(entries["doubts"]),
-            blind=entries["blind"],
+            margins=tuple(entries["margins"]),
             **{name: entries[name] for name in ("spectrum", "mixing", "sigma_map")},
         )
 

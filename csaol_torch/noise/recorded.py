@@ -13,7 +13,9 @@ from .families.gaussian import Gaussian
 from .laws import Laws, fit_laws, level_over
 from .model import NoiseModel
 
-_SAME = 1.2  # variances within this factor are taken to be the recorded ones
+# Variances within these factors are taken to be the recorded ones. Correlated noise has little fine
+# detail, so a picture's own moves the measure more.
+_SAME_WHITE, _SAME_CORRELATED = 1.2, 1.7
 
 
 class RecordedNoise(NamedTuple):
@@ -52,8 +54,8 @@ class RecordedNoise(NamedTuple):
         if (laws := _laws(image.real, valid)) is None:
             return noise
         noise = dataclasses.replace(noise, limits=tuple(laws.limits))
-        levels = _levels(noise, laws)
-        if len(levels) == len(image) and all(1 / _SAME < n / self.fine < _SAME for n in levels):
+        levels, same = _levels(noise, laws), _SAME_WHITE if noise.white else _SAME_CORRELATED
+        if len(levels) == len(image) and all(1 / same < n / self.fine < same for n in levels):
             return noise
         own = tuple(
             law if law == Gaussian(0.0) else law.scaled(1 / self.fine) for law in laws.families

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,8 +20,6 @@ from . import models
 from .residuals import Residual, residual_of
 
 _FEW_PHOTONS = 3
-# Factors on σ, chosen on FMD and PolyU-Canon. In colour they are for brightness and the opponents.
-_GREY_MARGIN, _COLOUR_MARGINS = 1.22, (1.08, 1.4, 1.4)
 
 
 class Options(NamedTuple):
@@ -67,8 +66,11 @@ def remove(
     result = denoise_stable(
         stable, options.strength * levels, noises, model, **options.running
     ).contiguous()
+    aims = [statistics.fmean((*noise.margins, 1)) for noise in noises]
     residuals = [
-        residual_of(stable[n], result[n], levels[n], noise, None if valid is None else valid[n])
+        residual_of(
+            stable[n], result[n], aims[n] * levels[n], noise, valid if valid is None else valid[n]
+        )
         for n, noise in enumerate(noises if options.judged else ())
     ]
     del stable
@@ -158,7 +160,7 @@ def denoise_stable(
     bases = [_basis(noise, channels, alone) for noise in noises]
     spectra = torch.stack(
         [
-            _with_margin(n.in_dimensions(dims).spectrum_along(basis), n.blind, alone)
+            _with_margin(n.in_dimensions(dims).spectrum_along(basis), n, alone)
             for n, basis in zip(noises, bases, strict=True)
         ]
     )
@@ -184,13 +186,14 @@ def denoise_stable(
     return turned(basis.mT, models.apply(model, turned(basis, stable), scale, **running))
 
 
-def _with_margin(spectra: Tensor, blind: bool, alone: bool) -> Tensor:
-    """Raise each blind spectrum that is not white."""
-    cells = spectra.flatten(1)
-    margins = cells.new_full((len(cells),), _GREY_MARGIN)
-    margins = margins if alone or len(cells) != 3 else cells.new_tensor(_COLOUR_MARGINS)
-    margins = torch.where((cells.amax(1) > 2 * cells.amin(1)) & blind, margins, 1)
-    return (cells * margins[:, None] ** 2).view_as(spectra)
+def _with_margin(spectra: Tensor, noise: NoiseModel, alone: bool) -> Tensor:
+    """Scale each spectrum that is not white. For other mixtures, the first margin serves."""
+    cells, margins = spectra.flatten(1), noise.margins or (1.0,)
+    own = len(margins) == len(cells) and (noise.mixing is None or not alone)
+    factors = cells.new_tensor(margins if own else margins[:1]).square()
+    return (cells * torch.where(cells.amax(1) > 2 * cells.amin(1), factors, 1)[:, None]).view_as(
+        spectra
+    )
 
 
 def _basis(noise: NoiseModel, channels: int, alone: bool) -> Tensor:

@@ -166,7 +166,7 @@ def test_a_mistake_gives_one_line_and_writes_nothing(csaol, folder, monkeypatch,
     monkeypatch.chdir(here := folder.parent)
     (here / "empty").mkdir()
     (here / "typo.yaml").write_text("kapa: 3\n")
-    (here / "blank.yaml").write_text("batch_size:\n")
+    (here / "blank.yaml").write_text("seed: 1\nbatch_size:\n")
     cs.write_image("flat.png", torch.zeros(9, 9))
     np.save("nan.npy", np.full((9, 9), np.nan))
     before, status = set(here.rglob("*")), 2 if "--config" in command or cause == "denoize" else 1

@@ -75,7 +75,7 @@ def test_a_too_small_image_is_named_and_skipped():
 def test_sources_with_nothing_to_learn_from(tmp_path):
     for source, cause in (
         (torch.full((20, 20), 0.1), "only flat patches"),
-        (torch.full((20, 20), torch.inf), "infinite"),
+        (torch.full((20, 20), torch.inf), "missing pixels"),
         (tmp_path, "has no images"),
         (tmp_path / "missing", "No such file"),
     ):

@@ -44,7 +44,7 @@ def test_mistakes_are_named(photograph):
         (photograph, {"sigma": (30, 10)}, "low to high"),
         (photograph, {"noise": "poisson-gaussian"}, "set noisy"),
         (torch.ones(40, 40), {}, "flat"),
-        (torch.ones(40, 40).cumsum(0), {"noisy": True}, "shows no noise"),
+        (torch.ones(40, 40).cumsum(0), {"noisy": True, "noise": "gaussian"}, "shows no noise"),
     ):
         with pytest.raises(ValueError, match=cause):
             train(network(), source, steps=1, **options)

@@ -12,7 +12,7 @@ def test_frames_help_each_other_but_keep_their_brightness_and_a_flash(photograph
     clean[5, 20:28, 30:38] += 60
     noisy = cs.add_poisson_noise(clean, 3.0)
     result = cs.denoise(noisy, axes="TYX")
-    assert_near(result.mean((1, 2)) / clean.mean((1, 2)), torch.ones(12), 0.01)
+    assert_near(result.mean((1, 2)) / noisy.mean((1, 2)), torch.ones(12), 0.005)
     flash = (result - clean)[4:7, 21:27, 31:37].mean((1, 2))
     assert flash.abs().max() < 9
     assert cs.psnr(result, clean) > cs.psnr(cs.denoise(noisy, axes="PYX"), clean) + 1

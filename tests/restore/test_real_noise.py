@@ -30,13 +30,20 @@ def test_correlated_noise_goes_where_a_white_model_leaves_it(scene):
     assert gain(cs.denoise(noisy, model="grey-v1"), noisy, scene) < 1.5
 
 
+@pytest.mark.parametrize("name", ["grass", "gravel"])
+def test_correlated_noise_on_a_texture_leaves_it_no_worse(name):
+    clean = torch.tensor(getattr(data, name)()[:192, :192]).float()
+    noisy = correlated(15.0).sample(clean)
+    assert gain(cs.denoise_with_report(noisy).image, noisy, clean) > 0
+
+
 def test_a_cameras_jpeg_gets_better():
     picture = data.coffee()[:256, 200:456].transpose(2, 0, 1) / 255
     noisy, clean = (255 * x for x in sensors.camera(picture, 0.03, np.random.default_rng(1)))
     assert gain(cs.denoise(noisy), noisy, clean) > 2
 
 
-@pytest.mark.parametrize("name", ["grass", "gravel", "brick", "chelsea"])
+@pytest.mark.parametrize("name", ["grass", "gravel", "brick", "chelsea", "immunohistochemistry"])
 def test_a_clean_texture_is_left_nearly_alone(name):
     clean = torch.tensor(np.atleast_3d(getattr(data, name)()[:256, :256])).permute(2, 0, 1)
     assert cs.psnr(cs.denoise_with_report(clean).image, clean) > 36
@@ -55,7 +62,8 @@ def test_hot_pixels_move_neither_the_fit_nor_their_neighbours(scene):
     report = cs.denoise_with_report(hot)
     for sigma in (report.noises[0].deviation(clean).mean(), cs.estimate_noise(hot)):
         assert sigma == pytest.approx(10, rel=0.1)
-    assert report.hot_pixels == 3 and (report.image[places] == 65535).all()
+    assert report.hot_pixels == 3 + cs.denoise_with_report(noisy).hot_pixels
+    assert (report.image[places] == 65535).all()
     assert (report.image - wanted)[hot < 999].abs().max() < 10
     assert cs.psnr(cs.denoise(hot, repair=True), clean) > cs.psnr(wanted, clean) - 0.1
 
@@ -72,7 +80,8 @@ def test_stars_over_five_decades_keep_their_flux(photons):
     def flux(image):
         return (image.double() - 100).view(6, 32, 6, 32)[:, 12:21, :, 12:21].sum((1, 3))
 
-    assert ((flux(result) - flux(noisy)).abs() < 0.01 * flux(clean) + 150).all()
+    # The sum of 81 noisy pixels is itself uncertain by 90.
+    assert ((flux(result) - flux(clean)).abs() < 0.01 * flux(clean) + 3 * 90).all()
 
 
 def test_a_background_of_zeros_is_no_evidence_and_stays_zero(volume):

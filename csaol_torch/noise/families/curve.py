@@ -46,15 +46,20 @@ class Curve(Family):
         sigmas = np.sqrt(level * shapes(shares)[index])
         return cls(tuple(bins.darkest + bins.span * shares), tuple(sigmas)), cost
 
+    def _knots(self, parts: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Values and sigmas, with one more knot at each end to give the slopes beyond."""
+        first, last, count = self.values[0], self.values[-1], len(self.values)
+        inner = np.interp(np.arange((count - 1) * parts + 1) / parts, range(count), self.values)
+        knots = np.array([2 * first - last, *inner, 2 * last - first])
+        return knots, np.interp(knots, self.values, self.sigmas)
+
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
-        """∫dx/σ, with one more knot at each end to give the slopes beyond."""
-        first, last = self.values[0], self.values[-1]
-        knots = np.array([2 * first - last, *self.values, 2 * last - first])
-        sigmas = np.pad(self.sigmas, 1, "edge")
+        """∫dx/σ. A curve of few knots gets more, as the integral is a line between them."""
+        knots, sigmas = self._knots(max(1, 32 // len(self.values)))
         return knots, np.cumsum([0, *(2 * np.diff(knots) / (sigmas[1:] + sigmas[:-1]))])
 
     def deviation(self, clean: Tensor) -> Tensor:
-        return interpolate(clean, self._table()[0], np.pad(self.sigmas, 1, "edge"))
+        return interpolate(clean, *self._knots())
 
     def stabilize(self, noisy: Tensor) -> Tensor:
         return interpolate(noisy, *self._table())
