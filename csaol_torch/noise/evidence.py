@@ -29,6 +29,11 @@ class Evidence(NamedTuple):
     quantiles: np.ndarray
     others: np.ndarray
 
+    @property
+    def contrast(self) -> float:
+        """The component's variance."""
+        return self.unit * float(np.exp(2 * self.others[-1]))
+
 
 @functools.cache
 def _averages(edge: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -87,6 +92,25 @@ def gather(tiles: np.ndarray, clipped: np.ndarray | None) -> Evidence | None:
         unit, shown.reshape(-1, cosines.CELLS, cosines.CELLS), relative(np.concatenate(quantiles)),
         np.array(others),
     )  # fmt: skip
+
+
+@functools.cache
+def _chi_squares() -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((1000, bins.EDGE**2), np.float32) ** 2
+
+
+def unevenness(found: Evidence, spectrum: np.ndarray) -> float:
+    """How far the flattest third of the blocks differ in energy, over what this noise explains.
+
+    It is about 1 if they hold noise alone, and more if the noise lies on a texture.
+    """
+    along, shares = cosines.averages(bins.EDGE).numpy(), cosines.shares(2).numpy()
+    members = (along > 0) / (along > 0).sum(0)
+    energies = _chi_squares() * (members.T @ spectrum @ members).ravel()
+    totals = energies[np.argsort(energies[:, bins.LOW].sum(1)), 1:].mean(1)
+    flattest, _, third, _ = np.split(totals, [int(1000 * end) for end in _GROUPS[bins.EDGE][1:4]])
+    low, _, high = found.unit * (np.exp(found.cells[:3]) * shares).sum((1, 2))
+    return float(min(high, 1.1 * third.mean()) / low * flattest.mean() / third.mean())
 
 
 def _shapes(pixels: np.ndarray, order: np.ndarray) -> list[float]:

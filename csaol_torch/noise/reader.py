@@ -16,12 +16,12 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..core import cosines
-from .evidence import FLAT, USUAL, Evidence
+from .evidence import FLAT, USUAL, Evidence, unevenness
 
 WEIGHTS = Path(__file__).with_name("reader.safetensors")
 _MOST = 2.5
 # Real sensors' noise stays within these bounds, and clean textures mostly do not.
-_USUAL_ERROR, _FLAT_SHARE = 0.42, 1.15
+_USUAL_ERROR, _FLAT_SHARE, _LOUD, _EVEN = 0.42, 1.15, 0.2, 0.97
 # Factors on the σ of correlated noise, chosen on FMD, PolyU-Canon and held-out training pictures.
 # In grey they follow the noise's share of a usual block. In colour they are for brightness and the
 # opponents, whose blotches a camera's own smoothing hides.
@@ -85,6 +85,9 @@ def read(found: Sequence[Evidence], colour: bool, steepness: float) -> list[Read
         if not white:  # its shape can be checked only where it is about all that there is
             flat = own.unit * (np.exp(own.cells[FLAT]) * shares).sum()
             trust *= min(1, power @ shares.ravel() / flat / _FLAT_SHARE)
+            if power @ shares.ravel() > _LOUD * own.contrast:  # it may be the picture itself
+                uneven = unevenness(own, power.reshape(cosines.CELLS, -1))
+                trust *= min(1, _EVEN / uneven) ** 2
         trust = readings[0].trust if colour and readings else max(float(trust), 0.2)
         spectrum = power.reshape(cosines.CELLS, -1) * trust**2
         share = (spectrum * shares).sum() / (usual * shares).sum()

@@ -13,6 +13,8 @@ from torch import Tensor
 from ..core.solvers import Map
 from .terms import LeastSquares
 
+_BASE = 2.0  # times the mean, added under the root: the dark is not smoothed too little
+
 
 def _accelerated(
     step: Map, start: Tensor, lift: Callable[[Tensor, Tensor], Tensor], count: int
@@ -95,3 +97,26 @@ class PoissonGaussian:
             step, start, lambda x, ahead: ahead.clamp(min=x / 4), self.iterations
         )
         return self.latest - self.shift
+
+
+class InRoots:
+    """A `PoissonGaussian` term for u ≈ √x, in which the counts' noise is about even.
+
+    A prior then smooths bright and dark parts each as much as it should, and a bead, whose counts
+    say little about any one photon, converges as fast as the rest. The slope is 1 at the mean.
+    """
+
+    def __init__(self, term: PoissonGaussian) -> None:
+        self.term, self.base = term, term.shift + _BASE * term.weight
+        self.scale = (1 + _BASE) * term.weight
+
+    def of(self, x: Tensor) -> Tensor:
+        return 2 * (self.scale * (x + self.base).clamp(min=0)).sqrt()
+
+    def light(self, u: Tensor) -> Tensor:
+        return u.clamp(min=0).square() / (4 * self.scale) - self.base
+
+    def prox(self, z: Tensor, rho: Tensor) -> Tensor:
+        x = self.light(z)
+        slope = self.scale / (x.clamp(min=0) + self.base)
+        return self.of(self.term.prox(x, rho * slope))

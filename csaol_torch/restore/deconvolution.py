@@ -16,7 +16,7 @@ from ..noise.choice import Noise
 from ..noise.model import NoiseModel
 from ..noise.white import estimate_noise
 from ..physics.blur import Blur
-from ..physics.bounded import NonNegative, PoissonGaussian
+from ..physics.bounded import InRoots, NonNegative, PoissonGaussian
 from ..physics.psf import without_offset
 from ..physics.terms import DataTerm, photon_laws, weighting
 from . import models
@@ -24,7 +24,7 @@ from .splitting import Options, Schedule, contrast, in_tiles, solve, unit_of
 
 # Chosen on the pictures of Train400 that training holds out.
 _DEBLURRING = Schedule(steps=12, first=0.5, last=0.01, floor=3.0, weight=0.7, memory=1.0)
-_COUNTS = Schedule(steps=12, first=0.5, last=0.01, floor=2.0, weight=0.7, memory=1.0)
+_COUNTS = Schedule(steps=12, first=0.5, last=0.01, floor=2.0, weight=0.3, memory=0.6)
 _RINGING = 0.01  # of the light, below zero
 
 
@@ -152,9 +152,12 @@ class _Problem:
             if nonnegative:
                 like = padding.pad(y, blur.margins, "zeros")
                 term = NonNegative(plain, -mean, 1.1 * largest_eigenvalue(plain.normal, like, 10))
-        options = self.options.in_units(self.unit, lambda z: z[blur.frame] + mean)
+        roots = InRoots(counts) if laws else None
+        light = roots.light if roots else lambda z: z + mean
+        options = self.options.in_units(self.unit, lambda z: light(z)[blur.frame])
         start = padding.pad(start / self.unit - mean, blur.margins, "replicate")
-        scene = solve(term, start, levels, self.model, schedule, options, self.spread) + mean
+        term, start = (roots, roots.of(start)) if roots else (term, start)
+        scene = light(solve(term, start, levels, self.model, schedule, options, self.spread))
         if nonnegative:
             scene = _with_the_light_of(y, scene.clamp_(min=0), blur)
         return scene[blur.frame] * self.unit
