@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,41 +10,64 @@ from torch import Tensor, nn
 from ..data.pairs import NamedPair
 from ..models.protocol import traits_of
 from ..noise.model import NoiseModel
-from ..noise.pairs import fit_pairs
-from ..noise.recorded import RecordedNoise
+from ..noise.pairs import Pair, fit_pairs
+from ..noise.recorded import UNLIKE, RecordedNoise
 from .crops import Crops, closed, known_mean, uniform
 from .supervised import denoised_under
 
 _FITTED_PAIRS = 16
 
 
-class Paired:
-    """The noise is measured on the first pairs. The network sees what `denoise` will give it."""
+class Kind(NamedTuple):
+    """The noise of one instrument, and how far neighbours correlate in its pairs' differences."""
 
+    correlation: float
     recorded: RecordedNoise
+    exposures: bool
+
+
+class Paired:
+    """The noise is measured on the first pairs. The network sees what `denoise` will give it.
+
+    Pairs from unlike instruments each get their own noise, and then none is recorded.
+    """
 
     def __init__(self, net: nn.Module, noise: NoiseModel | str) -> None:
         self.net, self.said, self.channels = net, noise, traits_of(net).channels or 1
+        self.kinds: list[Kind] = []
 
     def images(self, pairs: Any) -> Iterator[tuple[str, Tensor]]:
         """Each stabilised pair, with the target's channels after the noisy image's."""
         pairs = self._by_channel(pairs)
-        if not hasattr(self, "recorded"):
-            self._fit(first := list(itertools.islice(pairs, _FITTED_PAIRS)))
-            pairs = itertools.chain(first, pairs)
-        for name, noisy, target in pairs:
-            own = self.recorded.for_image(noisy)
-            wanted = own.stabilize(target) if self.exposures else own.stabilized_mean(target)
+        first = list(itertools.islice(pairs, _FITTED_PAIRS))
+        if not first and not self.kinds:
+            raise ValueError("the source has no images")
+        for name, noisy, target in itertools.chain(first, pairs):
+            correlation = _correlation(noisy - target)
+            if not any(self._alike(correlation, kind.correlation) for kind in self.kinds):
+                others = [
+                    (y, x)
+                    for _, y, x in first
+                    if y is not noisy and self._alike(correlation, _correlation(y - x))
+                ]
+                self.kinds.append(self._fitted(correlation, [(noisy, target), *others]))
+            kind = self._nearest(noisy - target)
+            own = kind.recorded.for_image(noisy)
+            wanted = own.stabilize(target) if kind.exposures else own.stabilized_mean(target)
             yield name, torch.cat([own.stabilize(noisy), wanted])
 
-    def _fit(self, first: list[NamedPair]) -> None:
-        if not first:
-            raise ValueError("the source has no images")
-        family = self.said if isinstance(self.said, str) else "auto"
-        noise, self.exposures = fit_pairs([(y, x) for _, y, x in first], family)
+    def _alike(self, one: float, other: float) -> bool:
+        return isinstance(self.said, NoiseModel) or abs(one - other) < UNLIKE
+
+    def _nearest(self, difference: Tensor) -> Kind:
+        found = _correlation(difference) if len(self.kinds) > 1 else 0
+        return min(self.kinds, key=lambda kind: abs(kind.correlation - found))
+
+    def _fitted(self, correlation: float, pairs: list[Pair]) -> Kind:
+        noise, exposures = fit_pairs(pairs, self.said if isinstance(self.said, str) else "auto")
         if isinstance(self.said, NoiseModel):
             noise = self.said.in_dimensions(noise.spatial_dims)
-        self.recorded = RecordedNoise.measured(noise, [y for _, y, _ in first])
+        return Kind(correlation, RecordedNoise.measured(noise, [y for y, _ in pairs]), exposures)
 
     def _by_channel(self, pairs: Iterable[NamedPair]) -> Iterator[NamedPair]:
         for name, noisy, target in pairs:
@@ -57,17 +80,29 @@ class Paired:
                     yield name, y, x
 
     def settings(self, crops: Crops) -> dict[str, Any]:
-        return self.recorded.to_dict() | {"targets": "noisy" if self.exposures else "clean"}
+        first, count = self.kinds[0], len(self.kinds)
+        noise = first.recorded.to_dict() if count == 1 else {"kinds_of_noise": count}
+        return noise | {"targets": "noisy" if first.exposures else "clean"}
 
     def loss(self, crops: Crops, step: int) -> Tensor:
         pairs, generator = crops.batch(step)
-        if self.exposures and uniform(generator) < 0.5:
+        if all(kind.exposures for kind in self.kinds) and uniform(generator) < 0.5:
             pairs = pairs.roll(self.channels, 1)
         return self.error(crops, pairs, generator)
 
     def error(self, crops: Crops, image: Tensor, generator: torch.Generator) -> Tensor:
         """A second exposure's own noise, which is half their difference's, is taken off."""
         noisy, target = image.chunk(2, 1)
-        result = denoised_under(self.net, closed(noisy), self.recorded.noise)
-        errors = (result - target.nan_to_num()).square()
-        return known_mean(errors - self.exposures / 2 * (noisy - target).square(), noisy + target)
+        kinds = list(map(self._nearest, difference := noisy - target))
+        result = denoised_under(self.net, closed(noisy), [kind.recorded.noise for kind in kinds])
+        halves = image.new_tensor([kind.exposures / 2 for kind in kinds])
+        own = halves.view(-1, *[1] * (image.ndim - 1)) * difference.square()
+        return known_mean((result - target.nan_to_num()).square() - own, difference)
+
+
+def _correlation(difference: Tensor) -> float:
+    """Between neighbours along the rows and the columns."""
+    values = (difference.double() - difference.nanmean()).nan_to_num_(0, 0, 0)
+    axes = range(max(1, values.ndim - 2), values.ndim)
+    shared = sum((values * values.roll(1, axis)).sum() for axis in axes) / len(axes)
+    return float(shared / values.square().sum().clamp(min=1e-300))

@@ -1,6 +1,7 @@
 """Train on single noisy images, by Stein's unbiased estimate of the error."""
 
 import itertools
+import warnings
 from typing import Any
 
 import torch
@@ -9,8 +10,8 @@ from torch import Tensor, nn
 from ..models.protocol import traits_of
 from ..noise import choice
 from ..noise.fitting import fit_noise
-from ..noise.model import NoiseModel
-from ..noise.recorded import RecordedNoise
+from ..noise.model import NoiseModel, NoiseWarning
+from ..noise.recorded import UNLIKE, RecordedNoise
 from .crops import Crops, Named, closed, known_mean, normal
 from .supervised import Range, at_unit_level, denoised_under
 
@@ -45,6 +46,15 @@ class UnbiasedRisk:
             images = [channel for image in images for channel in image.split(1)]
         noise = given[0] if given else fit_noise(images, spatial_dims=dims, family=str(self.noise))
         self.recorded = RecordedNoise.measured(noise, images)
+        if given is None and len(images) > 1:
+            found = [fit_noise(image, spatial_dims=dims).correlations()[-1] for image in images]
+            if max(found) - min(found) > 1.5 * UNLIKE:  # blind fits scatter more
+                warnings.warn(
+                    f"neighbours' noise correlates by {min(found):.2f} in one image and by "
+                    f"{max(found):.2f} in another; train a network for each instrument",
+                    NoiseWarning,
+                    stacklevel=2,
+                )
 
     def _stable(self, name: str, image: Tensor) -> Tensor:
         if (channels := traits_of(self.net).channels or 1) not in (1, len(image)):
@@ -97,7 +107,9 @@ def unbiased_risk(
     probe = probe * (torch.stack(changes).any(0) & ~noisy.isnan())
     both = torch.cat([y, y + _PROBE * probe])
     outputs = (
-        at_unit_level(net, both) if noise is None or plain else denoised_under(net, both, noise)
+        at_unit_level(net, both)
+        if noise is None or plain
+        else denoised_under(net, both, [noise] * len(both))
     )
     result, shaken = outputs.chunk(2)
     divergence = probe * (shaken - result) / _PROBE

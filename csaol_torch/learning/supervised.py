@@ -77,13 +77,15 @@ class ModelledNoise:
             noise = noise.for_channels([seed % noise.channels])
         clean = closed(image)
         noisy = noise.stabilize(noise.sample(clean, seed=seed))
-        errors = denoised_under(self.net, noisy, noise) - noise.stabilized_mean(clean)
+        errors = denoised_under(self.net, noisy, [noise] * len(noisy)) - noise.stabilized_mean(
+            clean
+        )
         return known_mean(errors.square(), image)
 
 
-def denoised_under(net: nn.Module, stable: Tensor, noise: NoiseModel) -> Tensor:
+def denoised_under(net: nn.Module, stable: Tensor, noises: list[NoiseModel]) -> Tensor:
     levels = stable.new_ones(*stable.shape[:2], *[1] * (stable.ndim - 2))
-    return denoise_stable(stable, levels, [noise] * len(stable), net)
+    return denoise_stable(stable, levels, noises, net)
 
 
 def at_unit_level(net: nn.Module, noisy: Tensor) -> Tensor:

@@ -13,7 +13,9 @@ from ..core.tensors import as_batch, as_float
 from . import blocks, reader
 from .components import components_of
 from .copies import Copies
+from .counts import counting_law
 from .families.gaussian import Gaussian
+from .families.photons import Photons
 from .family import Family, family_named
 from .laws import Laws, fit_laws, level_over
 from .maps import level_map
@@ -92,6 +94,8 @@ def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseMo
         return _white(images, valid, kind)
     tiles = blocks.tiles_of(images, valid)
     tiles[np.isnan(tiles).all((1, 2, 3))] = 0  # a channel with no valid pixel has no noise
+    if kind in (None, Photons) and all(counted := [counting_law(channel) for channel in tiles]):
+        return NoiseModel(tuple(filter(None, counted)), spatial_dims=dims)
     if (laws := fit_laws(tiles, kind)) is None:
         return dataclasses.replace(_white(images, valid, kind), doubts=(_FEW,))
     live = [channel for channel, bins in enumerate(laws.bins) if bins is not None]

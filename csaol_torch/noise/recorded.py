@@ -16,6 +16,7 @@ from .model import NoiseModel
 # Variances within these factors are taken to be the recorded ones. Correlated noise has little fine
 # detail, so a picture's own moves the measure more.
 _SAME_WHITE, _SAME_CORRELATED = 1.2, 1.7
+UNLIKE = 0.25  # neighbours' correlations that differ by more are those of two instruments
 
 
 class RecordedNoise(NamedTuple):

@@ -29,8 +29,9 @@ class Physics(ABC):
         """A cheap map that is close to the inverse of AᵀA + ρ."""
         return torch.clone
 
-    def data_term(self, y: Tensor, weigh: Map = lambda residual: residual) -> Any:
+    def data_term(self, y: Tensor, weigh: Map | None = None) -> Any:
         """The least-squares term for a batch of measurements, whose residuals `weigh` weighs."""
+        weigh = weigh or (lambda residual: residual)
         return LeastSquares(
             lambda x: self.A_adjoint(weigh(self.A(x))),
             self.A_adjoint(weigh(y)),

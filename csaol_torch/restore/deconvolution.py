@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core import filling, padding
-from ..core.solvers import Callback, largest_eigenvalue
+from ..core.solvers import Callback, asks_to_stop, largest_eigenvalue
 from ..core.tensors import Array, Level, as_float, noise_levels
 from ..models.protocol import Denoiser
 from ..noise import choice
@@ -87,17 +87,13 @@ def deblur(
         kernel, chosen, noises, levels, unit, contrast(start / unit, chosen), options
     )
 
-    def solved(bounded: bool | None) -> Tensor:
-        halo = max(taps) + (24 if dims < 3 else 8)
-        if noises and any(each.sigma_map is not None for each in noises):
-            return problem.solved(batch, start, bounded)
-        return in_tiles(
-            lambda cut: problem.solved(batch[cut], start[cut], bounded), batch, tile, halo
-        )
+    def solved(cut: Any) -> Tensor:
+        return problem.solved(batch[cut], start[cut], nonnegative)
 
-    result = solved(nonnegative)
-    if nonnegative is None and not batch.is_complex() and _rings(result, batch, levels, unit):
-        result = solved(True)
+    if noises and any(each.sigma_map is not None for each in noises):
+        result = solved(...)
+    else:
+        result = in_tiles(solved, batch, tile, max(taps) + (24 if dims < 3 else 8))
     return result.reshape(image.shape).to(image.dtype)
 
 
@@ -123,6 +119,22 @@ class _Problem:
     options: Options
 
     def solved(self, image: Tensor, start: Tensor, nonnegative: bool | None) -> Tensor:
+        if nonnegative is not None or image.is_complex():
+            return self._solved(image, start, nonnegative, self.options)
+
+        def rings(result: Tensor) -> bool:
+            return _rings(result, image, self.levels, self.unit)
+
+        def watch(iteration: int, result: Tensor) -> bool:
+            told = self.options.callback and asks_to_stop(self.options.callback(iteration, result))
+            return told or (iteration == _DEBLURRING.steps and rings(result))
+
+        result = self._solved(image, start, None, dataclasses.replace(self.options, callback=watch))
+        return self._solved(image, start, True, self.options) if rings(result) else result
+
+    def _solved(
+        self, image: Tensor, start: Tensor, nonnegative: bool | None, options: Options
+    ) -> Tensor:
         blur, y = Blur(self.kernel, image.shape[2:]), image / self.unit
         if nonnegative and y.is_complex():
             raise ValueError("a complex image cannot be nonnegative")
@@ -154,7 +166,7 @@ class _Problem:
                 term = NonNegative(plain, -mean, 1.1 * largest_eigenvalue(plain.normal, like, 10))
         roots = InRoots(counts) if laws else None
         light = roots.light if roots else lambda z: z + mean
-        options = self.options.in_units(self.unit, lambda z: light(z)[blur.frame])
+        options = options.in_units(self.unit, lambda z: light(z)[blur.frame])
         start = padding.pad(start / self.unit - mean, blur.margins, "replicate")
         term, start = (roots, roots.of(start)) if roots else (term, start)
         scene = light(solve(term, start, levels, self.model, schedule, options, self.spread))

@@ -51,6 +51,22 @@ def test_a_network_learns_a_labs_noise_and_then_needs_no_options(tmp_path, scene
     assert cs.psnr(rescaled, clean) > cs.psnr(report.image, clean) - 1
 
 
+def test_images_from_unlike_instruments_do_not_share_a_noise(scene):
+    noises, net = [cs.NoiseModel.of("gaussian", sigma=15.0), NOISE], small()
+
+    def scores():
+        clean = scene[0].T
+        noisy = [noise.sample(clean, seed=2) for noise in noises]
+        return torch.tensor([cs.psnr(cs.denoise(y, model=net), clean) for y in noisy])
+
+    before = scores()
+    first, second = ([noise.sample(scene, seed=seed) for noise in noises] for seed in (0, 1))
+    train(net, first, targets=second)
+    assert net.provenance["kinds_of_noise"] == 2 and (scores() > before + 0.2).all()
+    with pytest.warns(cs.NoiseWarning, match="for each instrument"):
+        train(net, first, noisy=True, steps=1)
+
+
 def test_files_are_paired_by_name_and_training_starts_from_the_shipped_network(
     tmp_path, scene, csaol
 ):

@@ -5,6 +5,7 @@ import torch
 from helpers import blurred_spectrum, correlated
 
 import csaol_torch as cs
+from csaol_torch.noise.counts import counting_law
 from csaol_torch.noise.families.gaussian import Gaussian
 
 
@@ -22,6 +23,15 @@ def test_white_noise_is_found_to_be_white(scene, sigma):
 def test_photons_and_clipping_are_found(scene):
     noise = cs.fit_noise(cs.add_poisson_noise(scene, 4.0, sigma=3.0).clamp(max=230))
     assert noise.laws[0].gain == pytest.approx(4, rel=0.15) and noise.limits[0][1] == 230
+
+
+@pytest.mark.parametrize("photons", [0.05, 0.3, 1])
+def test_sparse_counts_give_their_gain_exactly_and_a_drawing_does_not(scene, photons):
+    counts = torch.poisson(scene * photons / scene.mean())
+    law = cs.fit_noise(3 * counts + 100).laws[0]
+    assert (law.gain, law.zero) == (3, 100)
+    assert counting_law(counts.clamp(max=1).numpy()) is None
+    assert counting_law((scene // 100).numpy()) is None
 
 
 def test_correlated_noise_is_found_at_its_whole_level(scene):

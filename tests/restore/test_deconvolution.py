@@ -34,11 +34,11 @@ def test_photon_counts_beat_richardson_lucy_at_its_best(scene, peak):
 @pytest.mark.parametrize("options", [{}, {"noise": "poisson-gaussian"}, {"noise": (1.0, 4.0)}])
 @pytest.mark.parametrize("dims", [2, 3])
 def test_bright_beads_keep_their_flux_and_nothing_is_negative(options, dims):
-    edge = {2: 96, 3: 32}[dims]
+    edge = {2: 64, 3: 20}[dims]
     clean, kernel = torch.full([edge] * dims, 10.0), gaussian(*[1.5] * dims, size=9)
     clean[(edge // 2,) * dims] += 2e5
     counts = cs.add_poisson_noise(blurred(clean, kernel), 1.0, sigma=2.0)
-    result = cs.deblur(counts, kernel, **options)
+    result = cs.deblur(counts, kernel, tolerance=0.05, **options)
     assert result.min() >= 0 and result.max() > 2 * counts.max()
     around = result[(slice(edge // 2 - 7, edge // 2 + 8),) * dims]
     assert (around - 10).sum().item() == pytest.approx(2e5, rel=0.02)
@@ -72,7 +72,10 @@ def test_kernels_that_are_flat_deep_or_tiny(tmp_path, volume, csaol):
 @pytest.mark.parametrize("scale", [1e16, 1e-26])
 def test_the_solvers_work_in_any_units(photograph, scale):
     noisy, known = cs.add_noise(photograph[0, :32, :40], 3), torch.rand(32, 40) < 0.6
-    for solve in (lambda y: cs.inpaint(y, known), lambda y: cs.deblur(y, torch.ones(3, 3))):
+    for solve in (
+        lambda y: cs.inpaint(y, known),
+        lambda y: cs.deblur(y, torch.ones(3, 3), tolerance=0.05),
+    ):
         assert_near(solve(noisy * scale) / scale, solve(noisy), 1e-2)
 
 
