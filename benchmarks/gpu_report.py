@@ -61,11 +61,11 @@ def fitting(device, steps):
 
 @torch.no_grad()
 def network(device, shape):
-    net, dncnn = cs.load("grey-v1", device=device), peers.dncnn().to(device)
+    net, dncnn = cs.load("grey-v2", device=device), peers.dncnn().to(device)
     x = torch.rand(shape, device=device)
     ours, theirs = seconds(lambda: net(x, 0.1), 0.3), seconds(lambda: dncnn(x), 0.3)
-    error = relative_error(net(x[:1], 0.1).cpu(), cs.load("grey-v1")(x[:1].cpu(), 0.1))
-    yield f"grey-v1 on {shape}", ours, f"{theirs / ours:.1f}× DnCNN"
+    error = relative_error(net(x[:1], 0.1).cpu(), cs.load("grey-v2")(x[:1].cpu(), 0.1))
+    yield f"grey-v2 on {shape}", ours, f"{theirs / ours:.1f}× DnCNN"
     yield "its error against the CPU", None, f"{error:.0e}"
 
 

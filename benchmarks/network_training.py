@@ -10,14 +10,13 @@ from common import Record, images, mean_psnr, parser, seconds, start, table
 
 import csaol_torch as cs
 from csaol_torch import cli
-from csaol_torch.nn.unrolled import GatedStage
 
 CONFIG = Path(__file__).parents[1] / "configs" / "denoiser.yaml"
 SIGMA = 25
 
 
 def step(arguments):
-    for name, shape in (("grey-v1", (6, 1, 96, 96)), ("rgb-v1", (6, 3, 64, 64))):
+    for name, shape in (("grey-v2", (6, 1, 64, 64)), ("rgb-v2", (6, 3, 64, 64))):
         net, clean = cs.load(name), torch.rand(shape).cumsum(-1)
         optimizer = torch.optim.Adam(net.parameters(), 1e-5)
 
@@ -29,9 +28,9 @@ def step(arguments):
         ours, theirs = seconds(train), {}
         with cs.use_backend("reference"):
             theirs["matrix products"] = seconds(train)
-        for way, stage in plain.gated_stages().items():
-            with mock.patch.object(GatedStage, "forward", stage):
-                theirs[way] = seconds(train)
+            for way, stage in plain.gated_stages().items():
+                with mock.patch.object(cs.AdaptiveDenoiser, "_step", stage):
+                    theirs[way] = seconds(train)
         best = min(theirs, key=theirs.get)
         yield f"a step of {name}", f"{ours:.3f} s; plain torch ({best}) {theirs[best] / ours:.1f}×"
 

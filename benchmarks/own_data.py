@@ -15,8 +15,9 @@ from matplotlib.figure import Figure
 import csaol_torch as cs
 from csaol_torch import plots
 
-TRAINING = ("Confocal_BPAE_B", "Confocal_FISH", "TwoPhoton_BPAE_B", "WideField_BPAE_B")
-TESTS = ("Confocal_BPAE_R", "TwoPhoton_BPAE_R", "WideField_BPAE_R")
+# The two exposures of WideField_BPAE_B are one file, so it cannot be trained on.
+TRAINING = ("Confocal_BPAE_B", "Confocal_FISH", "TwoPhoton_BPAE_B", "WideField_BPAE_R")
+TESTS = ("Confocal_BPAE_R", "TwoPhoton_BPAE_R", "WideField_BPAE_B")
 MINUTES, PEER_MINUTES = (0.25, 1), (0.25, 1, 2, 5, 10)
 
 

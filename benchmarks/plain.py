@@ -50,27 +50,27 @@ def huber_gradients(op):
 
 
 def gated_stages():
-    """Ways to compute `GatedStage.forward` for pictures, with dense convolutions."""
+    """Ways to compute a stage of `AdaptiveDenoiser` for pictures, with dense convolutions."""
 
-    def forward(stage, x, layout):
-        matrix, taps = stage.op.matrix(), stage.op.patch_shape
+    def forward(net, x, stage, dilation, layout):
+        weights, _, colours = stage
+        vertical, (w, c, s), *mixers, _, horizontal = net.layout.spec.unpack(weights[0])
+        matrix, taps = torch.kron(vertical, horizontal), net.layout.taps
         matrix = matrix - matrix.mean(1, keepdim=True)
-        if stage.channel_filters is not None:
-            matrix = torch.kron(F.normalize(stage.channel_filters), matrix)
+        matrix = matrix if colours is None else torch.kron(colours[0].contiguous(), matrix)
         filters = matrix.reshape(len(matrix), -1, *taps).to(memory_format=layout)
-        mixer = functools.reduce(torch.kron, (m.square() for m in stage.mixers[x.shape[1] == 1 :]))
-        mixer = mixer * stage.log_sensitivity.exp().view(-1, 1)
-        w, c = (stage.gains / stage.op.filter_count).view(2, -1, 1, 1)
-        margins = [(size // 2 * stage.dilation,) * 2 for size in taps]
+        mixer = functools.reduce(torch.kron, mixers[x.shape[1] == 1 :]) * s[:, None]
+        w, c = w[:, None, None], c[:, None, None]
+        margins = [(size // 2 * dilation,) * 2 for size in taps]
         padded = pad(x, margins, "symmetric").to(memory_format=layout)
-        z = F.conv2d(padded, filters, dilation=stage.dilation)
+        z = F.conv2d(padded, filters, dilation=dilation)
         r = F.conv2d(z * z, mixer[..., None, None], torch.ones(len(mixer))).reciprocal()
-        step = F.conv_transpose2d(z * r * torch.addcmul(w, c, r), filters, dilation=stage.dilation)
+        step = F.conv_transpose2d(z * r * torch.addcmul(w, c, r), filters, dilation=dilation)
         return pad_adjoint(step, margins, "symmetric")
 
     return {
-        "conv2d": lambda stage, x: forward(stage, x, torch.contiguous_format),
-        "conv2d, channels last": lambda stage, x: forward(stage, x, torch.channels_last),
+        "conv2d": lambda *given: forward(*given, torch.contiguous_format),
+        "conv2d, channels last": lambda *given: forward(*given, torch.channels_last),
     }
 
 

@@ -73,6 +73,17 @@ def rows(most_threads):
             )
 
 
+@torch.no_grad()
+def non_separable():
+    op, x = cs.load("operator-v1"), torch.randn(1, 1, 512, 512)
+    dense = cs.AnalysisOperator.from_factors([op.matrix()], patch_shape=op.patch_shape)
+    ours = seconds(functools.partial(cs.AnalysisPrior(dense, potential="huber").grad, x))
+    ways = [way for name, way in plain.huber_gradients(op).items() if "dense" in name]
+    theirs = min(seconds(functools.partial(way, x)) for way in ways)
+    print(f"\nAs one dense matrix: {1e3 * ours:.0f} ms; conv2d takes {theirs / ours:.1f}× that.")
+
+
 if __name__ == "__main__":
     header = ["image", "threads", "ms", "best plain torch", "compiled", "peak of a core", "error"]
     table(header, rows(start(parser(__doc__, data=False)).threads))
+    non_separable()

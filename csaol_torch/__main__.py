@@ -1,8 +1,6 @@
 """`python -m csaol_torch` is the `csaol` command."""
 
-import sys
-
-from .cli import main
+from .cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

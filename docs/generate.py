@@ -82,7 +82,7 @@ def pictures():
     wide = torch.from_numpy(data.camera()[58:326, 122:390]).float()
     clean = wide[6:-6, 6:-6]
     noisy = cs.add_noise(clean, 25)
-    results = {name: cs.denoise(noisy, 25, name) for name in ("operator-v1", "grey-v1")}
+    results = {name: cs.denoise(noisy, 25, name) for name in ("operator-v1", "grey-v2")}
     write("denoising.jpg", scored({"noisy": noisy, **results}, clean), size=3)
 
     known, kernel = torch.rand(clean.shape) < 0.3, torch.eye(13) / 13
@@ -92,7 +92,7 @@ def pictures():
     write("inverse.jpg", scored(results, clean))
 
     plots.write(plots.filters(cs.load("operator-v1")), DOCS / "images" / "filters.png", dpi=64)
-    first = enumerate(cs.load("grey-v1").operators[:4], 1)
+    first = enumerate(cs.load("grey-v2").operators[:4], 1)
     grids = {f"stage {n}": plots.mosaic(op.matrix().unflatten(1, (5, 5))) for n, op in first}
     write("stages.png", grids, (-1, 1), 2)
 

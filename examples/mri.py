@@ -7,24 +7,13 @@ import csaol_torch as cs
 from csaol_torch import plots
 
 
-class Undersampled:
-    def __init__(self, lines):
-        self.lines = lines
-
-    def A(self, image):
-        return torch.fft.fft2(image, norm="ortho") * self.lines
-
-    def A_adjoint(self, samples):
-        return torch.fft.ifft2(samples * self.lines, norm="ortho")
-
-
 def main(size=256, out="results/mri.png"):
     magnitude = torch.from_numpy(transform.resize(data.shepp_logan_phantom(), (size, size)))
     ramp = torch.linspace(-1, 1, size)
     image = torch.polar(magnitude.float(), ramp[:, None] + ramp**2)
     drawn = torch.rand(size, generator=torch.Generator().manual_seed(0)) < 0.28
-    physics = Undersampled(drawn | (torch.fft.fftfreq(size).abs() < 0.04))
-    samples = cs.add_noise(physics.A(image), 0.005)
+    physics = cs.CartesianMRI(drawn | (ramp.abs() < 0.08))
+    samples = cs.add_noise(physics.A(image), 0.005) * physics.mask
 
     results = {
         "zero-filled": physics.A_adjoint(samples),

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,12 @@ from skimage import data
 
 import csaol_torch as cs
 from csaol_torch import cli
+
+
+def pytest_configure(config):
+    """The workers of `-n` share the cores, and so do the processes that they start."""
+    if config.getoption("numprocesses", None):
+        os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -39,10 +39,13 @@ def test_tv_deblurring_recovers_a_piecewise_constant_picture():
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_the_plain_stages_do_the_kernels_work(channels):
-    stage, x = network(channels=channels).stages[1], torch.randn(2, channels, 13, 18)
+def test_the_plain_stages_do_the_kernels_work(monkeypatch, channels):
+    net = cs.AdaptiveDenoiser.from_white(network(channels=channels), coarse=1)
+    wanted = net(x := torch.randn(2, channels, 13, 18), 1.0) - x
     for forward in plain.gated_stages().values():
-        assert_near(forward(stage, x), stage(x), 1e-4)
+        monkeypatch.setattr(cs.AdaptiveDenoiser, "_step", forward)
+        with cs.use_backend("reference"):
+            assert_near(net(x, 1.0) - x, wanted, 1e-4)
 
 
 def test_the_quick_paper_makes_everything_and_resumes(tmp_path, photograph, monkeypatch):

@@ -1,5 +1,6 @@
 """The `csaol` command. A command's module, and so torch, is imported only once it is to run."""
 
+import gc
 import importlib
 import sys
 import warnings
@@ -8,6 +9,14 @@ from collections.abc import Sequence
 
 from .arguments import COMMANDS, parse
 from .messages import MISTAKES, report
+
+
+def program() -> None:
+    """`main` as a process of its own. Searching torch's objects for garbage would take a second."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

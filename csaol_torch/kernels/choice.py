@@ -24,7 +24,7 @@ _forced = os.environ.get("CSAOL_BACKEND", "auto")
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """Force "reference" (plain torch), "cpu" (numba) or "cuda" (Triton) in a `with` block.
+    """Force "reference" (plain torch), "cpu" (LLVM) or "cuda" (Triton) in a `with` block.
 
     The choice holds for the whole process, as does the environment variable `CSAOL_BACKEND`.
 
@@ -81,5 +81,5 @@ confirmed._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def kernels(backend: str) -> ModuleType:
-    """A backend's module. numba and Triton are imported only here, on first use."""
+    """A backend's module. The compilers are imported only here, on first use."""
     return importlib.import_module(f"{__package__}.{backend}")

@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core import padding
+from ..core.solvers import Map
 from ..core.tensors import working_dtype
 from . import ops, reference
 from .spec import Stage
 
-_SLAB_VALUES = 2**22
+_SLAB_VALUES, _BAND_VALUES = 2**22, 2**20
 
 
 def analyse(x: Tensor, factors: Sequence[Tensor], taps: Sequence[int], zero_mean: bool) -> Tensor:
@@ -96,8 +97,13 @@ def influence_map(
     factors, parameters = ([t.to(dtype) for t in group] for group in (factors, parameters))
     if len(factors) != len(taps):
         widths = [padding.margins(size) for size in taps]
-        z = analyse(padding.pad(x[:, 0].to(dtype), widths, padding_mode), factors, taps, zero_mean)
-        result = synthesise(reference.influence(influence, z, parameters), factors, taps, zero_mean)
+
+        def through(part: Tensor) -> Tensor:
+            z = reference.influence(influence, analyse(part, factors, taps, zero_mean), parameters)
+            return synthesise(z, factors, taps, zero_mean)
+
+        padded = padding.pad(x[:, 0].to(dtype), widths, padding_mode)
+        result = _in_bands(through, padded, taps[0] - 1, len(factors[0]))
         return padding.pad_adjoint(result, widths, padding_mode)[:, None].to(x.dtype)
 
     *depth, vertical, horizontal = factors if len(taps) > 1 else [x.new_ones(1, 1), *factors]
@@ -109,6 +115,21 @@ def influence_map(
     weights = torch.cat([piece.flatten() for piece in pieces])
     matrix = (torch.cat([depth[0], *_averages(depth)]) if shared else depth[0]) if depth else None
     return packed_stage(x, weights, matrix, spec, dilation, padding_mode)
+
+
+def _in_bands(through: Map, padded: Tensor, reach: int, filters: int) -> Tensor:
+    """Sum `through` over bands of rows, whose responses stay in the CPU's cache."""
+    if torch.compiler.is_compiling() or not padded.numel() or not ops.fused_on_cpu(padded):
+        return through(padded)
+    rows = max(1, _BAND_VALUES // (filters * padded[0, 0].numel()))
+    if (together := rows // padded.shape[1]) or padded.requires_grad:
+        return torch.cat([through(part) for part in padded.split(together or len(padded))])
+    result = torch.zeros_like(padded)
+    for n in range(len(padded)):
+        for start in range(0, padded.shape[1] - reach, rows):
+            band = slice(n, n + 1), slice(start, start + rows + reach)
+            result[band] += through(padded[band])
+    return result
 
 
 def packed_stage(

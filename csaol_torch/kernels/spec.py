@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+MOST_CUDA_PRODUCTS = 1400  # filters times their longer side; more run out of registers
+
 
 class Stage(NamedTuple):
     """The shape of `Ωᵀφ(Ωx)` on images, for Ω = vertical ⊗ horizontal.

@@ -1,6 +1,7 @@
 """Train on noisy images and their targets: clean ones, or second exposures (Noise2Noise)."""
 
 import itertools
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -41,7 +42,7 @@ class Paired:
         pairs = self._by_channel(pairs)
         first = list(itertools.islice(pairs, _FITTED_PAIRS))
         if not first and not self.kinds:
-            raise ValueError("the source has no images")
+            raise ValueError("the source has no image that differs from its target")
         for name, noisy, target in itertools.chain(first, pairs):
             correlation = _correlation(noisy - target)
             if not any(self._alike(correlation, kind.correlation) for kind in self.kinds):
@@ -76,8 +77,12 @@ class Paired:
                     f"{name} has {len(noisy)} channels, but the network has {self.channels}"
                 )
             for y, x in zip(noisy.split(self.channels), target.split(self.channels), strict=True):
-                if self.channels > 1 or y.nan_to_num().diff().any():
+                if self.channels == 1 and not y.nan_to_num().diff().any():
+                    continue
+                if (y - x).nan_to_num().any():
                     yield name, y, x
+                else:  # it would teach the network to keep the noise
+                    warnings.warn(f"skipped: {name} equals its target", stacklevel=2)
 
     def settings(self, crops: Crops) -> dict[str, Any]:
         first, count = self.kinds[0], len(self.kinds)
@@ -102,7 +107,7 @@ class Paired:
 
 def _correlation(difference: Tensor) -> float:
     """Between neighbours along the rows and the columns."""
-    values = (difference.double() - difference.nanmean()).nan_to_num_(0, 0, 0)
+    values = (difference - difference.nanmean()).cpu().double().nan_to_num_(0, 0, 0)
     axes = range(max(1, values.ndim - 2), values.ndim)
     shared = sum((values * values.roll(1, axis)).sum() for axis in axes) / len(axes)
     return float(shared / values.square().sum().clamp(min=1e-300))

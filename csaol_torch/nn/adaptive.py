@@ -64,7 +64,12 @@ class AdaptiveDenoiser(Network):
             (dilations[index % len(dilations)], pooling[index % len(pooling)])
             for index in range(stages)
         ]
-        self.base = nn.Parameter(torch.stack([self._row(stage) for stage in start.gated_stages]))
+        like, width = op.weights[0].detach(), sum(map(math.prod, self.layout.shapes().values()))
+        self.base = nn.Parameter(
+            like.new_empty(stages, width)
+            if like.is_meta
+            else torch.stack([self._row(stage) for stage in start.gated_stages])
+        )
         self.modes = nn.Parameter(self.base.new_zeros(stages, modes, self.base.shape[1]))
         # Cosines, so that building a network draws no random numbers.
         inputs = cosines.CELLS * channels + 1

@@ -71,13 +71,13 @@ class AnalysisOperator(Recorded):
         if columns not in (patch, (math.prod(patch),)):
             raise ValueError(f"factors of shapes {shapes} do not fit patches of shape {patch}")
         op = cls(patch, rows if columns == patch else rows[0], device="meta")
-        op.weights = nn.ParameterList(
-            m.clone(memory_format=torch.contiguous_format) for m in matrices
-        )
+        op.weights = nn.ParameterList(m.new_empty(m.shape).copy_(m) for m in matrices)
         return op
 
     def reset_parameters(self, *, seed: int | None = None) -> None:
         """Draw random filters: from `seed`, the same on every device, or from torch's generator."""
+        if self.weights[0].is_meta:  # arithmetic there costs torch seconds of imports
+            return
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         with torch.no_grad():
             for weight in self.weights:

@@ -27,9 +27,9 @@ class GatedStage(nn.Module):
 
     def __init__(self, op: AnalysisOperator, channels: int, dilation: int, share: float) -> None:
         super().__init__()
-        self.op = AnalysisOperator.from_factors(op.factors)
-        self.dilation, self.share = dilation, share
         like = op.weights[0].detach()
+        self.op = AnalysisOperator.from_factors(list(op.weights) if like.is_meta else op.factors)
+        self.dilation, self.share = dilation, share
         bank = op.filters if op.spatial_dims == 3 else (channels, *(1, *op.filters)[-2:])
         self.gains = nn.Parameter(like.new_empty(2, *bank))
         self.log_sensitivity = nn.Parameter(like.new_empty(bank))
@@ -44,6 +44,8 @@ class GatedStage(nn.Module):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """This stage's share of a mild shrinkage. The spatial filters are left as they are."""
+        if self.gains.is_meta:
+            return
         self.gains[0], self.gains[1] = 2.4 * self.share, 0.8 * self.share
         self.log_sensitivity.fill_(-0.5)
         self.pull.fill_(0.7 * self.share)
@@ -52,9 +54,7 @@ class GatedStage(nn.Module):
             mixer.fill_(math.sqrt(0.4 / len(mixer))).fill_diagonal_(
                 math.sqrt(0.6 + 0.4 / len(mixer))
             )
-        if (
-            self.channel_filters is not None
-        ):  # cosines: for RGB, brightness and two opponent colours
+        if self.channel_filters is not None:  # for RGB, brightness and two opponent colours
             index = torch.arange(len(self.pull), device=self.pull.device)
             cosines = torch.cos(math.pi * index[:, None] * (index + 0.5) / len(index))
             self.channel_filters.copy_(oblique.normalize(cosines))

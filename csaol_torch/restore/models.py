@@ -15,9 +15,10 @@ from ..core import cosines, multilinear
 from ..core.files import PathLike
 from ..core.tensors import Array, as_batch, as_float, by_parts, working_dtype
 from ..kernels.choice import backend_for
+from ..kernels.spec import MOST_CUDA_PRODUCTS
 from ..models.files import load, shipped_models
 from ..models.frames import FrameDenoiser
-from ..models.protocol import Denoiser, first_weight, traits_of
+from ..models.protocol import Denoiser, first_weight, operators_of, traits_of
 from ..models.proximal import ProximalDenoiser
 from ..nn.operator import AnalysisOperator
 from .reach import measured_reach
@@ -140,7 +141,7 @@ def apply(
     levels = levels[:, :1] if (levels == levels[:, :1]).all() else levels
     starts, spectra = (None if part is None else as_items(part) for part in (init, spectrum))
     cost = channels * traits.working_copies
-    cost *= traits.stored_responses if backend_for(items.real) == "reference" else 1
+    cost *= traits.stored_responses if _stores_responses(model, items.real) else 1
     # A volume's halo costs most, and beside a large one a fifth of it is little memory.
     most_pixels = max(_TILE_VALUES, batch.numel() // 5 * (dims == 3)) // cost
     if tile and traits.reach is None:
@@ -165,6 +166,13 @@ def apply(
             extras["spectrum"] = spectra[first] if alike else spectra[part]
         result[part][write] = _checked(model, items[part][read], levels[part], extras)[keep]
     return result.reshape(stacked).movedim(-dims - 1, 1)
+
+
+def _stores_responses(model: Any, like: Tensor) -> bool:
+    if (backend := backend_for(like)) != "cuda" or not isinstance(model, torch.nn.Module):
+        return backend == "reference"
+    products = (op.filter_count * max(op.patch_shape[-2:]) for op in operators_of(model))
+    return max(products, default=0) * (traits_of(model).channels or 1) > MOST_CUDA_PRODUCTS
 
 
 def _checked(model: Any, noisy: Tensor, sigma: Tensor, extras: dict[str, Any]) -> Tensor:

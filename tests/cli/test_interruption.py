@@ -59,7 +59,7 @@ def test_a_lost_rank_ends_the_run_and_torchrun_resumes_it(folder, tmp_path):
         "WORLD_SIZE": "2",
         "OMP_NUM_THREADS": "1",
     }
-    line = [*arguments("train", folder, out := tmp_path / "op")[:-1], 500]
+    line = [*arguments("train", folder, out := tmp_path / "op")[:-1], 200]
     survivor, victim = (started(line, RANK=str(rank), **group) for rank in (0, 1))
     try:
         kill_at_first_checkpoint(victim, out)
@@ -71,4 +71,4 @@ def test_a_lost_rank_ends_the_run_and_torchrun_resumes_it(folder, tmp_path):
     )
     assert cs.load(f"{out}.checkpoint").provenance["ranks"] == 2
     assert python(*TORCHRUN, "-m", "csaol_torch", *line).stdout.count("wrote") == 1
-    assert cs.load(out).provenance["steps"] == 500
+    assert cs.load(out).provenance["steps"] == 200

@@ -38,6 +38,15 @@ def test_layers_in_float32_with_the_default_tf32_flags():
         assert_near(priors[0].grad(x.cuda()), priors[1].grad(x.double()))
 
 
+@torch.no_grad()
+def test_cuda_graphs_replay_the_prior():
+    prior, x = cs.AnalysisPrior(operator().cuda(), potential="log"), torch.randn(4, 1, 1, 33, 47)
+    wanted = [prior.grad(image) for image in x.cuda()]
+    compiled = torch.compile(prior.grad, mode="reduce-overhead", fullgraph=True)
+    for image, result in zip(x.cuda(), wanted, strict=True):
+        assert_near(compiled(image), result)
+
+
 def test_a_network_trains_and_denoises_as_on_the_cpu(photograph):
     nets, options = (network(), network().cuda()), {"steps": 3, "crop": 24, "progress": False}
     assert_near(*(cs.train_denoiser(net, photograph, **options).losses for net in nets), 1e-3)

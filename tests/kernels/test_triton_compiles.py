@@ -12,7 +12,7 @@ from triton.compiler import ASTSource
 
 import csaol_torch as cs
 from csaol_torch.kernels import search
-from csaol_torch.kernels.cuda import objective, sampling, sweep, training
+from csaol_torch.kernels.cuda import borders, objective, sampling, sweep, training
 from csaol_torch.kernels.spec import Stage
 
 TYPES = {
@@ -45,12 +45,14 @@ def built(request, monkeypatch):
         assert compiled.asm["cubin"] and compiled.metadata.shared <= SHARED_BYTES
         names.add(kernel.__name__)
 
-    for module in (objective, sampling, sweep, training):
+    for module in (borders, objective, sampling, sweep, training):
         monkeypatch.setattr(module, "launch", build)
     return names
 
 
 def test_stage(built):
+    for mode in ("zeros", "replicate", "circular", "symmetric"):
+        borders.axes_of(torch.zeros(1, 1, 5, 7), [(1, 1), (2, 3)], mode)
     for stage, dtype, backward in (
         (Stage("gate", True, 2, 2, 2, 2, 2, True), torch.float32, True),
         (Stage("gate", True, 1, 3, 2, 2, 3), torch.float16, False),
@@ -58,7 +60,7 @@ def test_stage(built):
     ):
         x = torch.zeros(1, stage.input_planes, 5, 7, dtype=dtype)
         sweep._run(stage, backward, x, x, stage_weights(stage).float(), 2, "reflect")
-    assert built == {"sweep_kernel", "fold_kernel"}
+    assert built == {"table_kernel", "sweep_kernel", "fold_kernel"}
 
 
 def test_training(built):

@@ -2,16 +2,50 @@
 
 import pytest
 import torch
-from helpers import assert_near, operator
+from helpers import assert_near, operator, training_problem
 from kernels import cuda_cases as cases
 
 import csaol_torch as cs
-from csaol_torch.kernels.cuda import checks, sweep
+from csaol_torch.core import padding
+from csaol_torch.kernels import search
+from csaol_torch.kernels.cuda import borders, checks, objective, sweep, training
+from csaol_torch.restore import models
 
 
 @pytest.mark.parametrize("case", cases.STAGES, ids=str)
 def test_stage(case):
     cases.stage("cpu", *case)
+
+
+@pytest.mark.parametrize("mode", ["zeros", "replicate", "circular", "reflect", "symmetric"])
+@pytest.mark.parametrize("shape", [(1, 2), (3, 600)])
+def test_borders(mode, shape):
+    x, margins = torch.empty(1, 1, *shape), [(4, 5), (3, 0)]
+    axes = borders.axes_of(x, margins, mode)
+    for axis, size, (before, after) in zip(axes, shape, margins, strict=True):
+        wanted = padding.sources(torch.arange(-before, size + after), size, mode)
+        assert axis.sources.tolist() == wanted.tolist()
+    borders.fold(padded := torch.randn(padding.pad(x, margins, mode).shape), *axes, x)
+    assert_near(x, padding.pad_adjoint(padded.double(), margins, mode))
+
+
+def test_buffers_made_under_inference_mode_serve_later_calls():
+    objective._evaluator.cache_clear()
+    training._rounds.cache_clear()
+    for mode in (True, False):
+        with torch.inference_mode(mode):
+            point, batches = (problem := training_problem(((4, 3),), 1, 9))[1:]
+            cost = objective.evaluate(problem[0], point, batches[0], False)
+            state = torch.from_numpy(search.new_state(3))
+            assert_near(training.descend(problem[0], search.Rule(), point, state, batches), cost)
+
+
+def test_a_bank_too_large_for_the_kernel_is_named_and_budgeted():
+    op, x = operator((12, 12)), torch.randn(1, 1, 3, 5)
+    with cs.use_backend("cuda"):
+        with pytest.warns(RuntimeWarning, match="the CUDA kernel takes 1400"):
+            cs.AnalysisPrior(op).grad(x)
+        assert models._stores_responses(op, x) and not models._stores_responses(operator(), x)
 
 
 def test_sample():
@@ -30,6 +64,7 @@ def test_descend(rule):
 
 @pytest.mark.filterwarnings("error:the CUDA kernel")
 def test_the_layers_reach_the_kernels_through_their_first_use_check():
+    checks.serves.cache_clear()
     prior, x = cs.AnalysisPrior(operator((2, 2), (2, 2)), potential="log"), torch.randn(1, 1, 3, 5)
     with torch.no_grad(), cs.use_backend("cuda"):
         found = prior.grad(x)

@@ -67,6 +67,16 @@ def test_images_from_unlike_instruments_do_not_share_a_noise(scene):
         train(net, first, noisy=True, steps=1)
 
 
+def test_an_image_that_is_its_own_target_is_named_and_left_out(scene):
+    first, second = NOISE.sample(scene), NOISE.sample(scene, seed=1)
+    train(wanted := small(), [first], targets=[second], steps=2)
+    with pytest.warns(UserWarning, match="equals its target"):
+        train(net := small(), [second, first], targets=[second, second], steps=2)
+        with pytest.raises(ValueError, match="differs from its target"):
+            train(net, first, targets=first)
+    assert same_weights(net, wanted)
+
+
 def test_files_are_paired_by_name_and_training_starts_from_the_shipped_network(
     tmp_path, scene, csaol
 ):

@@ -91,3 +91,11 @@ def test_network_copies_its_operator_and_the_prior_shares_it():
     assert op.weights[0].data_ptr() != cs.UnrolledDenoiser(op).operators[0].weights[0].data_ptr()
     with pytest.raises(ValueError, match="separable"):
         cs.UnrolledDenoiser(operator(filters=11))
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 41, 13), (5, 2, 5, 6)])
+def test_a_dense_bank_in_bands_equals_the_separable_one(monkeypatch, shape):
+    monkeypatch.setattr("csaol_torch.kernels.convolution._BAND_VALUES", 3000)
+    op, x = operator((4, 3), dtype=torch.float64), torch.randn(shape, dtype=torch.float64)
+    dense = cs.AnalysisOperator.from_factors([op.matrix()], patch_shape=(4, 3))
+    assert_near(*(cs.AnalysisPrior(bank, potential="log").grad(x) for bank in (dense, op)), 1e-10)

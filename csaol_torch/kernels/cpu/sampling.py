@@ -31,8 +31,8 @@ def sample(pool: Pool, key: int, first: int, count: int) -> Tensor:
     patches = torch.empty(count, math.prod(pool.patch), dtype=torch.float32, device="cpu")
     images, counter = len(pool.ends), (key + first * STRIDE + 2**63) % 2**64 - 2**63
     arguments = _Arguments(
-        *(tensor.contiguous() for tensor in pool[:3]), images, (images - 1).bit_length(), counter,
-        patches, pool.ends.new_empty(count, 2), count,
+        pool.pixels.contiguous(), pool.layout.contiguous(), pool.ends.contiguous(), images,
+        (images - 1).bit_length(), counter, patches, pool.ends.new_empty(count, 2), count,
     )  # fmt: skip
     routine = compiler.routine(_trace, tuple(pool[3:]), compiler.host(4))
     threads.Job(routine, arguments, threads.share_count(50 * patches.numel(), count))()
@@ -86,7 +86,8 @@ def _locate(code: Code, given: _Arguments, patch: tuple[int, ...], step: Index) 
         half = span[0] // 2
         found[0] += (ends[(found[0] + half - 1).at_least(0)] <= place).choose(half, 0)
         span[0] -= half
-    image, stride = found[0], 1
+    image = found[0]
+    stride: Index | int = 1
     place, start = place - (image > 0).choose(ends[(image - 1).at_least(0)], 0), layout[image * 5]
     for axis in reversed(range(4)):
         size = layout[image * 5 + axis + 1]

@@ -49,7 +49,8 @@ class Code:
 
     def arguments(self, kind: type[Arguments]) -> Arguments:
         """The named tuple that the caller gave, with an `Index` for each number."""
-        return kind(*(self._given[OWN + n] for n in range(len(kind._fields))))  # type: ignore[attr-defined]
+        named: Any = kind
+        return named(*(self._given[OWN + n] for n in range(len(named._fields))))
 
     def pointer(self, address: Index, width: int = 0, itemsize: int = 0) -> Pointer:
         itemsize = itemsize or self.machine.itemsize

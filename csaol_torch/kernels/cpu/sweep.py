@@ -65,11 +65,11 @@ def _run(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, the gradient of `previous`, and that of the weights for each image and band."""
     stage, machine, (count, planes, height, width) = row.stage, compiler.host(x.itemsize), x.shape
-    inputs = [
+    x, gradient, removed, previous, weights = (
         tensor.to(x.dtype).contiguous() for tensor in (x, gradient, removed, previous, weights)
-    ]
+    )
     if (
-        any(tensor.shape != x.shape for tensor in inputs[:4])
+        any(tensor.shape != x.shape for tensor in (gradient, removed, previous))
         or planes != stage.input_planes
         or weights.shape not in ((1, row.given_weights), (count, row.given_weights))
     ):
@@ -90,7 +90,8 @@ def _run(
     pitch = strip + math.ceil((len(across) - width) / machine.block) * machine.block
     sums = x.new_empty(count, cuts, row.given_weights) if row.backward else result
     arguments = bands.Arguments(
-        *inputs, row.given_weights * (len(weights) > 1), result, second, sums,
+        x, gradient, removed, previous, weights, row.given_weights * (len(weights) > 1),
+        result, second, sums,
         x.new_empty(count * cuts * planes * (len(down) - height) * width), down, across,
         x.new_empty(shares * sum(row.buffers(machine, pitch, strip))),
         count, cuts, height, width, strip, pitch, dilation,

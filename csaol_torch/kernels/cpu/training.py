@@ -42,7 +42,7 @@ class _Workspace:
         doubles = functools.partial(torch.zeros, dtype=torch.float64, device="cpu")
         self.point, self.gradient, self.moved = doubles(3, whole.weights).numpy()
         numbers = doubles(7)
-        self.numbers = numbers.numpy().data
+        self.numbers: Any = numbers.numpy().data
         numbers[:_STEP] = numbers.new_tensor([*objective[1:], 1 / size])
         vectors = [torch.from_numpy(array) for array in (self.point, self.gradient, self.moved)]
         patches = doubles(blocks * taps * machine.block, dtype=torch.float32)
@@ -55,7 +55,7 @@ class _Workspace:
                 sparsity.Arguments(point, numbers, 0, size, patches, memory),
                 shares,
             )
-            own = _Arguments(numbers, point, *vectors[1:], scratch, memory, shares)
+            own = _Arguments(numbers, point, vectors[1], vectors[2], scratch, memory, shares)
             self.total[gradient] = threads.Job(compiler.routine(_trace_total, shape, machine), own)
         self.move = threads.Job(compiler.routine(_trace_move, shapes, machine), own)
 

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from ...core import oblique
 from .. import reference, search
-from ..spec import Objective, Pool, Stage
+from ..spec import MOST_CUDA_PRODUCTS, Objective, Pool, Stage
 from . import objective as objectives
 from . import sampling, sweep, training
 
 # Beyond these sizes the registers and the shared memory run out, and compiling takes minutes.
-_MOST_PRODUCTS, _LARGEST_FACTOR, _MOST_TAPS = 1400, 64, 256
+_LARGEST_FACTOR, _MOST_TAPS = 64, 256
 _TOLERANCE = 1e-3
 Pairs = Iterator[tuple[Tensor, Tensor]]
 
@@ -52,10 +52,14 @@ def _random(*shape: int) -> Tensor:
 
 def _stage(device: torch.device, dtype: torch.dtype, backward: bool, *shape: Any) -> Pairs:
     stage = Stage(*shape)
-    if (
-        math.prod(stage.responses) * max(stage.vertical_taps, stage.horizontal_taps)
-        > _MOST_PRODUCTS
-    ):
+    products = math.prod(stage.responses) * max(stage.vertical_taps, stage.horizontal_taps)
+    if products > MOST_CUDA_PRODUCTS:
+        warnings.warn(
+            f"the filters times their longer side are {products}, and the CUDA kernel takes "
+            f"{MOST_CUDA_PRODUCTS}; plain torch takes its place, which is slower and stores them",
+            RuntimeWarning,
+            stacklevel=3,
+        )
         return
     vertical, *parameters, horizontal = (_random(*size) for size in stage.weight_shapes())
     pieces = [

@@ -6,6 +6,7 @@ There are always three factors: those that the operator lacks are 1×1, and stan
 
 import functools
 import math
+import threading
 
 import torch
 import triton
@@ -56,12 +57,16 @@ class Evaluator:
         torch.sum(self.parts, 0, out=self.total)
 
 
-_evaluator = functools.lru_cache(maxsize=8)(Evaluator)
+@functools.lru_cache(maxsize=8)
+@torch.inference_mode(False)  # or no later call outside that mode could write to its buffers
+def _evaluator(objective: Objective, batch_size: int, device: torch.device, _: int) -> Evaluator:
+    """One for each thread."""
+    return Evaluator(objective, batch_size, device)
 
 
 def evaluate(objective: Objective, point: Tensor, batch: Tensor, gradient: bool) -> Tensor:
-    evaluator = _evaluator(objective, len(batch), point.device)
-    evaluator.point[:-1] = point
+    evaluator = _evaluator(objective, len(batch), point.device, threading.get_ident())
+    evaluator.point[:-1] = point.detach()
     evaluator(batch.float().contiguous()[None], point.new_zeros(1))
     return evaluator.total[: None if gradient else 1].clone()
 

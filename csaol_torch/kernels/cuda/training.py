@@ -34,6 +34,7 @@ _BATCH, _END, _TRIALS, _BEFORE, _NORM, _SIZE, _RULE = map(tl.constexpr, range(7)
 class _Rounds:
     """Buffers that stay where they are, and the graph that works on them."""
 
+    @torch.inference_mode(False)  # or no later call outside that mode could write to them
     def __init__(
         self,
         objective: Objective,

@@ -1,0 +1,96 @@
+"""What tiles cost on volumes, and the time and memory of `csaol denoise` on large Zarr stores.
+
+The stores are made under `--out`, and need 9 GB there for a while.
+"""
+
+import functools
+import math
+import os
+import subprocess
+import sys
+import tempfile
+
+import torch
+import zarr
+from common import parser, start, table, timed
+
+import csaol_torch as cs
+
+STORES = [(10_240, 10_240), (32_768, 32_768), (400, 512, 512)]
+
+
+def noisy(corner, shape):
+    """A part of one wavy pattern, under white noise of σ = 25."""
+    result = torch.randn(shape).mul_(25).add_(128)
+    for axis, (first, size) in enumerate(zip(corner, shape, strict=True)):
+        wave = 30 * torch.sin(torch.arange(first, first + size) / (9 + axis))
+        result += wave.view(-1, *[1] * (len(shape) - 1 - axis))
+    return result
+
+
+def tiles(_):
+    def run(edge, **options):
+        volume = noisy([0] * 3, [edge] * 3)
+        denoise = functools.partial(cs.denoise, volume, 25, spatial_dims=3, **options)
+        result, time = timed(denoise)
+        return result, time / edge**3
+
+    torch.manual_seed(0)
+    run(64, tile=32)  # compiles, and measures the reach
+    with torch.random.fork_rng():
+        whole, unit = run(192)
+    tiled, time = run(192, tile=96)
+    error = float((tiled - whole).abs().max()) / 25
+    yield "192³, whole", f"{1e6 * unit:.2f}", "1.00", ""
+    yield (
+        "192³, eight tiles",
+        f"{1e6 * time:.2f}",
+        f"{time / unit:.2f}",
+        f"differs by {error:.4f} σ",
+    )
+    time = run(512)[1]
+    yield "512³, default tiles", f"{1e6 * time:.2f}", f"{time / unit:.2f}", ""
+
+
+def command(*arguments):
+    """Its peak memory in bytes."""
+    process = subprocess.Popen(
+        [sys.executable, "-m", "csaol_torch", *arguments], stdout=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return 1024 * usage.ru_maxrss
+
+
+def stores(arguments):
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    os.environ["OMP_NUM_THREADS"], units = str(arguments.threads), {}
+    for shape in STORES:
+        with tempfile.TemporaryDirectory(dir=arguments.out) as folder:
+            chunks = (1024, 1024) if len(shape) == 2 else (16, 256, 256)
+            source = zarr.create_array(f"{folder}/a.zarr", shape=shape, chunks=chunks, dtype="f4")
+            for row in range(0, shape[0], chunks[0]):
+                part = noisy([row, 0, 0][: len(shape)], (chunks[0], *shape[1:]))
+                source[row : row + chunks[0]] = part.numpy()
+            line = "denoise", f"{folder}/a.zarr", "--out", f"{folder}/b.zarr", "--quiet"
+            peak, time = timed(functools.partial(command, *line, "--device", "cpu"))
+        time /= math.prod(shape)
+        yield (
+            f"Zarr of {'×'.join(map(str, shape))}, {source.nbytes / 1e9:.1f} GB",
+            f"{1e6 * time:.2f}",
+            f"{time / units.setdefault(len(shape), time):.2f}",
+            f"{peak / 1e9:.2f} GB of memory",
+        )
+
+
+def main():
+    # A child's peak starts from its parent's, so the stores come before the large volume.
+    parts, options = {"stores": stores, "tiles": tiles}, parser(__doc__, data=False)
+    options.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    arguments = start(options)
+    rows = (row for name in arguments.parts for row in parts[name](arguments))
+    table(["work", "µs a value", "times the first of its kind", ""], rows)
+
+
+if __name__ == "__main__":
+    main()
