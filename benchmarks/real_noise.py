@@ -7,7 +7,7 @@ import peers
 from common import Record, parser, start, table, timed
 
 import csaol_torch as cs
-from csaol_torch.io.images import paired_files
+from csaol_torch.io.folders import paired_files
 
 # The folder, every how many files, and the folder on which the peers' one setting is chosen.
 SETS = {

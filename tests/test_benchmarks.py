@@ -1,12 +1,14 @@
 """The baselines on problems with a known answer, and the long scripts at a tiny size."""
 
+import importlib
+
 import baselines
 import gpu_report
 import peers
 import plain
 import pytest
 import torch
-from helpers import assert_near, network, operator
+from helpers import ROOT, assert_near, network, operator
 from inverse import blurred
 from reproduce_paper import reproduce
 from torch.nn.functional import normalize
@@ -69,3 +71,10 @@ def test_the_gpu_reports_measurements_run_on_a_cpu(monkeypatch):
     rows = gpu_report.measurements("cpu", (1, 1, 24, 24), 10).splitlines()
     errors = [float(row.split("|")[3]) for row in rows if "its error" in row]
     assert len(errors) == 2 and max(errors) < 1e-4
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "benchmarks").glob("*.py")), ids=lambda p: p.stem)
+def test_every_script_finds_what_it_imports(path):
+    if path.stem == "coding":
+        pytest.importorskip("spams")
+    assert importlib.import_module(path.stem).__doc__
