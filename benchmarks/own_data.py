@@ -1,8 +1,11 @@
 """Learn from noisy pairs of some samples of FMD, and score on the others, as training goes on.
 
-The peers are CAREamics' Noise2Noise and Noise2Void. It needs `pip install careamics`.
+The peers are CAREamics' Noise2Noise and Noise2Void, each with its best score so far.
+It needs `pip install careamics`.
 """
 
+import functools
+import itertools
 import statistics
 import tempfile
 import time
@@ -19,6 +22,11 @@ from csaol_torch import plots
 TRAINING = ("Confocal_BPAE_B", "Confocal_FISH", "TwoPhoton_BPAE_B", "WideField_BPAE_R")
 TESTS = ("Confocal_BPAE_R", "TwoPhoton_BPAE_R", "WideField_BPAE_B")
 MINUTES, PEER_MINUTES = (0.25, 1), (0.25, 1, 2, 5, 10)
+# The U-Nets that did best in runs of a minute.
+PEERS = {
+    "Noise2Noise": ("n2n", {"use_batch_norm": False, "residual": True}),
+    "Noise2Void": ("n2v", {}),
+}
 
 
 def exposures(data, samples, number, kind="noisy"):
@@ -36,8 +44,8 @@ def ours(data, minutes, training=TRAINING, tests=TESTS):
     return score(lambda y: cs.denoise(y, model=net), data, tests)
 
 
-def careamics(data, method):
-    """Its scores at `PEER_MINUTES` of one run. Its clock stops while it is scored."""
+def careamics(data, method, model, minutes=PEER_MINUTES):
+    """Its scores at `minutes` of one run. Its clock stops while it is scored."""
     from careamics import CAREamist, config
     from lightning.pytorch import Callback, seed_everything
 
@@ -54,13 +62,13 @@ def careamics(data, method):
         @torch.no_grad()
         def on_train_batch_end(self, trainer, module, *_):
             self.spent += time.perf_counter() - self.began
-            if self.spent > 60 * PEER_MINUTES[len(scores)]:
+            if self.spent > 60 * minutes[len(scores)]:
                 net = module.model.eval()
                 scores.append(
                     score(lambda y: net((y[None] - mean) / spread)[0] * spread + mean, data)
                 )
                 net.train()
-                trainer.should_stop = len(scores) == len(PEER_MINUTES)
+                trainer.should_stop = len(scores) == len(minutes)
 
     seed_everything(0)
     settings = {"experiment_name": method, "data_type": "array", "axes": "SYX", "num_workers": 0}
@@ -70,7 +78,10 @@ def careamics(data, method):
     targets = {"train_data_target": np.concatenate([second, first])} if method == "n2n" else {}
     with tempfile.TemporaryDirectory() as folder:
         options = {"work_dir": folder, "callbacks": [Clock()], "enable_progress_bar": False}
-        CAREamist(make[method](**settings), **options).train(train_data=both, **targets)
+        chosen = make[method](**settings, model_params=model)
+        if method == "n2n":  # its default of the absolute error is biased under photon noise
+            chosen.algorithm_config.loss = "mse"
+        CAREamist(chosen, **options).train(train_data=both, **targets)
     return scores
 
 
@@ -92,9 +103,9 @@ def main():
     curves = {
         "csaol_torch": (MINUTES, record.get("ours", lambda: [ours(data, m) for m in MINUTES]))
     }
-    for name, method in (("Noise2Noise", "n2n"), ("Noise2Void", "n2v")):
-        scores = record.get(method, lambda method=method: careamics(data, method))
-        curves[f"CAREamics {name}"] = PEER_MINUTES, scores
+    for name, (method, model) in PEERS.items():
+        scores = record.get(method, functools.partial(careamics, data, method, model))
+        curves[f"CAREamics {name}"] = PEER_MINUTES, list(itertools.accumulate(scores, max))
     untrained, wide = score(cs.denoise, data), (TRAINING[-1:], TESTS[-1:])
     rows = [(n, dict(zip(*curve, strict=True))) for n, curve in curves.items()]
     table(

@@ -25,6 +25,7 @@ from .splitting import Options, Schedule, contrast, in_tiles, solve, unit_of
 # Chosen on the pictures of Train400 that training holds out.
 _DEBLURRING = Schedule(steps=12, first=0.5, last=0.01, floor=3.0, weight=0.7, memory=1.0)
 _COUNTS = Schedule(steps=12, first=0.5, last=0.01, floor=2.0, weight=0.3, memory=0.6)
+_COUNTS_IN_VOLUMES = _COUNTS._replace(floor=1.0, weight=0.16)  # on training volumes
 _RINGING = 0.01  # of the light, below zero
 
 
@@ -146,21 +147,13 @@ class _Problem:
             term = counts = PoissonGaussian(
                 blur.A, blur.A_adjoint, y, gain.to(y), variance.to(y), nonnegative=nonnegative
             )
-            levels, schedule = counts.sigma, _COUNTS
+            levels, schedule = counts.sigma, _COUNTS if y.ndim < 5 else _COUNTS_IN_VOLUMES
         else:
             # Without its mean, the image keeps its precision under a large offset.
-            mean, levels, schedule = (
-                y.mean(tuple(range(2, y.ndim)), keepdim=True),
-                self.levels,
-                _DEBLURRING,
-            )
-            weigh = (
-                torch.clone
-                if self.noises is None
-                else (found := weighting(self.noises, image)).weigh
-            )
-            levels = levels if self.noises is None else found.sigma / self.unit
-            term = plain = blur.data_term(y - mean, weigh)
+            mean, schedule = y.mean(tuple(range(2, y.ndim)), keepdim=True), _DEBLURRING
+            found = weighting(self.noises, image) if self.noises else None
+            levels = found.sigma / self.unit if found else self.levels
+            term = plain = blur.data_term(y - mean, found.weigh if found else torch.clone)
             if nonnegative:
                 like = padding.pad(y, blur.margins, "zeros")
                 term = NonNegative(plain, -mean, 1.1 * largest_eigenvalue(plain.normal, like, 10))

@@ -15,7 +15,7 @@ from ..physics.terms import DataTerm
 from . import models
 from .tiling import Region, tile_edge, tiles
 
-_TILE_VALUES = 2**22
+_TILE_VALUES, _CALMING = 2**22, 0.6
 _LEAST_RHO = 0.03  # below this, an ill-posed fit amplifies the errors of the first iterates
 
 
@@ -97,8 +97,9 @@ def solve(
     steps = min(schedule.steps, options.max_iterations)
     z, multiplier = start, torch.zeros_like(start)
     active = torch.ones_like(inner(spread, spread), dtype=torch.bool)
+    calm, before = torch.ones_like(active, dtype=spread.dtype), math.inf
     for iteration in range(1, options.max_iterations + 1):
-        level = first * (last / first) ** min(1, (iteration - 1) / max(1, steps - 1))
+        level = calm * first * (last / first) ** min(1, (iteration - 1) / max(1, steps - 1))
         rho = (weight * (options.strength * sigma / level) ** 2).clamp(min=_LEAST_RHO)
         x = term.prox(z - multiplier, rho) + multiplier
         denoised = models.apply(model, x, level, tile=options.tile, tolerance=0.1)
@@ -106,8 +107,13 @@ def solve(
         change = (denoised - z) / spread
         z = torch.where(active, denoised, z)
         if iteration >= steps:
-            moving = inner(change, change) > options.tolerance**2 * change[0].numel()
-            active = active & moving & (not options.unrolled)
+            moved = inner(change, change).detach()
+            active = (
+                active & (moved > options.tolerance**2 * change[0].numel()) & (not options.unrolled)
+            )
+            # A network need not contract. Where the steps grow, ρ rises (Chan et al., 2017).
+            factor = torch.where((moved > before) & (not traits_of(model).iterative), _CALMING, 1)
+            calm, multiplier, before = calm * factor, multiplier * factor**2, moved
         if (options.callback and asks_to_stop(options.callback(iteration, z))) or not active.any():
             break
     else:
