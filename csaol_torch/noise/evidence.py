@@ -57,8 +57,13 @@ def gather(tiles: np.ndarray, clipped: np.ndarray | None) -> Evidence | None:
         pixels = blocks.windows(tiles, edge)
         usable = ~np.isnan(pixels.sum(1))
         if clipped is not None:
-            free = usable & (blocks.windows(clipped, edge).sum(1) <= edge**2 // 16)
-            usable = free if free.sum() >= max(FEWEST_BLOCKS, usable.sum() / 20) else usable
+            counts = blocks.windows(clipped, edge).sum(1)
+            free = usable & (counts <= edge**2 // 16)
+            if free.sum() < max(FEWEST_BLOCKS, usable.sum() / 20) < usable.sum():
+                # All are clipped somewhat. Those that are so wholly would pass for noiseless.
+                rank = max(FEWEST_BLOCKS, usable.sum() // 4)
+                free = usable & (counts <= np.sort(counts[usable])[rank])
+            usable = free if free.sum() >= FEWEST_BLOCKS else usable
         if usable.sum() < FEWEST_BLOCKS:
             return None
         pixels = pixels if usable.all() else pixels[usable]

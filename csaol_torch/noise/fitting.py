@@ -11,6 +11,7 @@ from torch import Tensor
 from ..core import cosines
 from ..core.tensors import as_batch, as_float
 from . import blocks, reader
+from .bins import EDGE
 from .components import components_of
 from .copies import Copies
 from .counts import counting_law
@@ -27,6 +28,7 @@ Masks = Sequence[Tensor | None]
 
 _DOUBTFUL_TRUST = 0.87
 _FEW = "too few whole blocks of pixels to measure more than a level of white noise"
+_LINES = "only thin lines lie between flat or missing areas, so no noise was assumed"
 _UNSURE = "no flat part tells the noise from the texture, so a low level was taken"
 
 
@@ -96,6 +98,8 @@ def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseMo
     tiles[np.isnan(tiles).all((1, 2, 3))] = 0  # a channel with no valid pixel has no noise
     if kind in (None, Photons) and all(counted := [counting_law(channel) for channel in tiles]):
         return NoiseModel(tuple(filter(None, counted)), spatial_dims=dims)
+    if _is_drawing(tiles):
+        return NoiseModel((Gaussian(0.0),), spatial_dims=dims, doubts=(_LINES,))
     if (laws := fit_laws(tiles, kind)) is None:
         return dataclasses.replace(_white(images, valid, kind), doubts=(_FEW,))
     live = [channel for channel, bins in enumerate(laws.bins) if bins is not None]
@@ -120,6 +124,14 @@ def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseMo
     doubts = (_UNSURE,) * bool(trust < _DOUBTFUL_TRUST)
     margins = () if noise.white else tuple(reading.margin for reading in readings)
     return dataclasses.replace(noise, laws=anchored, doubts=doubts, margins=margins)
+
+
+def _is_drawing(tiles: np.ndarray) -> bool:
+    """Whether many blocks are all fill, and next to none is free of it."""
+    if min(tiles.shape[2:]) < EDGE or not (missing := np.isnan(tiles[0])).any():
+        return False
+    shares = blocks.windows(missing, EDGE).mean(1)
+    return bool((shares == 1).mean() > 0.15 and (shares == 0).sum() < 0.03 * (shares < 1).sum())
 
 
 def measured_levels(noise: NoiseModel, image: Tensor) -> list[tuple[np.ndarray, np.ndarray]]:

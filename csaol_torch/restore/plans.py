@@ -17,8 +17,8 @@ from . import models
 from .arrangement import Arrangement
 from .batches import Denoised, denoise_batch
 
-# Slices help each other if they differ less than pixels this far apart within a slice.
-_ALIKE = 6
+# Slices and frames help each other if they differ less than pixels this far apart within one.
+_ALIKE_SLICES, _ALIKE_FRAMES = 3, 6
 
 
 class Plan(NamedTuple):
@@ -95,7 +95,8 @@ def plan_for(
         return Plan(sigma, noise, model, None)
     channels, deep = len(parts[0]), len(layout.space) == 3
     name = "rgb-v2" if colour and channels == 3 else "grey-v2"
-    if deep and not (layout.frames and name == "rgb-v2") and (layout.solid or _alike(parts)):
+    apart = _ALIKE_FRAMES if layout.frames else _ALIKE_SLICES
+    if deep and not (layout.frames and name == "rgb-v2") and (layout.solid or _alike(parts, apart)):
         name = models.FRAMES if layout.frames else "volume-v2"
     usual = name == "rgb-v2" and not deep or len(layout.space) == 1
     return (
@@ -117,16 +118,16 @@ def _fitted(parts: Sequence[Tensor], layout: Arrangement, colour: bool, family: 
     return NoiseModel.joined(fits)
 
 
-def _alike(parts: Sequence[Tensor]) -> bool:
+def _alike(parts: Sequence[Tensor], apart: int) -> bool:
     """Noise adds the same to both differences, if it is independent between the slices."""
     deep, flat = [], []
     for part in parts:
         part = part.real[:, max(0, part.shape[1] // 2 - 8) :][:, :16].float()
         deep.append(part.diff(dim=1).abs().nanmean())
         flat += [
-            (part.narrow(a, _ALIKE, n - _ALIKE) - part.narrow(a, 0, n - _ALIKE)).abs().nanmean()
+            (part.narrow(a, apart, n - apart) - part.narrow(a, 0, n - apart)).abs().nanmean()
             for a, n in enumerate(part.shape)
-            if a > 1 and n > _ALIKE
+            if a > 1 and n > apart
         ]
     return not flat or bool(torch.stack(deep).nanmean() <= 1.02 * torch.stack(flat).nanmean())
 

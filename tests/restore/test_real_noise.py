@@ -157,3 +157,16 @@ def test_faint_light_is_kept(scene):
     with warnings.catch_warnings(action="ignore"):
         result = cs.denoise(noisy := cs.add_poisson_noise(clean, 1.0))
     assert result.mean() == pytest.approx(0.3, rel=0.03) and gain(result, noisy, clean) > 12
+
+
+def test_a_drawing_is_left_alone():
+    rings = torch.hypot(torch.arange(150.0)[:, None] + 9, torch.arange(170.0) + 20)
+    drawing = (170 * (rings % 24 - 12).abs()).clamp(max=255).round()
+    with pytest.warns(cs.NoiseWarning, match="thin lines"):
+        assert torch.equal(cs.denoise(drawing), drawing)
+
+
+def test_pure_colours_on_black_are_not_taken_for_noiseless():
+    clean = torch.from_numpy(data.colorwheel()[:300, :300]).float().permute(2, 0, 1)
+    noisy = cs.add_poisson_noise(clean, 4.0).clamp(0, 255)
+    assert cs.psnr(cs.denoise_with_report(noisy).image, clean) > cs.psnr(noisy, clean) + 10
