@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -13,6 +14,12 @@ def pytest_configure(config):
     """The workers of `-n` share the cores, and so do the processes that they start."""
     if config.getoption("numprocesses", None):
         os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_collection_finish():
+    """The imported libraries hold millions of objects, which each collection would visit."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -24,7 +24,7 @@ def analyse(x: Tensor, factors: Sequence[Tensor], taps: Sequence[int], zero_mean
         return torch.bmm(matrix, patches.flatten(2)).unflatten(2, patches.shape[2:])
     z = x[:, None]
     for axis in reversed(range(len(taps))):
-        count, groups, *sizes = z.shape
+        count, groups, sizes = *z.shape[:2], list(z.shape[2:])
         inner = math.prod(sizes[axis + 1 :])
         lines = z.reshape(count, groups * math.prod(sizes[:axis]), sizes[axis], inner)
         sizes[axis] -= taps[axis] - 1
@@ -46,7 +46,7 @@ def synthesise(
         return synthesise(patches, _identities(taps, z), taps, False)
     x = z
     for axis, factor in enumerate(factors):
-        count, groups, *sizes = x.shape
+        count, groups, sizes = *x.shape[:2], list(x.shape[2:])
         groups, inner = groups // len(factor), math.prod(sizes[axis + 1 :])
         lines = x.reshape(count, len(factor), groups * math.prod(sizes[:axis]), sizes[axis], inner)
         sizes[axis] += taps[axis] - 1

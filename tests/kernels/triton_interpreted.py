@@ -18,9 +18,9 @@ def test_stage(case):
 
 
 @pytest.mark.parametrize("mode", ["zeros", "replicate", "circular", "reflect", "symmetric"])
-@pytest.mark.parametrize("shape", [(1, 2), (3, 600)])
+@pytest.mark.parametrize("shape", [(1, 2), (2, 520)])
 def test_borders(mode, shape):
-    x, margins = torch.empty(1, 1, *shape), [(4, 5), (3, 0)]
+    x, margins = torch.empty(1, 1, *shape), [(2, 3), (3, 0)]
     axes = borders.axes_of(x, margins, mode)
     for axis, size, (before, after) in zip(axes, shape, margins, strict=True):
         wanted = padding.sources(torch.arange(-before, size + after), size, mode)

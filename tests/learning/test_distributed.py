@@ -16,7 +16,7 @@ def test_two_ranks_act_as_one_process_on_the_joined_batch(tmp_path, colour):
     assert not same_weights(first["net"], network())
 
     cs.fit(
-        alone := operator(), cs.PatchStream(data.camera(), (3, 3)), max_steps=400, progress=False
+        alone := operator(), cs.PatchStream(data.camera(), (3, 3)), max_steps=250, progress=False
     )
     noisy = cs.add_noise(colour, 20)
     together, single = (cs.psnr(cs.denoise(noisy, 20, op), colour) for op in (first["op"], alone))

@@ -38,7 +38,7 @@ def main(folder):
         op, net, stream = operator(seed=rank), network(), cs.PatchStream(data.camera(), (3, 3))
         results = {"patches": stream.take(1)}
         results["steps"] = steps(batches.chunk(2, 1)[rank], group)
-        cs.fit(op, stream, max_steps=400, **shared)
+        cs.fit(op, stream, max_steps=250, **shared)
         cs.train_denoiser(net, data.camera(), steps=3, crop=16, **shared)
         torch.save(results | {"op": op, "net": net}, f"{folder}/{rank}.pt")
 

@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 import torch
 from deepinv import optim
-from helpers import assert_near, network
+from helpers import assert_near, operator
 
 import csaol_torch as cs
 
@@ -50,7 +50,7 @@ def test_a_network_is_called_as_deepinv_calls_its_own(photograph, name):
 
 @pytest.mark.parametrize("patch, channels", [((3, 3), 3), ((3, 3, 3), 1)])
 def test_an_exported_network_takes_any_size(tmp_path, csaol, patch, channels):
-    net = network(patch, channels=channels)
+    net = cs.UnrolledDenoiser(operator(patch), stages=1 + (channels > 1), channels=channels)
     net = cs.AdaptiveDenoiser.from_white(net, coarse=1) if channels > 1 else net
     for weight in net.parameters():
         weight.data += 0.05 * torch.randn_like(weight)

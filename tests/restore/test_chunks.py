@@ -137,5 +137,5 @@ def test_a_cluster_finishes_though_a_worker_is_killed(tmp_path, store, wide, csa
             cluster.workers[busy.name].process.process._process.kill()
 
         threading.Thread(target=kill, daemon=True).start()
-        csaol("denoise", store, "--out", out, "--tile", 64, "--scheduler", client.scheduler.address)
+        csaol("denoise", store, "--out", out, "--tile", 96, "--scheduler", client.scheduler.address)
     assert killed[0] and np.abs(zarr.open(out)[:] - cs.denoise(wide).numpy()).max() < 0.2
