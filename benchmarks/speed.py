@@ -12,6 +12,7 @@ import csaol_torch as cs
 from csaol_torch import plots
 
 SIGMA, DNCNN_PUBLISHED = 25, 29.23
+_LABELS = [((0, 7), "center"), ((0, -14), "right"), ((0, 7), "center"), ((7, -4), "left")]
 
 
 def tuned(function, name, values, cleans):
@@ -37,16 +38,17 @@ def measure(arguments):
     dncnn = peers.dncnn()
     methods["bm3d"] = functools.partial(peers.bm3d, sigma=SIGMA)
     methods["DnCNN (published PSNR)"] = lambda y: dncnn(y[None])
-    return {n: (scores[n], seconds(functools.partial(m, noisy))) for n, m in methods.items()}
+    return {n: (scores[n], seconds(functools.partial(m, noisy), 5)) for n, m in methods.items()}
 
 
 def plot(results):
     figure = Figure((6.4, 3.8), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel="seconds for 512×512 pixels")
     axes.set(ylabel=f"PSNR on BSD68 at σ = {SIGMA} (dB)", xmargin=0.15, ymargin=0.12)
-    for name, (score, time) in results.items():
+    for index, (name, (score, time)) in enumerate(results.items()):
         axes.plot(time, score, "o", color="C3" if "-v" in name else "C0")
-        axes.annotate(name, (time, score), (0, 7), textcoords="offset points", ha="center")
+        offset, side = _LABELS[index] if index < len(_LABELS) else ((0, 7), "center")
+        axes.annotate(name, (time, score), offset, textcoords="offset points", ha=side)
     axes.grid(alpha=0.3)
     return figure
 

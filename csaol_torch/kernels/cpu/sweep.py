@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from ..memory import new_empty
 from ..spec import Stage
 from . import bands, compiler, threads
 from .rows import Row
+from .simd import Machine
 
 _RING_BYTES = 300_000
 
@@ -47,10 +49,44 @@ def step_backward(
     return by_removed, by_previous, sums.sum(1 if len(weights) > 1 else (0, 1)).view_as(weights)
 
 
-@functools.lru_cache(maxsize=256)
 def _padded_axis(size: int, taps: int, dilation: int, mode: str) -> Tensor:
     before, after = padding.margins(taps, dilation)
     return padding.sources(torch.arange(-before, size + after, device="cpu"), size, mode)
+
+
+class _Plan(NamedTuple):
+    """How images of one shape are swept. `sizes` are the last of `bands.Arguments`."""
+
+    routine: compiler.Routine
+    weights: int
+    shares: int
+    cuts: int
+    spills: int
+    memory: int
+    down: Tensor
+    across: Tensor
+    sizes: tuple[int, ...]
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(row: Row, shape: torch.Size, machine: Machine, dilation: int, mode: str, _: int) -> _Plan:
+    """For a number of threads."""
+    stage, (count, planes, height, width) = row.stage, shape
+    down = _padded_axis(height, stage.vertical_taps, dilation, mode)
+    across = _padded_axis(width, stage.horizontal_taps, dilation, mode)
+    work = 2 * shape.numel() * math.prod(stage.responses[1:]) * stage.vertical_taps
+    shares = threads.share_count(work, count * math.ceil(height / 16))
+    cuts = min(height, shares // math.gcd(count, shares))
+    fitting = max(1, _RING_BYTES // (2 * row.ring_vectors * machine.block * machine.itemsize))
+    blocks = math.ceil(width / machine.block)
+    strip = math.ceil(blocks / math.ceil(blocks / fitting)) * machine.block
+    pitch = strip + math.ceil((len(across) - width) / machine.block) * machine.block
+    return _Plan(
+        compiler.routine(bands.trace, row, machine), row.given_weights, shares, cuts,
+        count * cuts * planes * (len(down) - height) * width,
+        shares * sum(row.buffers(machine, pitch, strip)),
+        down, across, (count, cuts, height, width, strip, pitch, dilation),
+    )  # fmt: skip
 
 
 def _run(
@@ -64,37 +100,27 @@ def _run(
     mode: str,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, the gradient of `previous`, and that of the weights for each image and band."""
-    stage, machine, (count, planes, height, width) = row.stage, compiler.host(x.itemsize), x.shape
+    shape, count = x.shape, x.shape[0]
     x, gradient, removed, previous, weights = (
-        tensor.to(x.dtype).contiguous() for tensor in (x, gradient, removed, previous, weights)
+        (tensor if tensor.dtype == x.dtype else tensor.to(x.dtype)).contiguous()
+        for tensor in (x, gradient, removed, previous, weights)
     )
-    if (
-        any(tensor.shape != x.shape for tensor in (gradient, removed, previous))
-        or planes != stage.input_planes
-        or weights.shape not in ((1, row.given_weights), (count, row.given_weights))
-    ):
-        raise ValueError(f"weights of {tuple(weights.shape)} do not fit images of {tuple(x.shape)}")
-    result = new_empty(x, x.shape)
-    second = new_empty(x, x.shape) if row.backward and row.stepping else result
+    result = new_empty(x, shape)
+    second = new_empty(x, shape) if row.backward and row.stepping else result
     if not x.numel():
         return result, second, x.new_zeros(count, 1, row.given_weights)
-    down = _padded_axis(height, stage.vertical_taps, dilation, mode)
-    across = _padded_axis(width, stage.horizontal_taps, dilation, mode)
-
-    work = 2 * x.numel() * math.prod(stage.responses[1:]) * stage.vertical_taps
-    shares = threads.share_count(work, count * math.ceil(height / 16))
-    cuts = min(height, shares // math.gcd(count, shares))
-    fitting = max(1, _RING_BYTES // (2 * row.ring_vectors * machine.block * x.itemsize))
-    blocks = math.ceil(width / machine.block)
-    strip = math.ceil(blocks / math.ceil(blocks / fitting)) * machine.block
-    pitch = strip + math.ceil((len(across) - width) / machine.block) * machine.block
-    sums = x.new_empty(count, cuts, row.given_weights) if row.backward else result
+    plan = _plan(row, shape, compiler.host(x.itemsize), dilation, mode, torch.get_num_threads())
+    if (
+        not shape == gradient.shape == removed.shape == previous.shape
+        or shape[1] != row.stage.input_planes
+        or weights.shape not in ((1, plan.weights), (count, plan.weights))
+    ):
+        raise ValueError(f"weights of {tuple(weights.shape)} do not fit images of {tuple(shape)}")
+    sums = x.new_empty(count, plan.cuts, plan.weights) if row.backward else result
     arguments = bands.Arguments(
-        x, gradient, removed, previous, weights, row.given_weights * (len(weights) > 1),
-        result, second, sums,
-        x.new_empty(count * cuts * planes * (len(down) - height) * width), down, across,
-        x.new_empty(shares * sum(row.buffers(machine, pitch, strip))),
-        count, cuts, height, width, strip, pitch, dilation,
+        x, gradient, removed, previous, weights, plan.weights * (weights.shape[0] > 1),
+        result, second, sums, x.new_empty(plan.spills), plan.down, plan.across,
+        x.new_empty(plan.memory), *plan.sizes,
     )  # fmt: skip
-    threads.Job(compiler.routine(bands.trace, row, machine), arguments, shares)()
+    threads.Job(plan.routine, arguments, plan.shares)()
     return result, second, sums
