@@ -57,6 +57,15 @@ def seconds(function, budget=1.0):
     return statistics.median(times)
 
 
+def seconds_in_turn(functions, rounds=5):
+    """Each function's median time, over rounds of all. A machine's drift then reaches all alike."""
+    times = {name: [timed(function)[1]] for name, function in functions.items()}  # the warm-up
+    for _ in range(rounds):
+        for name, function in functions.items():
+            times[name] += [timed(function)[1] for _ in range(1 + 4 * (times[name][-1] < 1))]
+    return {name: statistics.median(found[1:]) for name, found in times.items()}
+
+
 def images(folder):
     return [cs.read_image(path) for path in image_files(folder)]
 

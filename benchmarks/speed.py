@@ -4,7 +4,7 @@ import functools
 
 import peers
 import torch
-from common import images, mean_psnr, parser, seconds, start, table, validation
+from common import Record, images, mean_psnr, parser, seconds_in_turn, start, table, validation
 from matplotlib.figure import Figure
 from quality import bm3d_psnr
 
@@ -33,12 +33,17 @@ def measure(arguments):
     methods["grey-v2, noise fitted"] = cs.denoise
     methods["TV"] = tuned(peers.total_variation, "weight", range(12, 28, 2), held_out)
     methods["non-local means"] = tuned(means, "cutoff", (0.4, 0.5, 0.6, 0.7, 0.8), held_out)
-    scores = {name: mean_psnr(method, tests, SIGMA) for name, method in methods.items()}
+    record = Record(arguments.out / "speed.json")
+    scores = {
+        name: record.get(name, functools.partial(mean_psnr, method, tests, SIGMA))
+        for name, method in methods.items()
+    }
     scores |= {"bm3d": bm3d_psnr(arguments, "BSD68"), "DnCNN (published PSNR)": DNCNN_PUBLISHED}
     dncnn = peers.dncnn()
     methods["bm3d"] = functools.partial(peers.bm3d, sigma=SIGMA)
     methods["DnCNN (published PSNR)"] = lambda y: dncnn(y[None])
-    return {n: (scores[n], seconds(functools.partial(m, noisy), 5)) for n, m in methods.items()}
+    times = seconds_in_turn({name: functools.partial(m, noisy) for name, m in methods.items()})
+    return {name: (scores[name], time) for name, time in times.items()}
 
 
 def plot(results):

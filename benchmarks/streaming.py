@@ -16,7 +16,7 @@ from common import parser, start, table, timed
 
 import csaol_torch as cs
 
-STORES = [(10_240, 10_240), (32_768, 32_768), (400, 512, 512)]
+STORES = [(10_240, 10_240), (32_768, 32_768), (256, 448, 448)]
 
 
 def noisy(corner, shape):
