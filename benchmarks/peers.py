@@ -25,6 +25,7 @@ def bm3d_informed(noisy, clean, setting):
     """Stabilised as `denoise` does it, in opponent colours, and with the noise's true spectrum."""
     import bm3d as package
 
+    vars(np).setdefault("trapz", np.trapezoid)  # bm4d calls it by the name that NumPy has dropped
     profile = package.BM3DProfile()
     profile.num_threads = torch.get_num_threads()
     noise, basis = cs.fit_noise(noisy), cosines.basis(len(noisy))

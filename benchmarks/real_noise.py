@@ -9,17 +9,12 @@ from common import Record, parser, start, table, timed
 import csaol_torch as cs
 from csaol_torch.io.folders import paired_files
 
-# The folder, every how many files, and the folder on which the peers' one setting is chosen.
-SETS = {
-    "FMD": ("FMD", 1, "FMD"),
-    "CC15": ("CC15", 1, "PolyU-Canon"),
-    "PolyU-Canon": ("PolyU-Canon", 1, "PolyU-Canon"),
-    "every fifth of those": ("PolyU-Canon", 5, "PolyU-Canon"),
-}
+# Each folder, and the one on which the peers' setting is chosen. They take too long for the last.
+SETS = {"FMD": "FMD", "CC15": "PolyU-Canon", "PolyU-Canon": None}
 
 
-def pairs(folder, step=1):
-    files = list(paired_files([folder / "noisy"], folder / "clean").items())[::step]
+def pairs(folder):
+    files = paired_files([folder / "noisy"], folder / "clean").items()
     return [tuple(map(cs.read_image, pair)) for pair in files]
 
 
@@ -52,10 +47,10 @@ def best_setting(method, settings, folder):
 
 def rows(arguments):
     record = Record(arguments.out / "real-noise.json")
-    for title, (name, step, tuning) in SETS.items():
-        problems = pairs(arguments.data / name, step)
+    for title, tuning in SETS.items():
+        problems = pairs(arguments.data / title)
         found = {"`denoise(y)`": gains(lambda noisy, _: cs.denoise(noisy), problems)}
-        for peer, (method, settings) in PEERS.items() if len(problems) < 20 else ():
+        for peer, (method, settings) in PEERS.items() if tuning else ():
             search = functools.partial(best_setting, method, settings, arguments.data / tuning)
             tuned = functools.partial(method, setting=record.get(f"{peer} on {tuning}", search))
             found[peer] = record.get(f"{peer}: {title}", functools.partial(gains, tuned, problems))
