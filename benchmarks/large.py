@@ -1,6 +1,5 @@
 """Time and peak memory of `denoise` on large images. It reads the memory from Linux's /proc."""
 
-import ctypes
 import functools
 import re
 from pathlib import Path
@@ -9,6 +8,7 @@ import torch
 from common import parser, start, table, timed
 
 import csaol_torch as cs
+from csaol_torch.kernels.memory import give_back
 
 CASES = [(1, 1265, 1897), (1, 4000, 6000), (3, 1265, 1897), (3, 4000, 6000)]
 
@@ -23,7 +23,7 @@ def rows():
             noisy = torch.randn(shape).mul_(25).add_(torch.linspace(0, 255, shape[2]))
             run = functools.partial(cs.denoise, sigma=model and 25, model=model)
             run(noisy[:, :256, :256])
-            ctypes.CDLL(None).malloc_trim(0)  # freed memory would be used again unseen
+            give_back()  # freed memory would be used again unseen
             Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
             before = resident("VmRSS")
             time = timed(functools.partial(run, noisy))[1]

@@ -4,6 +4,8 @@ Torch takes a large tensor fresh from the system each time, and touching its pag
 several times the arithmetic. NumPy asks for huge pages.
 """
 
+import ctypes
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,6 +20,12 @@ _LARGE = 2**22
 def new_empty(like: Tensor, shape: Sequence[int]) -> Tensor:
     """A contiguous tensor with the dtype of `like`, which is float32 or float64."""
     return torch.from_numpy(np.empty(shape, f"f{like.itemsize}"))
+
+
+def give_back() -> None:
+    """Return freed memory to the system. glibc keeps the gaps between tensors of changing sizes."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def room_for(like: Tensor, *operands: Tensor) -> Tensor | None:

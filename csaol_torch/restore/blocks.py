@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..core.tensors import Level, as_float
+from ..kernels.memory import give_back
 from ..models.protocol import Denoiser, traits_of
 from ..noise import choice
 from ..noise.model import NoiseModel
@@ -17,7 +18,8 @@ from .arrangement import Arrangement
 from .plans import Plan, levels, plan_for, screened
 from .reach import measured_reach
 
-_BLOCK_VALUES, _MOST_CHANNELS, _STEP = 2**23 + 2**22, 4, 16
+_MOST_CHANNELS, _STEP = 4, 16
+_BLOCK_VALUES = {1: 3 * 2**22, 2: 3 * 2**22, 3: 6e6}  # a volume's stages hold twice the copies
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class Blocks:
         def read(axis: int) -> int:
             return min(self.shape[axis], edges[axis] + 2 * halos[axis])
 
-        while math.prod(map(read, range(len(edges)))) > _BLOCK_VALUES:
+        while math.prod(map(read, range(len(edges)))) > _BLOCK_VALUES[len(self.layout.space)]:
             # An axis without a halo is cut for free.
             axes = [a for a in self.layout.space if edges[a] > (2 * _STEP if halos[a] else 1)]
             if not axes:
@@ -114,5 +116,7 @@ class Blocks:
         batch = layout.arranged(block)[0]
         if not batch.isfinite().any() or (batch == batch.flatten()[0]).all():
             return values.astype(np.result_type(values.dtype, np.float32)), None
+        give_back()
         found = plan.run(batch, **self.settings, **more)
+        give_back()
         return layout.restored(found.image, block.shape).cpu().numpy(), found
