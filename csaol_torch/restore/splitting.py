@@ -97,7 +97,8 @@ def solve(
     steps = min(schedule.steps, options.max_iterations)
     z, multiplier = start, torch.zeros_like(start)
     active = torch.ones_like(inner(spread, spread), dtype=torch.bool)
-    calm, before = torch.ones_like(active, dtype=spread.dtype), math.inf
+    calm = torch.ones_like(active, dtype=spread.dtype)
+    before = calm * math.inf
     for iteration in range(1, options.max_iterations + 1):
         level = calm * first * (last / first) ** min(1, (iteration - 1) / max(1, steps - 1))
         rho = (weight * (options.strength * sigma / level) ** 2).clamp(min=_LEAST_RHO)

@@ -5,7 +5,7 @@ The tables are made anew for each call: a CUDA graph must own whatever its launc
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -33,7 +33,7 @@ def _most_copies(size: int, before: int, after: int, mode: str) -> int:
 
 def axes_of(x: Tensor, margins: list[tuple[int, int]], mode: str) -> list[Axis]:
     """For the last two axes of x."""
-    axes, arguments = [], []
+    axes, arguments = [], list[Any]()
     for size, (before, after) in zip(x.shape[2:], margins, strict=True):
         shapes = (before + size + after,), (_most_copies(size, before, after, mode), size)
         axes.append(axis := Axis(*(x.new_empty(shape, dtype=torch.int32) for shape in shapes)))
