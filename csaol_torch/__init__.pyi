@@ -35,6 +35,7 @@ from .models.protocol import Denoiser as Denoiser
 from .models.registry import register_architecture as register_architecture
 from .nn.adaptive import AdaptiveDenoiser as AdaptiveDenoiser
 from .nn.conv import AnalysisConv as AnalysisConv
+from .nn.features import FeatureDenoiser as FeatureDenoiser
 from .nn.loss import CosparseLoss as CosparseLoss
 from .nn.operator import AnalysisOperator as AnalysisOperator
 from .nn.prior import AnalysisPrior as AnalysisPrior

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..core.tensors import working_dtype
 from . import reference
 from .choice import backend_for, confirmed, kernels
-from .spec import Stage
+from .spec import DenseStage, Stage
 
 _ARGUMENTS = "str backend, str influence, int[] shape, int dilation, str mode"
 _library = torch.library.Library("csaol", "DEF")
@@ -93,14 +93,24 @@ def fused_on_cpu(*tensors: Tensor) -> bool:
 
 
 def step(
-    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, spec: Stage, dilation: int
+    y: Tensor,
+    removed: Tensor,
+    previous: Tensor,
+    weights: Tensor,
+    spec: Stage | DenseStage,
+    dilation: int,
 ) -> Tensor:
     """`reference.step_forward` for the gate, on tensors that are `fused_on_cpu`."""
-    return _ops.step(y, removed, previous, weights, [int(n) for n in spec[1:]], dilation)
+    shape = spec[1:] if isinstance(spec, Stage) else spec
+    return _ops.step(y, removed, previous, weights, [int(n) for n in shape], dilation)
+
+
+def _gated(shape: list[int]) -> Stage | DenseStage:
+    return DenseStage(*shape) if len(shape) == len(DenseStage._fields) else _spec("gate", shape)
 
 
 def _on_cpu(name: str) -> Any:
-    return lambda *a: getattr(kernels("cpu"), name)(*a[:-2], _spec("gate", a[-2]), a[-1])
+    return lambda *a: getattr(kernels("cpu"), name)(*a[:-2], _gated(a[-2]), a[-1])
 
 
 def _save_step(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -111,7 +121,7 @@ def _save_step(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _step_derivative(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     saved, (shape, dilation), planes = ctx.saved_tensors, ctx.options, gradient.shape[1]
     if torch.is_grad_enabled():
-        found = reference.step_backward(gradient, *saved, _spec("gate", shape), dilation)
+        found = reference.step_backward(gradient, *saved, _gated(shape), dilation)
     else:
         found = _ops.step_backward(gradient, *saved, shape, dilation)
     by_y = None

@@ -12,7 +12,7 @@ from ..core import padding
 from .descent import descend as descend
 from .descent import evaluate as evaluate
 from .pursuit import pursue as pursue
-from .spec import MIXERS, MOST_ATTEMPTS, RETRY, STRIDE, Pool, Stage
+from .spec import MIXERS, MOST_ATTEMPTS, RETRY, STRIDE, DenseStage, Pool, Stage
 
 
 def correlate(x: Tensor, filters: Tensor, dilation: int) -> Tensor:
@@ -99,13 +99,39 @@ def stage_backward(
     return forward[1](gradient)
 
 
+def dense_stage(x: Tensor, weights: Tensor, stage: DenseStage, dilation: int) -> Tensor:
+    """`Ψᵀφ(Ωx)` for x of shape (B, planes, H, W), with φ the gate."""
+    analysis, synthesis, mixer, gains, _ = stage.unpack(weights)
+    widths, (height, width) = [padding.margins(stage.taps, dilation)] * 2, x.shape[2:]
+    padded, (first, second) = padding.pad(x, widths, "symmetric"), gains[..., None]
+    places = [(n, row * dilation, column * dilation) for n, row, column in stage.places()]
+    patches = torch.stack([padded[:, n, i : i + height, j : j + width] for n, i, j in places], 1)
+    z = _mix(analysis, patches.flatten(2))
+    r = 1 / (1 + _mix(mixer, z * z))
+    returned = _mix(synthesis.T, z * r * (first + second * r)).view_as(patches)
+    reach, planes = sum(widths[0]), [padded.new_zeros(())] * stage.planes
+    for (n, i, j), part in zip(places, returned.unbind(1), strict=True):
+        planes[n] = planes[n] + F.pad(part, (j, reach - j, i, reach - i))
+    return padding.pad_adjoint(torch.stack(planes, 1), widths, "symmetric")
+
+
 def step_forward(
-    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: Stage, dilation: int
+    y: Tensor,
+    removed: Tensor,
+    previous: Tensor,
+    weights: Tensor,
+    stage: Stage | DenseStage,
+    dilation: int,
 ) -> Tensor:
     """A network's whole stage: Cᵀ·stage(C(y − removed)) + kept·removed − momentum·previous.
 
     `weights` has one row, or one for each image, laid out as `Stage.step_shapes` says.
     """
+    if isinstance(stage, DenseStage):
+        kept, momentum = weights[:, -2 * stage.planes :, None, None].chunk(2, 1)
+        pairs = zip((y - removed).tensor_split(len(weights)), weights, strict=True)
+        step = torch.cat([dense_stage(*pair, stage, dilation) for pair in pairs])
+        return step + kept * removed - momentum * previous
     sizes = [rows * columns for rows, columns in stage.step_shapes()]
     own, colours, inertia = weights.split([weights.shape[1] - sum(sizes), *sizes], 1)
     colours = colours.unflatten(1, (-1, stage.planes)) if sizes[0] else weights.new_ones(1, 1, 1)

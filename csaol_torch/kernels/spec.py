@@ -57,6 +57,44 @@ class Stage(NamedTuple):
         return _matrices(weights, self.weight_shapes())
 
 
+class DenseStage(NamedTuple):
+    """The shape of `Ψᵀφ(Ωx)`, for dense filters Ω and Ψ that span several planes.
+
+    They have `taps` pixels a side on the first plane, and `other_taps` on the others.
+    """
+
+    filters: int
+    planes: int
+    taps: int
+    other_taps: int
+
+    @property
+    def input_planes(self) -> int:
+        return self.planes
+
+    @property
+    def vertical_taps(self) -> int:
+        return self.taps
+
+    @property
+    def horizontal_taps(self) -> int:
+        return self.taps
+
+    def places(self) -> list[tuple[int, int, int]]:
+        """The plane, row and column of each of a filter's weights."""
+        rim = (self.taps - self.other_taps) // 2
+        spans = [range(self.taps), *[range(rim, rim + self.other_taps)] * (self.planes - 1)]
+        return [(n, row, column) for n, span in enumerate(spans) for row in span for column in span]
+
+    def weight_shapes(self) -> list[tuple[int, int]]:
+        """Ω, Ψ, the energies' mixer, the gate's two gains, and each plane's two coefficients."""
+        bank = self.filters, len(self.places())
+        return [bank, bank, (self.filters, self.filters), (2, self.filters), (2, self.planes)]
+
+    def unpack(self, weights: Tensor) -> list[Tensor]:
+        return _matrices(weights, self.weight_shapes())
+
+
 class Pool(NamedTuple):
     """Images of any sizes in one buffer, to draw patches from.
 

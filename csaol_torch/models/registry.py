@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from torch import nn
 
 from ..nn.adaptive import AdaptiveDenoiser
+from ..nn.features import FeatureDenoiser
 from ..nn.operator import AnalysisOperator
 from ..nn.unrolled import UnrolledDenoiser
 
@@ -69,5 +70,5 @@ def arguments_of(model: nn.Module) -> dict[str, Any]:
     return getattr(model, "arguments", dict)()
 
 
-for _kind in (AnalysisOperator, UnrolledDenoiser, AdaptiveDenoiser):
+for _kind in (AnalysisOperator, UnrolledDenoiser, AdaptiveDenoiser, FeatureDenoiser):
     register_architecture(_kind)

@@ -5,30 +5,27 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..core import cosines, filling
-from ..core.tensors import by_parts, per_channel, require_positive
+from ..core import filling
+from ..core.tensors import require_positive
 from ..kernels import ops
 from ..kernels.convolution import packed_stage
 from ..kernels.memory import room_for
 from .gates import Layout, Packed
 from .operator import AnalysisOperator
+from .tuning import TunedNetwork
 from .unrolled import (
     DILATIONS,
     GatedStage,
-    Network,
     UnrolledDenoiser,
-    in_noise_units,
     mix_channels,
-    require_fitting,
 )
 
-_HIDDEN = 16
 _COARSE = ((2, 1), (4, 1), (2, 2), (4, 2), (2, 1), (4, 1))
 
 
-class AdaptiveDenoiser(Network):
+class AdaptiveDenoiser(TunedNetwork):
     """The stages of an `UnrolledDenoiser`, for noise of any spectrum.
 
     `net(noisy, sigma)` removes white noise with the weights `base`. Given a `spectrum`, each gate's
@@ -42,8 +39,6 @@ class AdaptiveDenoiser(Network):
     torch.Size([4, 1, 32, 32])
     """
 
-    takes_spectrum = True
-
     def __init__(
         self,
         op: AnalysisOperator,
@@ -54,33 +49,22 @@ class AdaptiveDenoiser(Network):
         pooling: Sequence[int] = (1,),
         modes: int = 5,
     ) -> None:
-        super().__init__()
         require_positive(modes=modes, pooling=min(pooling, default=0))
         start = UnrolledDenoiser(op, stages=stages, channels=channels, dilations=dilations)
-        self.layout = Layout(op.patch_shape, op.filters, channels)
-        self.channels, self.spatial_dims = channels, op.spatial_dims
+        layout = Layout(op.patch_shape, op.filters, channels)
+        like, width = op.weights[0].detach(), sum(map(math.prod, layout.shapes().values()))
+        base = (
+            like.new_empty(stages, width)
+            if like.is_meta
+            else torch.stack([_row(layout, stage) for stage in start.gated_stages])
+        )
+        super().__init__(base, op.patch_shape, channels, modes)
+        self.layout = layout
         self.stored_responses = op.filter_count
         self.spacings = [
             (dilations[index % len(dilations)], pooling[index % len(pooling)])
             for index in range(stages)
         ]
-        like, width = op.weights[0].detach(), sum(map(math.prod, self.layout.shapes().values()))
-        self.base = nn.Parameter(
-            like.new_empty(stages, width)
-            if like.is_meta
-            else torch.stack([self._row(stage) for stage in start.gated_stages])
-        )
-        self.modes = nn.Parameter(self.base.new_zeros(stages, modes, self.base.shape[1]))
-        # Cosines, so that building a network draws no random numbers.
-        inputs = cosines.CELLS * channels + 1
-        self.reader = nn.ParameterList(
-            cosines.basis(max(shape))[: shape[0], : shape[1]].to(self.base).contiguous()
-            for shape in ((_HIDDEN, inputs), (modes - 1, _HIDDEN))
-        )
-
-    def _row(self, stage: GatedStage) -> Tensor:
-        weights = dict(stage.named_parameters()) | {"exponents": stage.pull.new_tensor([0.8, 0])}
-        return torch.cat([weights[name].detach().flatten() for name in self.layout.shapes()])
 
     @classmethod
     @torch.no_grad()
@@ -102,7 +86,7 @@ class AdaptiveDenoiser(Network):
             pooling=pooling,
             modes=modes,
         )
-        made.base.copy_(torch.stack([made._row(stage) for stage in gated]))
+        made.base.copy_(torch.stack([_row(made.layout, stage) for stage in gated]))
         made.provenance = {"made_from": net.provenance} if net.provenance else {}
         return made
 
@@ -133,31 +117,7 @@ class AdaptiveDenoiser(Network):
             {"params": list(self.reader), "share": 0.1, "row": 1},
         ]
 
-    def forward(
-        self,
-        noisy: Any = None,
-        sigma: Any = None,
-        spectrum: Tensor | None = None,
-        *args: Any,
-        x: Any = None,
-        **kwargs: Any,
-    ) -> Tensor:
-        """Denoise (B, C, *spatial); `sigma` is a number, or one for each image or channel.
-
-        `spectrum` is the noise's power over σ², as (C, *cells) or (B, C, *cells); see
-        `NoiseModel.spectrum`. For a network with several channels it is that of their cosine
-        transform: for RGB, of brightness and two opponent colours. Other arguments are as for
-        `UnrolledDenoiser`.
-        """
-        noisy = require_fitting(self._given(noisy, x, sigma), self.layout.taps, self.channels)
-        level = per_channel(sigma, noisy)
-        return by_parts(lambda part: self._denoise(part, level, spectrum), noisy)
-
-    def _denoise(self, noisy: Tensor, sigma: Tensor, spectrum: Tensor | None) -> Tensor:
-        y = in_noise_units(noisy, sigma)
-        y = y.reshape(-1, self.channels, *y.shape[2:])
-        if spectrum is not None:
-            spectrum = self._for_each_item(spectrum.to(y), noisy.shape[:2])
+    def _removed(self, y: Tensor, spectrum: Tensor | None) -> Tensor:
         packed = self.packed(spectrum, y.dtype)
         each = (*packed.kept.shape, *[1] * self.spatial_dims)
         kept, momentum = (
@@ -183,38 +143,11 @@ class AdaptiveDenoiser(Network):
             step = torch.addcmul(step, kept[index], removed, out=out)
             step = torch.addcmul(step, momentum[index], previous, value=-1, out=out)
             removed, previous = step, removed
-        return torch.addcmul(noisy, sigma, removed.reshape(noisy.shape), value=-1).to(noisy.dtype)
+        return removed
 
     def packed(self, spectrum: Tensor | None, dtype: torch.dtype) -> Packed:
         """The stages' weights for white noise, or for spectra (items, channels, *cells)."""
-        rows = self.base.to(dtype)[None] if spectrum is None else self._adapted(spectrum)
-        return self.layout.pack(rows, spectrum, self.spacings)
-
-    def _for_each_item(self, spectrum: Tensor, leading: torch.Size) -> Tensor:
-        """(items or 1, channels, *cells), where an item is what the stages take at once."""
-        cells = (cosines.CELLS,) * self.spatial_dims
-        if spectrum.shape not in (
-            (leading[1], *cells), (1, leading[1], *cells), (*leading, *cells),
-        ):  # fmt: skip
-            raise ValueError(
-                f"the spectrum has shape {tuple(spectrum.shape)}, but must be "
-                f"{(leading[1], *cells)}, with or without the batch axis"
-            )
-        if spectrum.numel() > self.channels * math.prod(cells):
-            spectrum = spectrum.expand(*leading, *cells)
-        return spectrum.reshape(-1, self.channels, *cells)
-
-    def _adapted(self, spectrum: Tensor) -> Tensor:
-        """The rows of weights for each spectrum. They are `base` for white noise."""
-        bands = spectrum.flatten(2) @ cosines.rings(self.spatial_dims).to(spectrum).T
-        shape = ((bands.flatten(1) + 0.02) / 1.02).log() / 2
-        colour = (
-            2 * torch.linalg.vector_norm(shape, dim=1, keepdim=True) / shape.shape[1] ** 0.5
-        ).tanh()
-        first, second = (weight.to(spectrum) for weight in self.reader)
-        amounts = ((torch.cat([shape, colour], 1) @ first.T).tanh() @ second.T).tanh()
-        amounts = torch.cat([colour, amounts], 1)
-        return self.base.to(spectrum) + (amounts @ self.modes.to(spectrum)).transpose(0, 1)
+        return self.layout.pack(self._rows(spectrum, dtype), spectrum, self.spacings)
 
     def _step(self, x: Tensor, stage: Sequence[Any], dilation: int) -> Tensor:
         weights, depth, colours = stage
@@ -251,8 +184,10 @@ class AdaptiveDenoiser(Network):
             "modes": self.modes.shape[1],
         }
 
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value}" for name, value in self.arguments().items())
+
+def _row(layout: Layout, stage: GatedStage) -> Tensor:
+    weights = dict(stage.named_parameters()) | {"exponents": stage.pull.new_tensor([0.8, 0])}
+    return torch.cat([weights[name].detach().flatten() for name in layout.shapes()])
 
 
 def _by_stage(packed: Packed) -> list[tuple[Any, ...]]:

@@ -12,7 +12,7 @@ from ..core import cosines, oblique
 from ..kernels.spec import Stage
 
 # Rounding leaves this share of the noise's power even where a filter should see none.
-_FLOOR = 2e-3
+FLOOR = 2e-3
 
 
 class Packed(NamedTuple):
@@ -86,7 +86,7 @@ class Layout(NamedTuple):
         gains, sensitivity = part["gains"] / math.prod(self.filters), part["log_sensitivity"]
         if spectrum is not None:
             white, coloured = (
-                _mixed(mixers, variances.unflatten(2, self.bank) + _FLOOR)
+                _mixed(mixers, variances.unflatten(2, self.bank) + FLOOR)
                 for variances in response_variances(factors, colours, spectrum, spacings)
             )
             ratio = ((coloured + 1e-12) / (white + 1e-12)).log()
@@ -134,19 +134,26 @@ def response_variances(
     for factor in factors[1:]:
         filters = (filters[..., :, None, :, None] * factor[..., None, :, None, :]).flatten(4)
         filters = filters.flatten(2, 3)
+    taps = tuple(factor.shape[3] for factor in factors)
+    white, coloured = filter_variances(filters, taps, spectrum, spacings)
+    if colours is not None:
+        coloured = (colours @ cosines.basis(spectrum.shape[1]).to(colours).T).square() @ coloured
+    return white.repeat(1, 1, spectrum.shape[1]), coloured.flatten(2)
+
+
+def filter_variances(
+    filters: Tensor, taps: tuple[int, ...], spectrum: Tensor, spacings: Sequence[tuple[int, int]]
+) -> tuple[Tensor, Tensor]:
+    """For flat filters (B, stages, m, values): (B, stages, m), and (B, stages, channels, m)."""
     filters = filters - filters.mean(3, keepdim=True)
     lagged = spectrum[:, None].expand(-1, len(spacings), *spectrum.shape[1:])
-    taps = tuple(factor.shape[3] for factor in factors)
     for size in taps:
         matrices = _lag_matrices(size, tuple(spacings)).to(spectrum)
         lagged = lagged.movedim(3, -1)
         lagged = (lagged.flatten(2, -2) @ matrices.mT).unflatten(2, lagged.shape[2:-1])
     covariance = lagged.flatten(3)[..., _distances(taps).to(spectrum.device)]
     coloured = ((filters[:, :, None] @ covariance) * filters[:, :, None]).sum(4).clamp(min=0)
-    if colours is not None:
-        coloured = (colours @ cosines.basis(spectrum.shape[1]).to(colours).T).square() @ coloured
-    white = filters.square().sum(3).repeat(1, 1, spectrum.shape[1])
-    return white, coloured.flatten(2)
+    return filters.square().sum(3), coloured
 
 
 def _lag_matrices(taps: int, spacings: tuple[tuple[int, int], ...]) -> Tensor:

@@ -15,8 +15,8 @@ class WhitenedAdam(torch.optim.Optimizer):
     `refresh` steps.
 
     A group's `"share"` multiplies its learning rate. With `"row"`, its weights are read as rows of
-    that length in `"blocks"` equal blocks, and each block has one basis for all its rows. A group
-    without gradients is left as it is.
+    that length in `"blocks"` equal blocks, and each block has one basis for all its rows. With
+    `"both_sides"` it has one for its columns too. A group without gradients is left as it is.
     """
 
     def __init__(
@@ -44,16 +44,22 @@ class WhitenedAdam(torch.optim.Optimizer):
             state = self.state[parameters[0]]
             if not state:
                 state.update(_fresh_state(gradient, group["refresh"]))
+                if group.get("both_sides"):
+                    turned = _fresh_state(gradient.mT, 0)
+                    state.update({f"left_{n}": turned[n] for n in ("covariance", "basis")})
             state["history"][state["step"] % group["refresh"]] = gradient
             state["step"] += 1
             if state["step"] % group["refresh"] == 0:
                 _renew_basis(state, group["memory"] ** group["refresh"])
-            basis = state["basis"]
+            basis, left = state["basis"], state.get("left_basis")
             state["mean"].lerp_(gradient, 1 - first)
             rotated, mean = gradient @ basis, state["mean"] @ basis
+            if left is not None:
+                rotated, mean = left.mT @ rotated, left.mT @ mean
             state["square"].lerp_(rotated.square(), 1 - second)
             spread = (state["square"] / (1 - second ** state["step"])).sqrt()
             change = (mean / (spread + 1e-5 * spread.mean(-1, keepdim=True) + 1e-30)) @ basis.mT
+            change = change if left is None else left @ change
             change *= -group["lr"] * group.get("share", 1) / (1 - first ** state["step"])
             pieces = change.flatten().split([p.numel() for p in parameters])
             for parameter, piece in zip(parameters, pieces, strict=True):
@@ -74,13 +80,22 @@ def _fresh_state(gradient: Tensor, refresh: int) -> dict[str, Any]:
 
 
 def _renew_basis(state: dict[str, Any], decay: float) -> None:
-    history = state["history"]
+    overlap = _renew_side(state, "", state["history"], decay)
+    state["square"] = state["square"] @ overlap
+    if "left_basis" in state:
+        state["square"] = (
+            _renew_side(state, "left_", state["history"].mT, decay).mT @ state["square"]
+        )
+
+
+def _renew_side(state: dict[str, Any], side: str, history: Tensor, decay: float) -> Tensor:
+    """Returns the squared cosines between the old basis and the new."""
     rows = history.transpose(0, 1).flatten(1, 2) if history.ndim > 2 else history
-    covariance = state["covariance"].mul_(decay).add_(rows.mT @ rows)
+    covariance = state[f"{side}covariance"].mul_(decay).add_(rows.mT @ rows)
     # Until there are more gradients than parameters, the diagonal orders the unseen directions.
-    weight = 1e-4 + 0.5 ** (4 * state["step"] / covariance.shape[-1])
+    seen = state["step"] * (history.shape[-2] if "left_basis" in state else 1)
+    weight = 1e-4 + 0.5 ** (4 * seen / covariance.shape[-1])
     diagonal = covariance.diagonal(0, -2, -1).diag_embed()
     basis = torch.linalg.eigh((covariance + weight * diagonal).cpu().double())[1]
-    basis = basis.to(covariance).contiguous()
-    state["square"] = state["square"] @ (state["basis"].mT @ basis).square()
-    state["basis"] = basis
+    old, state[f"{side}basis"] = state[f"{side}basis"], basis.to(covariance).contiguous()
+    return (old.mT @ state[f"{side}basis"]).square()

@@ -1,4 +1,4 @@
-"""The traced loop that feeds padded lines to `rows`, and folds its results back into the image.
+"""The traced loop that feeds padded lines to `rows` or `patches`, and folds the results back.
 
 Each thread takes bands of rows, and crosses a band in strips narrow enough for its rings to stay in
 cache. What a band adds to rows outside it goes to a spill buffer, which the last thread adds.
@@ -9,9 +9,12 @@ For a network's step, a line is y − removed, and the result starts as the mome
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .rows import Buffers, Row, RowTracer
+from .patches import PatchRow, PatchTracer
+from .rows import Row, RowTracer
 from .simd import Code
 from .symbols import Index, Offset, Pointer
+
+AnyRow, Tracer = Row | PatchRow, RowTracer | PatchTracer
 
 
 class Arguments(NamedTuple):
@@ -37,14 +40,14 @@ class Arguments(NamedTuple):
     dilation: Any
 
 
-def trace(code: Code, row: Row) -> None:
+def trace(code: Code, row: AnyRow) -> None:
     given = code.arguments(Arguments)
     sizes, tasks = row.buffers(code.machine, given.pitch, given.strip), given.images * given.cuts
     for share in code.shares():
         start = code.pointer(given.memory) + share * sum(sizes)
         code.clear(start, sum(sizes))
-        buffers = Buffers(*(start + sum(sizes[:n]) for n in range(len(sizes))))
-        tracer = RowTracer(code, row, buffers, given.pitch, given.dilation)
+        parts = [start + sum(sizes[:n]) for n in range(len(sizes))]
+        tracer = row.tracer(code, parts, given.pitch, given.dilation)
         for task in code.portion(share, tasks):
             _Band(code, row, given, task).sweep(tracer)
         with code.when_last():
@@ -53,7 +56,7 @@ def trace(code: Code, row: Row) -> None:
 
 
 class _Band:
-    def __init__(self, code: Code, row: Row, given: Arguments, task: Index) -> None:
+    def __init__(self, code: Code, row: AnyRow, given: Arguments, task: Index) -> None:
         self.code, self.row, self.given, self.task = code, row, given, task
         self.planes, self.image = row.stage.input_planes, task // given.cuts
         self.top, self.bottom = (
@@ -71,7 +74,7 @@ class _Band:
         before = (self.task * self.planes + plane) * self.tall + index
         return self.code.pointer(self.given.spills) + before * self.given.width
 
-    def sweep(self, tracer: RowTracer) -> None:
+    def sweep(self, tracer: Tracer) -> None:
         code, given, taps = self.code, self.given, self.row.stage.vertical_taps
         tracer.load(code.pointer(given.weights, 1) + self.image * given.weights_apart)
         self.begin(tracer)
@@ -90,14 +93,13 @@ class _Band:
                         tracer.take_line(step % taps)
                     with code.when(step >= taps - 1):
                         with code.when(step <= last):
-                            for block in code.loop(tracer.blocks):
-                                tracer.respond(block, (step + 1) % taps)
+                            tracer.respond_row((step + 1) % taps)
                         finished = tracer.give_line((step + 1) % taps)
                         self.scatter(finished, padded - self.tall - self.tall // 2, columns)
         if self.row.backward:
             tracer.store(code.pointer(given.by_weights, 1) + self.task * self.row.given_weights)
 
-    def begin(self, tracer: RowTracer) -> None:
+    def begin(self, tracer: Tracer) -> None:
         code, given, count = self.code, self.given, (self.bottom - self.top) * self.given.width
         code.clear(self.spill(0, 0), self.tall * given.width * self.planes)
         for plane in code.loop(self.planes):
@@ -120,7 +122,7 @@ class _Band:
                 sums[0].wide(width)[0] += incoming * removed[0]
                 sums[1].wide(width)[0] -= incoming * previous[0]
 
-    def gather(self, tracer: RowTracer, slot: Index, row: Index, columns: "_Columns") -> None:
+    def gather(self, tracer: Tracer, slot: Index, row: Index, columns: "_Columns") -> None:
         code, given = self.code, self.given
         for source, address in enumerate((given.x, given.gradient)[: self.row.sources]):
             for plane in code.loop(self.planes):

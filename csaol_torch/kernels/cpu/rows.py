@@ -22,6 +22,8 @@ from .products import Matrix, matrices, mode_gradient, outer_products, product
 from .simd import Code, Machine
 from .symbols import Index, Offset, Pointer, Vector
 
+_RING_BYTES = 300_000
+
 
 class Buffers(NamedTuple):
     """The parts of a thread's memory, or their sizes. The unmixed ones serve only to mix planes."""
@@ -66,6 +68,18 @@ class Row(NamedTuple):
     def ring_vectors(self) -> int:
         """The size of one ring, for one block of pixels."""
         return self.sources * self.stage.input_planes * self.bands * self.stage.vertical_taps
+
+    @property
+    def products(self) -> int:
+        """Multiply-adds for each value, roughly."""
+        return 2 * math.prod(self.stage.responses[1:]) * self.stage.vertical_taps
+
+    def widest_strip(self, machine: Machine) -> int:
+        """The blocks of pixels whose rings stay in cache."""
+        return max(1, _RING_BYTES // (2 * self.ring_vectors * machine.block * machine.itemsize))
+
+    def tracer(self, code: Code, parts: list[Pointer], pitch: Index, dilation: Index) -> Any:
+        return RowTracer(code, self, Buffers(*parts), pitch, dilation)
 
     def weight_shapes(self) -> list[tuple[int, int]]:
         """As the step's; zero mean adds the averaging filter and the sum of every other one."""
@@ -189,7 +203,11 @@ class RowTracer:
             for stream in self.code.loop(self.streams):
                 filter_block(stream, block)
 
-    def respond(self, block: Offset, oldest: Offset) -> None:
+    def respond_row(self, oldest: Offset) -> None:
+        for block in self.code.loop(self.blocks):
+            self._respond(block, oldest)
+
+    def _respond(self, block: Offset, oldest: Offset) -> None:
         code, stage, (planes, down, across) = self.code, self.stage, self.stage.responses
         taps, backward, groups = stage.vertical_taps, self.row.backward, self.row.sources * planes
         responses = self.allocate(groups * down * across)

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from ...core import padding
 from ..memory import new_empty
-from ..spec import Stage
+from ..spec import DenseStage, Stage
 from . import bands, compiler, threads
+from .patches import PatchRow
 from .rows import Row
 from .simd import Machine
-
-_RING_BYTES = 300_000
 
 
 def stage_forward(x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode: str) -> Tensor:
@@ -29,9 +28,14 @@ def stage_backward(
 
 
 def step_forward(
-    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: Stage, dilation: int
+    y: Tensor,
+    removed: Tensor,
+    previous: Tensor,
+    weights: Tensor,
+    stage: Stage | DenseStage,
+    dilation: int,
 ) -> Tensor:
-    return _run(Row(stage, False, True), y, y, removed, previous, weights, dilation, "symmetric")[0]
+    return _run(_stepping(stage, False), y, y, removed, previous, weights, dilation, "symmetric")[0]
 
 
 def step_backward(
@@ -40,13 +44,17 @@ def step_backward(
     removed: Tensor,
     previous: Tensor,
     weights: Tensor,
-    stage: Stage,
+    stage: Stage | DenseStage,
     dilation: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
     by_removed, by_previous, sums = _run(
-        Row(stage, True, True), gradient, y, removed, previous, weights, dilation, "symmetric"
+        _stepping(stage, True), gradient, y, removed, previous, weights, dilation, "symmetric"
     )
     return by_removed, by_previous, sums.sum(1 if len(weights) > 1 else (0, 1)).view_as(weights)
+
+
+def _stepping(stage: Stage | DenseStage, backward: bool) -> bands.AnyRow:
+    return Row(stage, backward, True) if isinstance(stage, Stage) else PatchRow(stage, backward)
 
 
 def _padded_axis(size: int, taps: int, dilation: int, mode: str) -> Tensor:
@@ -69,17 +77,17 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _plan(row: Row, shape: torch.Size, machine: Machine, dilation: int, mode: str, _: int) -> _Plan:
+def _plan(
+    row: bands.AnyRow, shape: torch.Size, machine: Machine, dilation: int, mode: str, _: int
+) -> _Plan:
     """For a number of threads."""
     stage, (count, planes, height, width) = row.stage, shape
     down = _padded_axis(height, stage.vertical_taps, dilation, mode)
     across = _padded_axis(width, stage.horizontal_taps, dilation, mode)
-    work = 2 * shape.numel() * math.prod(stage.responses[1:]) * stage.vertical_taps
-    shares = threads.share_count(work, count * math.ceil(height / 16))
+    shares = threads.share_count(shape.numel() * row.products, count * math.ceil(height / 16))
     cuts = min(height, shares // math.gcd(count, shares))
-    fitting = max(1, _RING_BYTES // (2 * row.ring_vectors * machine.block * machine.itemsize))
     blocks = math.ceil(width / machine.block)
-    strip = math.ceil(blocks / math.ceil(blocks / fitting)) * machine.block
+    strip = math.ceil(blocks / math.ceil(blocks / row.widest_strip(machine))) * machine.block
     pitch = strip + math.ceil((len(across) - width) / machine.block) * machine.block
     return _Plan(
         compiler.routine(bands.trace, row, machine), row.given_weights, shares, cuts,
@@ -90,7 +98,7 @@ def _plan(row: Row, shape: torch.Size, machine: Machine, dilation: int, mode: st
 
 
 def _run(
-    row: Row,
+    row: bands.AnyRow,
     gradient: Tensor,
     x: Tensor,
     removed: Tensor,

@@ -1,0 +1,103 @@
+"""What the networks that follow the noise's spectrum share."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..core import cosines
+from ..core.tensors import by_parts, per_channel
+from .unrolled import Network, in_noise_units, require_fitting
+
+_HIDDEN = 16
+
+
+class TunedNetwork(Network):
+    """Each stage's weights are a row of `base`, which serves for white noise.
+
+    For a spectrum they move along `modes` learned directions, by amounts that a small layer, the
+    `reader`, takes from the spectrum's shape.
+    """
+
+    takes_spectrum = True
+
+    def __init__(self, base: Tensor, taps: tuple[int, ...], channels: int, modes: int) -> None:
+        super().__init__()
+        self.taps, self.channels, self.spatial_dims = taps, channels, len(taps)
+        self.base = nn.Parameter(base)
+        self.modes = nn.Parameter(base.new_zeros(len(base), modes, base.shape[1]))
+        # Cosines, so that building a network draws no random numbers.
+        self.reader = nn.ParameterList(
+            cosines.basis(max(shape))[: shape[0], : shape[1]].to(base).contiguous()
+            for shape in ((_HIDDEN, cosines.CELLS * channels + 1), (modes - 1, _HIDDEN))
+        )
+
+    def forward(
+        self,
+        noisy: Any = None,
+        sigma: Any = None,
+        spectrum: Tensor | None = None,
+        *args: Any,
+        x: Any = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        """Denoise (B, C, *spatial); `sigma` is a number, or one for each image or channel.
+
+        `spectrum` is the noise's power over σ², as (C, *cells) or (B, C, *cells); see
+        `NoiseModel.spectrum`. For a network with several channels it is that of their cosine
+        transform: for RGB, of brightness and two opponent colours. Other arguments are as for
+        `UnrolledDenoiser`.
+        """
+        noisy = require_fitting(self._given(noisy, x, sigma), self.taps, self.channels)
+        level = per_channel(sigma, noisy)
+        return by_parts(lambda part: self._denoise(part, level, spectrum), noisy)
+
+    def _denoise(self, noisy: Tensor, sigma: Tensor, spectrum: Tensor | None) -> Tensor:
+        y = in_noise_units(noisy, sigma)
+        y = y.reshape(-1, self.channels, *y.shape[2:])
+        if spectrum is not None:
+            spectrum = self._for_each_item(spectrum.to(y), noisy.shape[:2])
+        removed = self._removed(y, spectrum).reshape(noisy.shape)
+        return torch.addcmul(noisy, sigma, removed, value=-1).to(noisy.dtype)
+
+    def _removed(self, y: Tensor, spectrum: Tensor | None) -> Tensor:
+        """The noise in y, which is in units of σ."""
+        raise NotImplementedError
+
+    def _for_each_item(self, spectrum: Tensor, leading: torch.Size) -> Tensor:
+        """(items or 1, channels, *cells), where an item is what the stages take at once."""
+        cells = (cosines.CELLS,) * self.spatial_dims
+        if spectrum.shape not in (
+            (leading[1], *cells), (1, leading[1], *cells), (*leading, *cells),
+        ):  # fmt: skip
+            raise ValueError(
+                f"the spectrum has shape {tuple(spectrum.shape)}, but must be "
+                f"{(leading[1], *cells)}, with or without the batch axis"
+            )
+        if spectrum.numel() > self.channels * math.prod(cells):
+            spectrum = spectrum.expand(*leading, *cells)
+        return spectrum.reshape(-1, self.channels, *cells)
+
+    def _adapted(self, spectrum: Tensor) -> Tensor:
+        """The rows of weights for each spectrum. They are `base` for white noise."""
+        bands = spectrum.flatten(2) @ cosines.rings(self.spatial_dims).to(spectrum).T
+        shape = ((bands.flatten(1) + 0.02) / 1.02).log() / 2
+        colour = (
+            2 * torch.linalg.vector_norm(shape, dim=1, keepdim=True) / shape.shape[1] ** 0.5
+        ).tanh()
+        first, second = (weight.to(spectrum) for weight in self.reader)
+        amounts = ((torch.cat([shape, colour], 1) @ first.T).tanh() @ second.T).tanh()
+        amounts = torch.cat([colour, amounts], 1)
+        return self.base.to(spectrum) + (amounts @ self.modes.to(spectrum)).transpose(0, 1)
+
+    def _rows(self, spectrum: Tensor | None, dtype: torch.dtype) -> Tensor:
+        """(items or 1, stages, weights), for white noise or spectra (items, channels, *cells)."""
+        return self.base.to(dtype)[None] if spectrum is None else self._adapted(spectrum)
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.arguments().items())
+
+    def arguments(self) -> dict[str, Any]:
+        """What the constructors need to build a network of this shape."""
+        raise NotImplementedError
