@@ -15,9 +15,11 @@ import torch.nn.functional as F
 
 import csaol_torch as cs
 from csaol_torch.core import cosines, oblique
-from csaol_torch.kernels.spec import Objective
+from csaol_torch.kernels import reference
+from csaol_torch.kernels.spec import DenseStage, Objective
 from csaol_torch.noise.families.gaussian import Gaussian
 
+DENSE = DenseStage(8, 4, 5, 3)
 ROOT = Path(__file__).parents[1]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
 TORCHRUN = (
@@ -63,6 +65,21 @@ def stage_weights(stage):
     vertical, *parameters, horizontal = (torch.randn(s).double() for s in stage.weight_shapes())
     pieces = oblique.normalize(vertical), *map(abs, parameters), oblique.normalize(horizontal)
     return torch.cat([piece.flatten() for piece in pieces])
+
+
+def check_step(module, stage, shape, dilation, rows, device="cpu"):
+    """A backend's whole step against float64, with one row of weights or one for each image."""
+    *images, incoming = torch.randn(4, shape[0], stage.planes, *shape[1:]).double()
+    added = torch.randn(rows, sum(a * b for a, b in stage.step_shapes())) / 2
+    weights = torch.stack([stage_weights(stage) for _ in range(rows)])
+    exact, options = (incoming, *images, torch.cat([weights, added], 1)), (stage, dilation)
+    single = [tensor.float().to(device) for tensor in exact]
+    assert_near(
+        module.step_forward(*single[1:], *options), reference.step_forward(*exact[1:], *options)
+    )
+    wanted = reference.step_backward(*exact, *options)
+    for pair in zip(module.step_backward(*single, *options), wanted, strict=True):
+        assert_near(*pair, 1e-4)
 
 
 def training_problem(shapes, steps=1, batch_size=37, weights=(50.0, 20.0, 0.1)):

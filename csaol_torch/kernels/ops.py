@@ -8,7 +8,7 @@ from torch import Tensor
 from ..core.tensors import working_dtype
 from . import reference
 from .choice import backend_for, confirmed, kernels
-from .spec import DenseStage, Stage
+from .spec import DenseStage, Stage, gated
 
 _ARGUMENTS = "str backend, str influence, int[] shape, int dilation, str mode"
 _library = torch.library.Library("csaol", "DEF")
@@ -16,7 +16,8 @@ _library.define(f"stage(Tensor x, Tensor weights, {_ARGUMENTS}) -> Tensor")
 _library.define(
     f"stage_backward(Tensor gradient, Tensor x, Tensor weights, {_ARGUMENTS}) -> (Tensor, Tensor)"
 )
-_STEP = "Tensor y, Tensor removed, Tensor previous, Tensor weights, int[] shape, int dilation"
+_SHAPE = "str backend, int[] shape, int dilation"
+_STEP = f"Tensor y, Tensor removed, Tensor previous, Tensor weights, {_SHAPE}"
 _library.define(f"step({_STEP}) -> Tensor")
 _library.define(f"step_backward(Tensor gradient, {_STEP}) -> (Tensor, Tensor, Tensor)")
 _library.define("correlate(Tensor x, Tensor filters, int dilation) -> Tensor")
@@ -33,29 +34,24 @@ def stage(x: Tensor, weights: Tensor, spec: Stage, dilation: int, mode: str) -> 
         if torch.is_grad_enabled() and (x.requires_grad or weights.requires_grad):
             backend = confirmed(backend, "stage", x.device, x.dtype, True, *spec)
     if backend == "cuda":
-        return _ops.stage(x, weights, backend, spec[0], [int(n) for n in spec[1:]], dilation, mode)
+        return _ops.stage(x, weights, backend, spec[0], spec.as_integers(), dilation, mode)
     wide = x.to(working_dtype(x.dtype))
     if backend == "cpu":
-        shape = [int(n) for n in spec[1:]]
+        shape = spec.as_integers()
         return _ops.stage(wide, weights, backend, spec[0], shape, dilation, mode).to(x.dtype)
     return reference.stage_forward(wide, weights, spec, dilation, mode).to(x.dtype)
 
 
-def _spec(influence: str, shape: list[int]) -> Stage:
-    zero_mean, planes, down, down_taps, across, across_taps, shared = shape
-    return Stage(
-        influence, bool(zero_mean), planes, down, down_taps, across, across_taps, bool(shared)
-    )
-
-
 def _stage(x: Tensor, weights: Tensor, backend: str, name: str, shape: Any, *rest: Any) -> Tensor:
-    return kernels(backend).stage_forward(x, weights, _spec(name, shape), *rest)
+    return kernels(backend).stage_forward(x, weights, Stage.from_integers(name, shape), *rest)
 
 
 def _stage_backward(
     gradient: Tensor, x: Tensor, weights: Tensor, backend: str, name: str, shape: Any, *rest: Any
 ) -> tuple[Tensor, Tensor]:
-    return kernels(backend).stage_backward(gradient, x, weights, _spec(name, shape), *rest)
+    return kernels(backend).stage_backward(
+        gradient, x, weights, Stage.from_integers(name, shape), *rest
+    )
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -68,7 +64,12 @@ def _stage_derivative(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     _, influence, shape, dilation, mode = ctx.options
     if torch.is_grad_enabled():  # a second derivative may follow, and the fused backward has none
         by_x, by_weights = reference.stage_backward(
-            gradient.to(weights), x.to(weights), weights, _spec(influence, shape), dilation, mode
+            gradient.to(weights),
+            x.to(weights),
+            weights,
+            Stage.from_integers(influence, shape),
+            dilation,
+            mode,
         )
     else:
         by_x, by_weights = _ops.stage_backward(gradient, x, weights, *ctx.options)
@@ -92,6 +93,16 @@ def fused_on_cpu(*tensors: Tensor) -> bool:
     return full and backend_for(*tensors) == "cpu" and not torch.is_autocast_enabled("cpu")
 
 
+def fuses_step(y: Tensor, weights: Tensor, spec: Stage | DenseStage) -> bool:
+    """Whether `step` serves these pictures here and now."""
+    if (backend := backend_for(y, weights)) != "cuda" or y.dtype != torch.float32:
+        return fused_on_cpu(y, weights)
+    backend = confirmed(backend, "step", y.device, False, *spec.as_integers())
+    if torch.is_grad_enabled() and (y.requires_grad or weights.requires_grad):
+        backend = confirmed(backend, "step", y.device, True, *spec.as_integers())
+    return backend == "cuda"
+
+
 def step(
     y: Tensor,
     removed: Tensor,
@@ -100,17 +111,12 @@ def step(
     spec: Stage | DenseStage,
     dilation: int,
 ) -> Tensor:
-    """`reference.step_forward` for the gate, on tensors that are `fused_on_cpu`."""
-    shape = spec[1:] if isinstance(spec, Stage) else spec
-    return _ops.step(y, removed, previous, weights, [int(n) for n in shape], dilation)
+    """`reference.step_forward` for the gate, where `fuses_step` says so."""
+    return _ops.step(y, removed, previous, weights, backend_for(y), spec.as_integers(), dilation)
 
 
-def _gated(shape: list[int]) -> Stage | DenseStage:
-    return DenseStage(*shape) if len(shape) == len(DenseStage._fields) else _spec("gate", shape)
-
-
-def _on_cpu(name: str) -> Any:
-    return lambda *a: getattr(kernels("cpu"), name)(*a[:-2], _gated(a[-2]), a[-1])
+def _on_backend(name: str) -> Any:
+    return lambda *a: getattr(kernels(a[-3]), name)(*a[:-3], gated(a[-2]), a[-1])
 
 
 def _save_step(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -119,19 +125,19 @@ def _save_step(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _step_derivative(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    saved, (shape, dilation), planes = ctx.saved_tensors, ctx.options, gradient.shape[1]
+    saved, (_, shape, dilation), planes = ctx.saved_tensors, ctx.options, gradient.shape[1]
     if torch.is_grad_enabled():
-        found = reference.step_backward(gradient, *saved, _gated(shape), dilation)
+        found = reference.step_backward(gradient, *saved, gated(shape), dilation)
     else:
-        found = _ops.step_backward(gradient, *saved, shape, dilation)
+        found = _ops.step_backward(gradient, *saved, *ctx.options)
     by_y = None
     if ctx.needs_input_grad[0]:
         by_y = saved[3][:, -2 * planes : -planes, None, None] * gradient - found[0]
-    return by_y, *found, None, None
+    return by_y, *found, None, None, None
 
 
-_library.impl("step", _on_cpu("step_forward"), "CPU")
-_library.impl("step_backward", _on_cpu("step_backward"), "CPU")
+_library.impl("step", _on_backend("step_forward"), "CompositeExplicitAutograd")
+_library.impl("step_backward", _on_backend("step_backward"), "CompositeExplicitAutograd")
 torch.library.register_fake("csaol::step", lambda y, *_: _like(y))
 torch.library.register_fake("csaol::step_backward", lambda g, y, *a: tuple(map(_like, a[:3])))
 torch.library.register_autograd("csaol::step", _step_derivative, setup_context=_save_step)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 MOST_CUDA_PRODUCTS = 1400  # filters times their longer side; more run out of registers
+MOST_CUDA_DENSE = 64  # dense filters, and the taps of each
 
 
 class Stage(NamedTuple):
@@ -27,6 +28,17 @@ class Stage(NamedTuple):
     horizontal_filters: int
     horizontal_taps: int
     shared_mean: bool = False
+
+    def as_integers(self) -> list[int]:
+        """The shape, as a torch operator takes it."""
+        return [int(n) for n in self[1:]]
+
+    @classmethod
+    def from_integers(cls, influence: str, shape: Sequence[int]) -> "Stage":
+        zero_mean, planes, down, down_taps, across, across_taps, shared = shape
+        return cls(
+            influence, bool(zero_mean), planes, down, down_taps, across, across_taps, bool(shared)
+        )
 
     @property
     def input_planes(self) -> int:
@@ -68,6 +80,9 @@ class DenseStage(NamedTuple):
     taps: int
     other_taps: int
 
+    def as_integers(self) -> list[int]:
+        return list(self)
+
     @property
     def input_planes(self) -> int:
         return self.planes
@@ -91,8 +106,19 @@ class DenseStage(NamedTuple):
         bank = self.filters, len(self.places())
         return [bank, bank, (self.filters, self.filters), (2, self.filters), (2, self.planes)]
 
+    def step_shapes(self) -> list[tuple[int, int]]:
+        """It only serves as a step, so nothing follows."""
+        return []
+
     def unpack(self, weights: Tensor) -> list[Tensor]:
         return _matrices(weights, self.weight_shapes())
+
+
+def gated(shape: Sequence[int]) -> Stage | DenseStage:
+    """The inverse of either kind's `as_integers`, for a network's stage."""
+    if len(shape) == len(DenseStage._fields):
+        return DenseStage(*shape)
+    return Stage.from_integers("gate", shape)
 
 
 class Pool(NamedTuple):

@@ -1,5 +1,6 @@
 """Train on clean images under the noise of many kinds of sensor, as the shipped networks were."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..noise.sensors import Random, log_uniform
 from .crops import Crops, closed
 from .supervised import Range, WhiteNoise
 
-_WHITE_EVERY = 4
+_WHITE_EVERY, _LEAST_CROP = 4, 16
 # Without it, the flattest crops would rule the logarithmic loss.
 _LEAST_ERROR = 0.06
 
@@ -30,33 +31,46 @@ class SensorNoise(WhiteNoise):
     def __init__(self, net: nn.Module, sigma: Range | None) -> None:
         if not hasattr(net, "base"):
             raise ValueError(
-                f"noise='sensors' needs an AdaptiveDenoiser, not {type(net).__name__}; see "
-                "AdaptiveDenoiser.from_white"
+                "noise='sensors' needs an AdaptiveDenoiser or a FeatureDenoiser, not "
+                f"{type(net).__name__}; see AdaptiveDenoiser.from_white"
             )
         super().__init__(net, sigma)
 
     def settings(self, crops: Crops) -> dict[str, Any]:
-        if crops.edge < 16 or crops.dims == 1:
+        if crops.edge < _LEAST_CROP or crops.dims == 1:
             raise ValueError("noise='sensors' needs pictures or volumes, and a crop of 16 or more")
         return super().settings(crops) | {"noise": "sensors"}
 
     def loss(self, crops: Crops, step: int) -> Tensor:
         batch, generator = crops.batch(step)
-        batch = closed(batch)
+        if step % _WHITE_EVERY:
+            errors = self._coloured_errors(crops, batch, generator)
+            return 0.2 * (errors + _LEAST_ERROR).log().mean()
+        noisy, target, weights = self._drawn(_white, crops, batch, generator)
+        return (_squared(self.net(noisy, 1.0) - target) * weights).mean()
+
+    def error(self, crops: Crops, image: Tensor, generator: torch.Generator) -> Tensor:
+        """Both kinds count, or weights that were as good on white noise alone would be kept."""
+        white = super().error(crops, image, generator)
+        if min(image.shape[2:]) < _LEAST_CROP:
+            return white
+        seed = int(torch.randint(2**31, (), generator=generator, device="cpu"))
+        coloured = self._coloured_errors(crops, image, torch.Generator().manual_seed(seed))
+        return (white * (coloured + _LEAST_ERROR)).sqrt()
+
+    def _drawn(
+        self, draw: Callable[..., Any], crops: Crops, batch: Tensor, generator: torch.Generator
+    ) -> list[Tensor]:
+        """Each of the results of `draw`, for every image of a batch."""
         random, (black, white) = np.random.default_rng(generator.initial_seed()), crops.limits
-        shades = ((batch - black) / (white - black)).cpu().float().numpy()
+        shades = ((closed(batch) - black) / (white - black)).cpu().float().numpy()
         images = [scenes.tinted(image, random) if len(image) == 3 else image for image in shades]
         low, high = (level / (white - black) for level in self.levels(crops))
-        if step % _WHITE_EVERY == 0:
-            pairs = [_white(image, random, low, high) for image in images]
-            *stacked, weights = (
-                torch.tensor(np.stack(part)).to(batch) for part in zip(*pairs, strict=True)
-            )
-            return (_squared(self.net(stacked[0], 1.0) - stacked[1]) * weights).mean()
-        pairs = [_coloured(image, random, low, high) for image in images]
-        noisy, target, errors = (
-            torch.tensor(np.stack(part)).to(batch) for part in zip(*pairs, strict=True)
-        )
+        drawn = [draw(image, random, low, high) for image in images]
+        return [torch.tensor(np.stack(part)).to(batch) for part in zip(*drawn, strict=True)]
+
+    def _coloured_errors(self, crops: Crops, batch: Tensor, generator: torch.Generator) -> Tensor:
+        noisy, target, errors = self._drawn(_coloured, crops, batch, generator)
         opponents = cosines.basis(crops.channels).to(batch)
         noise = torch.einsum("kc,bc...->bk...", opponents, noisy - target)
         spectrum = cosines.spectrum_of(noise, crops.dims) * errors
@@ -66,7 +80,7 @@ class SensorNoise(WhiteNoise):
         fixed = {"base": self.net.get_parameter("base").detach()}
         spectrum = spectrum / variance.view(-1, *[1] * (spectrum.ndim - 1))
         result = functional_call(self.net, fixed, (noisy, variance.sqrt()[:, None], spectrum))
-        return 0.2 * (_squared(result - target) / variance + _LEAST_ERROR).log().mean()
+        return _squared(result - target) / variance
 
 
 def _squared(errors: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from ..core.extras import needed
 from ..core.files import PathLike, atomic
 from ..core.padding import margins
 from ..nn.adaptive import AdaptiveDenoiser
-from ..nn.gates import Layout
+from ..nn.features import FeatureDenoiser, first_planes
 from ..nn.unrolled import UnrolledDenoiser
 from .files import load
 from .protocol import recorded_noise, traits_of
@@ -22,26 +23,44 @@ _CONVOLUTIONS: dict[int, Any] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
 _TRANSPOSES: dict[int, Any] = {1: F.conv_transpose1d, 2: F.conv_transpose2d, 3: F.conv_transpose3d}
 
 
-class _Stage(nn.Module):
-    """A stage as three dense convolutions, which every runtime does well."""
+def _mirrored(x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
+    for axis, (before, after) in enumerate(widths, 2):
+        first, last = x.narrow(axis, 0, before), x.narrow(axis, x.shape[axis] - after, after)
+        x = torch.cat([first.flip(axis), x, last.flip(axis)], axis)
+    return x
 
-    def __init__(self, layout: Layout, packed: list[Any], dilation: int, pooled: int) -> None:
+
+def _folded(x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
+    for axis, (before, after) in enumerate(widths, 2):
+        size, later = x.shape[axis] - before - after, [0, 0] * (x.ndim - 1 - axis)
+        first, last = (
+            x.narrow(axis, 0, before).flip(axis),
+            x.narrow(axis, before + size, after).flip(axis),
+        )
+        x = x.narrow(axis, before, size) + F.pad(first, [*later, 0, size - before])
+        x = x + F.pad(last, [*later, size - after, 0])
+    return x
+
+
+class _Stage(nn.Module):
+    """A stage as three dense convolutions, which every runtime does well.
+
+    The banks are (filters, planes, *taps); `gains` and `inertia` have two rows each.
+    """
+
+    def __init__(
+        self, banks: list[Tensor], mixing: Tensor, gains: Tensor, inertia: Tensor, *spacing: int
+    ) -> None:
         super().__init__()
-        weights, depth, colours, kept, momentum = packed
-        vertical, coefficients, *mixers, _, horizontal = layout.spec.unpack(weights)
-        factors = [vertical, horizontal] if depth is None else [depth[:-1], vertical, horizontal]
-        matrix = multilinear.kronecker(factors)
-        matrix = matrix - matrix.mean(1, keepdim=True)
-        matrix = matrix if colours is None else torch.kron(colours, matrix)
-        self.dims, self.dilation, self.pooled = len(layout.taps), dilation, pooled
-        self.margins = [margins(taps, dilation) for taps in layout.taps]
+        self.dims, (self.dilation, self.pooled) = banks[0].ndim - 2, spacing
+        self.margins = [margins(taps, self.dilation) for taps in banks[0].shape[2:]]
         ones = [1] * self.dims
-        mixing = multilinear.kronecker([m if len(m) > 1 else torch.ones_like(m) for m in mixers])
-        self.filters = nn.Buffer(matrix.view(-1, layout.channels, *layout.taps))
-        self.mixing = nn.Buffer((mixing * coefficients[2, :, None]).view(*mixing.shape, *ones))
-        self.first, self.second = (nn.Buffer(c.view(-1, *ones).clone()) for c in coefficients[:2])
-        self.kept, self.momentum = (nn.Buffer(c.view(-1, *ones).clone()) for c in (kept, momentum))
-        self.bias = nn.Buffer(torch.ones_like(coefficients[0]))
+        self.analysis, self.synthesis = (nn.Buffer(bank.clone()) for bank in banks)
+        self.mixing = nn.Buffer(mixing.view(*mixing.shape, *ones).clone())
+        self.first, self.second, self.kept, self.momentum = (
+            nn.Buffer(row.view(-1, *ones).clone()) for row in (*gains, *inertia)
+        )
+        self.bias = nn.Buffer(torch.ones_like(gains[0]))
 
     def forward(self, x: Tensor) -> Tensor:
         sizes, unit = x.shape[2:], self.pooled ** (self.dims / 2)
@@ -50,48 +69,61 @@ class _Stage(nn.Module):
                 filling.POOLS[self.dims](x, self.pooled, ceil_mode=True, count_include_pad=False)
                 * unit
             )
-        for axis, (before, after) in enumerate(self.margins, 2):
-            first, last = x.narrow(axis, 0, before), x.narrow(axis, x.shape[axis] - after, after)
-            x = torch.cat([first.flip(axis), x, last.flip(axis)], axis)
-        z = _CONVOLUTIONS[self.dims](x, self.filters, dilation=self.dilation)
+        x = _mirrored(x, self.margins)
+        z = _CONVOLUTIONS[self.dims](x, self.analysis, dilation=self.dilation)
         r = _CONVOLUTIONS[self.dims](z * z, self.mixing, self.bias).reciprocal()
         x = _TRANSPOSES[self.dims](
-            z * r * (self.first + self.second * r), self.filters, dilation=self.dilation
+            z * r * (self.first + self.second * r), self.synthesis, dilation=self.dilation
         )
-        for axis, (before, after) in enumerate(self.margins, 2):
-            size, later = x.shape[axis] - before - after, [0, 0] * (x.ndim - 1 - axis)
-            first, last = (
-                x.narrow(axis, 0, before).flip(axis),
-                x.narrow(axis, before + size, after).flip(axis),
-            )
-            x = x.narrow(axis, before, size) + F.pad(first, [*later, 0, size - before])
-            x = x + F.pad(last, [*later, size - after, 0])
+        x = _folded(x, self.margins)
         return x if self.pooled == 1 else filling.enlarged(x / unit, self.pooled, sizes)
 
 
+def _separable_stages(net: AdaptiveDenoiser, spectrum: Tensor | None) -> Iterator[_Stage]:
+    packed, layout = net.packed(spectrum, torch.float32), net.layout
+    for n, spacing in enumerate(net.spacings):
+        parts: list[Any] = [part if part is None else part[0, n] for part in packed]
+        weights, depth, colours, *inertia = parts
+        vertical, coefficients, *mixers, _, horizontal = layout.spec.unpack(weights)
+        factors = [vertical, horizontal] if depth is None else [depth[:-1], vertical, horizontal]
+        matrix = multilinear.kronecker(factors)
+        matrix = matrix - matrix.mean(1, keepdim=True)
+        matrix = matrix if colours is None else torch.kron(colours, matrix)
+        mixing = multilinear.kronecker([m if len(m) > 1 else torch.ones_like(m) for m in mixers])
+        bank, mixing = matrix.view(-1, layout.channels, *layout.taps), mixing * coefficients[2:].T
+        yield _Stage([bank, bank], mixing, coefficients[:2], torch.stack(inertia), *spacing)
+
+
+def _dense_stages(net: FeatureDenoiser, spectrum: Tensor | None) -> Iterator[_Stage]:
+    spec = net.spec
+    for weights, dilation in zip(net.packed(spectrum, torch.float32), net.dilations, strict=True):
+        analysis, synthesis, mixing, gains, inertia = spec.unpack(weights[0])
+        banks = weights.new_zeros(2, spec.filters, spec.planes, spec.taps, spec.taps)
+        banks[..., *torch.tensor(spec.places()).T] = torch.stack([analysis, synthesis])
+        yield _Stage(list(banks), mixing, gains, inertia, dilation, 1)
+
+
 class _Plain(nn.Module):
-    def __init__(self, net: AdaptiveDenoiser, spectrum: Tensor | None) -> None:
+    def __init__(self, net: AdaptiveDenoiser | FeatureDenoiser, spectrum: Tensor | None) -> None:
         super().__init__()
-        packed, self.channels = net.packed(spectrum, torch.float32), net.channels
-        self.stages = nn.ModuleList(
-            _Stage(net.layout, [part if part is None else part[0, n] for part in packed], *spacing)
-            for n, spacing in enumerate(net.spacings)
-        )
+        self.carries = isinstance(net, FeatureDenoiser)
+        stages: Any = _dense_stages if self.carries else _separable_stages
+        self.stages: Any = nn.ModuleList(stages(net, spectrum))
 
     def forward(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         sigma = sigma.view(-1, *[1] * (noisy.ndim - 1))
         y = (noisy - noisy.mean(tuple(range(2, noisy.ndim)), keepdim=True)) / torch.where(
             sigma > 0, sigma, 1
         )
+        y = first_planes(y) if self.carries else y
         removed = previous = torch.zeros_like(y)
-        stage: Any
         for stage in self.stages:
             step = stage(y - removed)
             if stage.pooled > 1:
                 removed, previous = removed + step, previous + step
             else:
                 removed, previous = step + stage.kept * removed - stage.momentum * previous, removed
-        return noisy - sigma * removed
+        return noisy - sigma * (removed[:, :1] if self.carries else removed)
 
 
 def export_onnx(model: nn.Module | PathLike, path: PathLike) -> int:
@@ -103,7 +135,7 @@ def export_onnx(model: nn.Module | PathLike, path: PathLike) -> int:
     for module in ("onnx", "onnxscript"):
         needed(module, "onnx", "an export")
     net = copy.deepcopy(model) if isinstance(model, nn.Module) else load(model)
-    if not isinstance(net, UnrolledDenoiser | AdaptiveDenoiser):
+    if not isinstance(net, UnrolledDenoiser | AdaptiveDenoiser | FeatureDenoiser):
         raise ValueError(f"only the unrolled networks are exported, not {type(net).__name__}")
     recorded, spectrum = recorded_noise(net), None
     if recorded and recorded.noise.sigmas is None:
@@ -116,7 +148,7 @@ def export_onnx(model: nn.Module | PathLike, path: PathLike) -> int:
     net = AdaptiveDenoiser.from_white(net, coarse=0) if isinstance(net, UnrolledDenoiser) else net
     with torch.no_grad():
         plain = _Plain(net, spectrum).eval()
-    least = max((margins(max(net.layout.taps), d)[1] + 1) * p for d, p in net.spacings)
+    least = max((max(map(max, stage.margins)) + 1) * stage.pooled for stage in plain.stages)
     free, dims = torch.export.Dim.DYNAMIC, net.spatial_dims
     example = (
         torch.zeros(2, net.channels, *[2 * least + 2 * n + 1 for n in range(dims)]),

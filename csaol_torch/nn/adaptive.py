@@ -124,7 +124,8 @@ class AdaptiveDenoiser(TunedNetwork):
             packed.kept.reshape(each).unbind(1),
             packed.momentum.reshape(each).unbind(1),
         )
-        whole = packed.steps() if y.ndim == 4 and ops.fused_on_cpu(y, packed.weights) else None
+        fused = y.ndim == 4 and ops.fuses_step(y, packed.weights, self.layout.spec)
+        whole = packed.steps() if fused else None
         removed = previous = torch.zeros_like(y) if whole else y.new_zeros(())  # y − x, and before
         for index, (stage, (dilation, pooled)) in enumerate(
             zip(_by_stage(packed), self.spacings, strict=True)

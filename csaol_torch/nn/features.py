@@ -38,6 +38,8 @@ class FeatureDenoiser(TunedNetwork):
     torch.Size([4, 1, 32, 32])
     """
 
+    working_copies = _PLANES
+
     def __init__(
         self,
         *,
@@ -57,7 +59,7 @@ class FeatureDenoiser(TunedNetwork):
         if not base.is_meta:
             base.copy_(_first_rows(spec, stages, seed).flatten(1))
         super().__init__(base, (_TAPS, _TAPS), 1, modes)
-        self.spec, self.stored_responses = spec, filters + len(spec.places())
+        self.spec, self.stored_responses = spec, (filters + len(spec.places())) // _PLANES
         self.dilations = [dilations[index % len(dilations)] for index in range(stages)]
 
     @classmethod
@@ -123,12 +125,17 @@ class FeatureDenoiser(TunedNetwork):
 
     def _removed(self, y: Tensor, spectrum: Tensor | None) -> Tensor:
         weights = self.packed(spectrum, y.dtype)
-        step = ops.step if ops.fused_on_cpu(y, weights) else reference.step_forward
-        y = F.pad(y.expand(-1, 2, -1, -1), (0, 0, 0, 0, 0, _PLANES - 2))
+        step = ops.step if ops.fuses_step(y, weights, self.spec) else reference.step_forward
+        y = first_planes(y)
         removed = previous = torch.zeros_like(y)
         for stage, dilation in zip(weights.unbind(), self.dilations, strict=True):
             removed, previous = step(y, removed, previous, stage, self.spec, dilation), removed
         return removed[:, :1]
+
+
+def first_planes(y: Tensor) -> Tensor:
+    """The noisy picture twice, and a field of zeros."""
+    return torch.cat([y, y, *[torch.zeros_like(y)] * (_PLANES - 2)], 1)
 
 
 def _centred(filters: Tensor) -> Tensor:

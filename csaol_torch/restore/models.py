@@ -15,11 +15,12 @@ from ..core import cosines, multilinear
 from ..core.files import PathLike
 from ..core.tensors import Array, as_batch, as_float, by_parts, working_dtype
 from ..kernels.choice import backend_for
-from ..kernels.spec import MOST_CUDA_PRODUCTS
+from ..kernels.spec import MOST_CUDA_DENSE, MOST_CUDA_PRODUCTS
 from ..models.files import load, shipped_models
 from ..models.frames import FrameDenoiser
 from ..models.protocol import Denoiser, first_weight, operators_of, traits_of
 from ..models.proximal import ProximalDenoiser
+from ..nn.features import FeatureDenoiser
 from ..nn.operator import AnalysisOperator
 from .reach import measured_reach
 from .tiling import tile_edge, tiles
@@ -171,6 +172,8 @@ def apply(
 def _stores_responses(model: Any, like: Tensor) -> bool:
     if (backend := backend_for(like)) != "cuda" or not isinstance(model, torch.nn.Module):
         return backend == "reference"
+    if isinstance(model, FeatureDenoiser):
+        return model.spec.filters > MOST_CUDA_DENSE
     products = (op.filter_count * max(op.patch_shape[-2:]) for op in operators_of(model))
     return max(products, default=0) * (traits_of(model).channels or 1) > MOST_CUDA_PRODUCTS
 

@@ -1,7 +1,7 @@
 """The Triton kernels against the float64 reference, on a GPU or in the interpreter."""
 
 import torch
-from helpers import assert_near, stage_weights, tangent, training_problem
+from helpers import DENSE, assert_near, check_step, stage_weights, tangent, training_problem
 
 import csaol_torch as cs
 from csaol_torch.kernels import reference, search
@@ -14,6 +14,12 @@ STAGES = [
     (Stage("huber", True, 1, 2, 2, 2, 3), (1, 19, 3), 1, "zeros", torch.float32),
     (Stage("log", False, 1, 2, 3, 2, 2), (2, 2, 7), 1, "circular", torch.float16),
     (Stage("l1", False, 1, 2, 2, 2, 2), (1, 3, 4), 1, "replicate", torch.bfloat16),
+]
+STEPS = [
+    (Stage("gate", True, 1, 2, 2, 2, 3), (2, 1, 3), 1, 1),
+    (Stage("gate", True, 2, 2, 2, 2, 2), (2, 2, 5), 1, 2),
+    (DENSE, (2, 5, 9), 2, 2),
+    (DENSE, (2, 1, 3), 1, 1),
 ]
 SHAPES = [((4, 3), (3, 2)), ((19, 5),), ((3, 2), (2, 2), (2, 2))]
 RULES = [search.Rule(), search.Rule(0.05, 0.5, 1e-4, 4, False)]
@@ -32,6 +38,10 @@ def stage(device, spec, shape, dilation, mode, dtype):
     assert [found.dtype for found in results[0]] == [dtype, dtype, torch.float32]
     for found, wanted in zip(*results, strict=True):
         assert_near(found, wanted, max(2e-5, torch.finfo(found.dtype).eps))
+
+
+def step(device, *case):
+    check_step(kernels("cuda"), *case, device)
 
 
 def sample(device):

@@ -2,7 +2,15 @@ import multiprocessing
 
 import pytest
 import torch
-from helpers import assert_near, operator, stage_weights, tangent, training_problem
+from helpers import (
+    DENSE,
+    assert_near,
+    check_step,
+    operator,
+    stage_weights,
+    tangent,
+    training_problem,
+)
 
 import csaol_torch as cs
 from csaol_torch.core import padding
@@ -57,31 +65,18 @@ def test_stage_across_threads_and_strips_keeps_the_thread_count(threads, count):
     assert cpu.threads.share_count(1e12, 100) == count
 
 
-def check_step(stage, shape, dilation, rows):
-    *images, incoming = torch.randn(4, shape[0], stage.planes, *shape[1:]).double()
-    added = torch.randn(rows, sum(a * b for a, b in stage.step_shapes())) / 2
-    weights = torch.stack([stage_weights(stage) * (1 + n / 9) for n in range(rows)])
-    exact, options = (incoming, *images, torch.cat([weights, added], 1)), (stage, dilation)
-    single = [tensor.float() for tensor in exact]
-    assert_near(
-        cpu.step_forward(*single[1:], *options), reference.step_forward(*exact[1:], *options)
-    )
-    wanted = reference.step_backward(*exact, *options)
-    for pair in zip(cpu.step_backward(*single, *options), wanted, strict=True):
-        assert_near(*pair, 1e-4)
-
-
-@pytest.mark.parametrize("stage", STAGES[2:4], ids=str)
+@pytest.mark.parametrize("stage", [*STAGES[2:4], DENSE], ids=str)
 def test_a_networks_whole_step(threads, stage):
     threads(3)
     for case in (((2, 13, 37), 1, 2), ((3, 1, 4), 2, 1), ((2, 45, 1201), 3, 2)):
-        check_step(stage, *case)
+        check_step(cpu, stage, *case)
 
 
 @pytest.mark.parametrize("unit", [(16, 16), (32, 16)])
 def test_narrow_vector_units_give_the_same_results(monkeypatch, unit):
     monkeypatch.setattr(compiler, "host", lambda itemsize: Machine(itemsize, *unit))
-    check_step(STAGES[3], (1, 9, 21), 1, 1)
+    check_step(cpu, STAGES[3], (1, 9, 21), 1, 1)
+    check_step(cpu, DENSE, (1, 9, 21), 1, 1)
     test_cost_and_gradient(SHAPES[1], 7 + unit[0])
     x, filters = torch.randn(2, 3, 19, 7), torch.randn(5, 3)
     assert_near(z := cpu.correlate(x, filters, 2), reference.correlate(x, filters, 2))

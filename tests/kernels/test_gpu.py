@@ -20,6 +20,11 @@ def test_stage(case):
     cases.stage("cuda", *case)
 
 
+@pytest.mark.parametrize("case", cases.STEPS, ids=str)
+def test_step(case):
+    cases.step("cuda", *case)
+
+
 def test_training_kernels_and_their_graph():
     cases.sample("cuda")
     for shapes in cases.SHAPES:
@@ -51,9 +56,10 @@ def test_a_network_trains_and_denoises_as_on_the_cpu(photograph):
     nets, options = (network(), network().cuda()), {"steps": 3, "crop": 24, "progress": False}
     assert_near(*(cs.train_denoiser(net, photograph, **options).losses for net in nets), 1e-3)
     noisy = cs.add_noise(photograph, 25)
-    result = cs.denoise(noisy.cuda(), 25)
-    assert result.is_cuda
-    assert_near(result, cs.denoise(noisy, 25), 1e-4)
+    for name in ("grey-v1", "grey-v2", "grey-large-v2"):
+        result = cs.denoise(noisy.cuda(), 25, name)
+        assert result.is_cuda
+        assert_near(result, cs.denoise(noisy, 25, name), 1e-4)
 
 
 def test_fit_reaches_the_cpus_cost(photograph):

@@ -34,7 +34,7 @@ def test_step_has_first_and_second_derivatives():
 def test_opcheck_of_step():
     *tensors, stage, dilation = step_inputs()
     results = torch.library.opcheck(
-        torch.ops.csaol.step.default, (*tensors, [int(n) for n in stage[1:]], dilation)
+        torch.ops.csaol.step.default, (*tensors, "cpu", stage.as_integers(), dilation)
     )
     assert set(results.values()) == {"SUCCESS"}
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import stage_weights, training_problem
+from helpers import DENSE, stage_weights, training_problem
 
 pytest.importorskip("triton")
 
@@ -12,7 +12,7 @@ from triton.compiler import ASTSource
 
 import csaol_torch as cs
 from csaol_torch.kernels import search
-from csaol_torch.kernels.cuda import borders, objective, sampling, sweep, training
+from csaol_torch.kernels.cuda import borders, objective, patches, sampling, steps, sweep, training
 from csaol_torch.kernels.spec import Stage
 
 TYPES = {
@@ -45,7 +45,7 @@ def built(request, monkeypatch):
         assert compiled.asm["cubin"] and compiled.metadata.shared <= SHARED_BYTES
         names.add(kernel.__name__)
 
-    for module in (borders, objective, sampling, sweep, training):
+    for module in (borders, objective, patches, sampling, steps, sweep, training):
         monkeypatch.setattr(module, "launch", build)
     return names
 
@@ -61,6 +61,15 @@ def test_stage(built):
         x = torch.zeros(1, stage.input_planes, 5, 7, dtype=dtype)
         sweep._run(stage, backward, x, x, stage_weights(stage).float(), 2, "reflect")
     assert built == {"table_kernel", "sweep_kernel", "fold_kernel"}
+
+
+def test_step(built):
+    for stage in (Stage("gate", True, 2, 2, 1, 2, 2), DENSE):
+        size = sum(a * b for a, b in stage.weight_shapes() + stage.step_shapes())
+        x, weights = torch.zeros(1, stage.planes, 5, 7), torch.zeros(1, size)
+        steps.step_forward(x, x, x, weights, stage, 1)
+        steps.step_backward(x, x, x, x, weights, stage, 1)
+    assert built == {"table_kernel", "sweep_kernel", "step_kernel", "patch_kernel"}
 
 
 def test_training(built):

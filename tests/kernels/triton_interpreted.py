@@ -17,6 +17,11 @@ def test_stage(case):
     cases.stage("cpu", *case)
 
 
+@pytest.mark.parametrize("case", cases.STEPS, ids=str)
+def test_step(case):
+    cases.step("cpu", *case)
+
+
 @pytest.mark.parametrize("mode", ["zeros", "replicate", "circular", "reflect", "symmetric"])
 @pytest.mark.parametrize("shape", [(1, 2), (2, 520)])
 def test_borders(mode, shape):
@@ -72,6 +77,17 @@ def test_the_layers_reach_the_kernels_through_their_first_use_check():
     assert checks.serves.cache_info().currsize == 2
     assert_near(found, prior.grad(x))
     assert_near(patches, cs.PatchStream(x, (2, 2), batch_size=3).take(1))
+
+
+@pytest.mark.filterwarnings("error:the CUDA kernel")
+def test_a_network_reaches_its_step_and_the_gradient():
+    checks.serves.cache_clear()
+    net, y, found = cs.FeatureDenoiser(stages=2, filters=8), torch.randn(1, 1, 3, 5), []
+    for backend in ("cuda", "reference"):
+        with cs.use_backend(backend):
+            found += torch.autograd.grad(net(y, 1.0).square().sum(), net.base)
+    assert checks.serves.cache_info().currsize == 2
+    assert_near(*found, 1e-4)
 
 
 @pytest.mark.parametrize(

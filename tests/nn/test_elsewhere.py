@@ -48,16 +48,23 @@ def test_a_network_is_called_as_deepinv_calls_its_own(photograph, name):
     assert cs.psnr(result, clean, peak=1) > cs.psnr(noisy, clean, peak=1) + 4
 
 
-@pytest.mark.parametrize("patch, channels", [((3, 3), 3), ((3, 3, 3), 1)])
-def test_an_exported_network_takes_any_size(tmp_path, csaol, patch, channels):
-    net = cs.UnrolledDenoiser(operator(patch), stages=1 + (channels > 1), channels=channels)
-    net = cs.AdaptiveDenoiser.from_white(net, coarse=1) if channels > 1 else net
+EXPORTED = {
+    "colour": lambda: cs.AdaptiveDenoiser(operator(), stages=2, channels=3, pooling=(2, 1)),
+    "volume": lambda: cs.UnrolledDenoiser(operator((3, 3, 3)), stages=1),
+    "features": lambda: cs.FeatureDenoiser(stages=2, filters=8),
+}
+
+
+@pytest.mark.parametrize("kind", EXPORTED)
+def test_an_exported_network_takes_any_size(tmp_path, csaol, kind):
+    net = EXPORTED[kind]()
     for weight in net.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
     cs.save(net, tmp_path / "net")
     csaol("export", tmp_path / "net", "--out", tmp_path / "net.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "net.onnx")
     for count, sizes in ((1, (8, 21, 12)), (3, (14, 9, 31))):
-        noisy, sigma = torch.rand(count, channels, *sizes[: len(patch)]), torch.rand(count) / 3
+        noisy = torch.rand(count, net.channels, *sizes[: net.spatial_dims])
+        sigma = torch.rand(count) / 3
         (result,) = session.run(None, {"noisy": noisy.numpy(), "sigma": sigma.numpy()})
         assert_near(result, net(noisy, sigma), 1e-4)

@@ -14,7 +14,8 @@ from .rows import Row, RowTracer
 from .simd import Code
 from .symbols import Index, Offset, Pointer
 
-AnyRow, Tracer = Row | PatchRow, RowTracer | PatchTracer
+AnyRow = Row | PatchRow
+Tracer = RowTracer | PatchTracer
 
 
 class Arguments(NamedTuple):

@@ -3,7 +3,17 @@
 from .checks import serves
 from .objective import evaluate
 from .sampling import sample
+from .steps import step_backward, step_forward
 from .sweep import stage_backward, stage_forward
 from .training import descend
 
-__all__ = ["descend", "evaluate", "sample", "serves", "stage_backward", "stage_forward"]
+__all__ = [
+    "descend",
+    "evaluate",
+    "sample",
+    "serves",
+    "stage_backward",
+    "stage_forward",
+    "step_backward",
+    "step_forward",
+]

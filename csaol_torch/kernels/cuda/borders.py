@@ -122,7 +122,24 @@ def fold_kernel(
     pitch: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """`padding.pad_adjoint`: each pixel gathers all the padded positions that it was copied to."""
+    copies = row_copies, column_copies, row_count, column_count
+    line, column, total = folded(padded, copies, height, width, rows, pitch, BLOCK)
+    tl.store(result + line * width + column, total.to(result.dtype.element_ty), mask=column < width)
+
+
+@triton.jit
+def folded(
+    padded: tl.tensor,
+    copies: tl.tuple,
+    height: tl.tensor,
+    width: tl.tensor,
+    rows: tl.tensor,
+    pitch: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tuple:
+    """This program's line and columns, and there `padding.pad_adjoint`: each pixel gathers all the
+    padded positions that it was copied to."""
+    row_copies, column_copies, row_count, column_count = copies
     blocks = tl.cdiv(width, BLOCK)
     line = (tl.program_id(0) // blocks).to(tl.int64)
     column = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
@@ -133,4 +150,4 @@ def fold_kernel(
             source = tl.load(column_copies + copy * width + column, mask=column < width, other=-1)
             start = (line // height * rows + row) * pitch
             total += tl.load(padded + start + source, mask=source >= 0, other=0.0)
-    tl.store(result + line * width + column, total.to(result.dtype.element_ty), mask=column < width)
+    return line, column, total

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from ...core import oblique
 from .. import reference, search
-from ..spec import MOST_CUDA_PRODUCTS, Objective, Pool, Stage
+from ..spec import MOST_CUDA_DENSE, MOST_CUDA_PRODUCTS, DenseStage, Objective, Pool, Stage, gated
 from . import objective as objectives
-from . import sampling, sweep, training
+from . import sampling, steps, sweep, training
 
 # Beyond these sizes the registers and the shared memory run out, and compiling takes minutes.
 _LARGEST_FACTOR, _MOST_TAPS = 64, 256
@@ -23,11 +23,16 @@ Pairs = Iterator[tuple[Tensor, Tensor]]
 
 @functools.cache
 def serves(operation: str, device: torch.device, *case: Any) -> bool:
-    """Whether the kernel for "stage", "sample" or "descend" covers `case` and is right on `device`.
+    """Whether the kernel for an operation covers `case`, and is right on `device`.
 
     One that fails or differs is reported once, with a warning.
     """
-    checks: dict[str, Any] = {"stage": _stage, "sample": _sample, "descend": _descend}
+    checks: dict[str, Any] = {
+        "stage": _stage,
+        "step": _step,
+        "sample": _sample,
+        "descend": _descend,
+    }
     pairs = checks[operation](device, *case)
     try:
         with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
@@ -50,24 +55,47 @@ def _random(*shape: int) -> Tensor:
     return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
 
 
+def _fits(stage: Stage | DenseStage) -> bool:
+    if isinstance(stage, DenseStage):
+        what, most = "the filters, or their taps,", MOST_CUDA_DENSE
+        size = max(stage.filters, len(stage.places()))
+    else:
+        what, most = "the filters times their longer side", MOST_CUDA_PRODUCTS
+        size = math.prod(stage.responses) * max(stage.vertical_taps, stage.horizontal_taps)
+    if size > most:
+        warnings.warn(
+            f"{what} are {size}, and the CUDA kernel takes {most}; plain torch takes its place, "
+            "which is slower and stores them",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return size <= most
+
+
+def _weights(stage: Stage | DenseStage) -> Tensor:
+    """The outer two matrices have unit rows, and no gate's energy can be negative."""
+    first, *parameters, last = (_random(*size) for size in stage.weight_shapes())
+    pieces = [oblique.normalize(first), *(p.abs() for p in parameters), oblique.normalize(last)]
+    return torch.cat([piece.flatten() for piece in pieces]).float()
+
+
+def _step(device: torch.device, backward: bool, *shape: int) -> Pairs:
+    if not _fits(stage := gated(shape)):
+        return
+    added = [_random(*size).flatten().float() for size in stage.step_shapes()]
+    images = _random(3 + backward, 1, stage.planes, 7, 37).float()
+    given = [*images, torch.cat([_weights(stage), *added])[None]]
+    name = "step_backward" if backward else "step_forward"
+    found = getattr(steps, name)(*(t.to(device) for t in given), stage, 1)
+    wanted = getattr(reference, name)(*(t.double() for t in given), stage, 1)
+    yield from zip(found, wanted, strict=True)
+
+
 def _stage(device: torch.device, dtype: torch.dtype, backward: bool, *shape: Any) -> Pairs:
     stage = Stage(*shape)
-    products = math.prod(stage.responses) * max(stage.vertical_taps, stage.horizontal_taps)
-    if products > MOST_CUDA_PRODUCTS:
-        warnings.warn(
-            f"the filters times their longer side are {products}, and the CUDA kernel takes "
-            f"{MOST_CUDA_PRODUCTS}; plain torch takes its place, which is slower and stores them",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+    if not _fits(stage):
         return
-    vertical, *parameters, horizontal = (_random(*size) for size in stage.weight_shapes())
-    pieces = [
-        oblique.normalize(vertical),
-        *(p.abs() for p in parameters),
-        oblique.normalize(horizontal),
-    ]
-    weights = torch.cat([piece.flatten() for piece in pieces]).float()
+    weights = _weights(stage)
     x, gradient = _random(2, 1, stage.input_planes, 19, 37).to(dtype)
     given = [tensor.to(device) for tensor in (gradient, x, weights)]
     exact, options = [t.double() for t in (gradient, x, weights)], (stage, 1, "reflect")

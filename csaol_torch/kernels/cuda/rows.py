@@ -6,7 +6,8 @@ reaches memory. Programs overlap by the filters' reach, and each writes only its
 padded result. A dilated filter sees a sublattice, and a program stays on one.
 
 The backward pass runs the image and the incoming gradient through as two *sources*. A *group* is
-one plane of one source.
+one plane of one source. For a network's step, a line is y − removed, and the planes are mixed on
+the way in and on the way out.
 """
 
 import triton
@@ -44,6 +45,26 @@ def _taps(
         for tap in tl.static_range(len(columns)):
             present = (start >= 0) & (columns[tap] >= 0)
             result += (tl.load(line + columns[tap], mask=present, other=0.0).to(tl.float32),)
+    return result
+
+
+@triton.jit
+def _lines(
+    sources: tl.tuple,
+    removed: tl.tensor,
+    start: tl.tensor,
+    columns: tl.tuple,
+    stride: tl.tensor,
+    PLANES: tl.constexpr,
+    STEPPING: tl.constexpr,
+) -> tl.tuple:
+    """`_taps` of every plane; for a step, those of the first source are less `removed`."""
+    result = _taps(sources, start, columns, stride, PLANES, 0, 1)
+    if STEPPING:
+        gone, left = _taps((removed,), start, columns, stride, PLANES, 0, 1), ()
+        for n in tl.static_range(len(gone)):
+            left += (result[n] - gone[n],)
+        result = left + result[len(gone) :]
     return result
 
 
@@ -98,15 +119,19 @@ def _give(
         tl.store(line + plane * stride, total, mask=wanted)
 
 
-@triton.jit(do_not_specialize=["height", "width", "dilation", "band_rows", "bands", "strips"])
+@triton.jit(
+    do_not_specialize=["apart", "height", "width", "dilation", "band_rows", "bands", "strips"]
+)
 def sweep_kernel(
     images: tl.tensor,
     gradients: tl.tensor,
+    removed: tl.tensor,
     weights: tl.tensor,
     down: tl.tensor,
     across: tl.tensor,
     padded: tl.tensor,
     sums: tl.tensor,
+    apart: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
     dilation: tl.tensor,
@@ -122,10 +147,14 @@ def sweep_kernel(
     TAPS: tl.constexpr,
     SHARED: tl.constexpr,
     WEIGHTS: tl.constexpr,
+    STEP_WEIGHTS: tl.constexpr,
     BACKWARD: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
     GROUPS: tl.constexpr = PLANES * (1 + BACKWARD)
+    STEPPING: tl.constexpr = STEP_WEIGHTS > 0
+    MIXES: tl.constexpr = STEPPING and PLANES > 1
+    SPREAD: tl.constexpr = GROUPS if MIXES else PLANES
     PARAMETERS: tl.constexpr = DOWN * DOWN_TAPS
     HORIZONTAL: tl.constexpr = WEIGHTS - ACROSS * TAPS
     DEPTH: tl.constexpr = HORIZONTAL - PLANES * SHARED
@@ -139,7 +168,9 @@ def sweep_kernel(
     stride, padded_stride = height.to(tl.int64) * width, rows.to(tl.int64) * pitch
     planes = image.to(tl.int64) * (PLANES + SHARED)
     sources = (images + planes * stride, gradients + planes * stride)[: 1 + BACKWARD]
-    sums += program.to(tl.int64) * WEIGHTS
+    removed += planes * stride
+    weights += image.to(tl.int64) * apart
+    sums += program.to(tl.int64) * (WEIGHTS + STEP_WEIGHTS)
     mine = lane >= TAPS - 1
 
     # A lane outside the image reads zeros, which give zero responses, which φ leaves at zero.
@@ -159,7 +190,11 @@ def sweep_kernel(
         row = top + step * dilation
         newest = row + (DOWN_TAPS - 1) * dilation
         start = tl.load(down + newest, mask=(newest >= 0) & (newest < rows), other=-1)
-        line = _taps(sources, start.to(tl.int64) * width, columns, stride, PLANES, 0, 1)
+        line = _lines(
+            sources, removed, start.to(tl.int64) * width, columns, stride, PLANES, STEPPING
+        )
+        if MIXES:
+            line = mode_product(line, weights + WEIGHTS, PLANES, PLANES, TAPS, False)
         filtered = mode_product(line, weights + HORIZONTAL, ACROSS, TAPS, 1, False)
         ring = pushed(ring, filtered, DOWN_TAPS, ACROSS)
         if SHARED:
@@ -202,15 +237,24 @@ def sweep_kernel(
             finished, by_line = oldest(pending, DOWN_TAPS, ACROSS), oldest(by_lines, DOWN_TAPS, 1)
             if BACKWARD:
                 first = tl.load(down + row).to(tl.int64) * width
-                taps = _taps(sources, first, columns, stride, PLANES, 0, 1)
+                unmixed = _lines(sources, removed, first, columns, stride, PLANES, STEPPING)
+                taps = unmixed
+                if MIXES:
+                    taps = mode_product(unmixed, weights + WEIGHTS, PLANES, PLANES, TAPS, False)
                 mode_gradient(sums + HORIZONTAL, finished, taps, mine, ACROSS, TAPS, 1)
             spread = mode_product(
-                finished[: PLANES * ACROSS], weights + HORIZONTAL, TAPS, ACROSS, 1, True
+                finished[: SPREAD * ACROSS], weights + HORIZONTAL, TAPS, ACROSS, 1, True
             )
             if SHARED:
                 spread += filled(totals(by_line[:PLANES], PLANES, 1)[0], TAPS)
             elif ZERO_MEAN:
                 spread = added(spread, by_line, TAPS)
+            if MIXES:
+                if BACKWARD:
+                    mode_gradient(sums + WEIGHTS, spread, unmixed, mine, PLANES, PLANES, TAPS)
+                spread = mode_product(
+                    spread[: PLANES * TAPS], weights + WEIGHTS, PLANES, PLANES, TAPS, True
+                )
             target = padded + planes * padded_stride + row.to(tl.int64) * pitch + column
             _give(target, padded_stride, spread, lane, mine & (column < pitch), TAPS)
         pending = pushed(pending, filled(zero, GROUPS * ACROSS), DOWN_TAPS, ACROSS)

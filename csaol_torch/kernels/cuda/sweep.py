@@ -36,9 +36,27 @@ def _run(
     mode: str,
 ) -> tuple[Tensor, Tensor]:
     x, second, weights = (tensor.detach().contiguous() for tensor in (x, second, weights))
-    count, planes, height, width = x.shape
     if not x.numel():
         return x.clone(), weights.new_zeros(1, len(weights))
+    padded, axes, sums = sweep(stage, backward, x, second, None, weights[None], dilation, mode)
+    result = torch.empty_like(x)
+    borders.fold(padded, axes[0], axes[1], result)
+    return result, sums
+
+
+def sweep(
+    stage: Stage,
+    backward: bool,
+    x: Tensor,
+    second: Tensor,
+    removed: Tensor | None,
+    weights: Tensor,
+    dilation: int,
+    mode: str,
+) -> tuple[Tensor, list[borders.Axis], Tensor]:
+    """The padded result, its axes, and each program's sums. With `removed`, it is a step's."""
+    count, planes, height, width = x.shape
+    own, given = sum(map(math.prod, stage.weight_shapes())), weights.shape[1]
     taps = stage.vertical_taps, stage.horizontal_taps
     rows, columns = borders.axes_of(x, [padding.margins(n, dilation) for n in taps], mode)
     down, across = rows.sources, columns.sources
@@ -50,13 +68,11 @@ def _run(
     bands = dilation * math.ceil(len(down) / dilation / band_rows)
     programs = count * bands * strips
     padded = weights.new_empty(count, planes, len(down), len(across))
-    sums = weights.new_zeros(programs, len(weights)) if backward else weights
+    sums = weights.new_zeros(programs, given) if backward else weights
     launch(
-        sweep_kernel, (programs,), x, second, weights, down, across, padded, sums,
-        height, width, dilation, band_rows, bands, strips,
-        stage.influence, *map(int, stage[1:]), len(weights), int(backward), lanes,
-        num_warps=lanes // 32,
+        sweep_kernel, (programs,), x, second, x if removed is None else removed, weights, down,
+        across, padded, sums, given * (len(weights) > 1), height, width, dilation, band_rows,
+        bands, strips, stage.influence, *stage.as_integers(), own, given - own, int(backward),
+        lanes, num_warps=lanes // 32,
     )  # fmt: skip
-    result = torch.empty_like(x)
-    borders.fold(padded, rows, columns, result)
-    return result, sums
+    return padded, [rows, columns], sums

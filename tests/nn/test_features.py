@@ -1,0 +1,60 @@
+import pytest
+import torch
+from helpers import assert_near
+
+import csaol_torch as cs
+
+
+def features():
+    net, generator = cs.FeatureDenoiser(stages=3, filters=8), torch.Generator().manual_seed(0)
+    for parameter in net.parameters():
+        parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
+    return net
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 17, 23), (1, 1, 1, 3)])
+def test_the_fused_result_and_gradients_are_those_of_plain_float64(shape):
+    y, spectrum, found = torch.rand(shape), 2 * torch.rand(*shape[:2], 7, 7), []
+    for backend, dtype in (("cpu", torch.float32), ("reference", torch.float64)):
+        net, given = features().to(dtype), y.to(dtype, copy=True).requires_grad_()
+        with cs.use_backend(backend):
+            result = net(given, 0.2, spectrum)
+            found.append([result, *torch.autograd.grad(result.square().sum(), [net.modes, given])])
+    for fused, plain in zip(*found, strict=True):
+        assert_near(fused, plain, 2e-4)
+
+
+def test_units_turns_and_tiles_do_not_matter():
+    net, y = features(), torch.rand(1, 1, 61, 70)
+    result = net(y, 0.2)
+    assert (result - y).abs().max() > 0.05
+    assert_near(net(300 * y - 7, 60), 300 * result - 7, 1e-4)
+    assert_near(net(y.rot90(1, (2, 3)), 0.2), result.rot90(1, (2, 3)))
+    assert_near(net(y, 0.2, torch.ones(1, 7, 7)), result, 1e-4)
+    assert_near(cs.denoise(y, 0.2, net, tile=21), result)
+
+
+def test_a_flat_picture_stays_flat_beside_an_edge_that_is_out_of_reach():
+    net, y = features(), torch.zeros(1, 1, 9, 50)
+    y[..., 40:] = 100
+    assert net(y, 1.0)[..., : 40 - net.reach].abs().max() < 1e-3
+
+
+def test_it_trains_resumes_and_is_saved(tmp_path, photograph):
+    options = {"steps": 54, "crop": 16, "batch_size": 1, "progress": False, "noise": "sensors"}
+    whole, parted = features(), features()
+    result = cs.train_denoiser(whole, photograph, **options)
+    options |= {"checkpoint": tmp_path / "run", "checkpoint_seconds": 0}
+    cs.train_denoiser(parted, photograph, callback=lambda step, _: step == 51, **options)
+    assert cs.train_denoiser(parted, photograph, resume=True, **options).losses == result.losses
+    cs.save(whole, tmp_path / "net")
+    noisy = cs.add_noise(photograph, 25)
+    scores = [cs.psnr(cs.denoise(noisy, 25, n), photograph) for n in (features(), tmp_path / "net")]
+    assert scores[1] > scores[0] + 1
+
+
+def test_sizes_that_cannot_be_built_are_named():
+    with pytest.raises(ValueError, match="come in fours"):
+        cs.FeatureDenoiser(filters=10)
+    with pytest.raises(ValueError, match="stages"):
+        cs.FeatureDenoiser(stages=0)
