@@ -60,17 +60,19 @@ def fitting(device, steps):
 
 
 @torch.no_grad()
-def network(device, shape):
-    net, dncnn = cs.load("grey-v2", device=device), peers.dncnn().to(device)
+def network(name, device, shape):
+    net, dncnn = cs.load(name, device=device), peers.dncnn().to(device)
     x = torch.rand(shape, device=device)
     ours, theirs = seconds(lambda: net(x, 0.1), 0.3), seconds(lambda: dncnn(x), 0.3)
-    error = relative_error(net(x[:1], 0.1).cpu(), cs.load("grey-v2")(x[:1].cpu(), 0.1))
-    yield f"grey-v2 on {shape}", ours, f"{theirs / ours:.1f}× DnCNN"
+    error = relative_error(net(x[:1], 0.1).cpu(), cs.load(name)(x[:1].cpu(), 0.1))
+    yield f"{name} on {shape}", ours, f"{theirs / ours:.1f}× DnCNN"
     yield "its error against the CPU", None, f"{error:.0e}"
 
 
 def measurements(device, shape=(16, 1, 1024, 1024), steps=3000):
-    rows = *gradient(device, shape), *fitting(device, steps), *network(device, (4, *shape[1:]))
+    rows = [*gradient(device, shape), *fitting(device, steps)]
+    for name in ("grey-v2", "grey-large-v2"):
+        rows += network(name, device, (4, *shape[1:]))
     cells = ((name, f"{1e3 * time:.3f}" if time else "", note) for name, time, note in rows)
     return table(["work", "ms", "result"], cells)
 

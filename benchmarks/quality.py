@@ -34,6 +34,13 @@ def networks(arguments):
             yield name, sigma, f"{given:.2f}", f"{blind:.2f}", peer
 
 
+def large(arguments):
+    cleans, net = images(arguments.data / "BSD68"), cs.load("grey-large-v2")
+    for sigma in (15, 25, 50):
+        given = mean_psnr(lambda y, sigma=sigma: cs.denoise(y, sigma, net), cleans, sigma)
+        yield sigma, f"{given:.2f}"
+
+
 def operator(arguments):
     cleans = [cs.read_image(arguments.data / "Set12" / f"{n}.png") for n in PICTURES.values()]
     for sigma, printed in TABLE_III.items():
@@ -48,6 +55,7 @@ def main():
     arguments = start(parser(__doc__))
     table(["σ: operator-v1 (above Table III)", *PICTURES], operator(arguments))
     table(["set", "σ", "σ given", "σ estimated", "bm3d"], networks(arguments))
+    table(["σ", "grey-large-v2 on BSD68"], large(arguments))
 
 
 if __name__ == "__main__":

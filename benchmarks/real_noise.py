@@ -28,6 +28,10 @@ def gains(method, problems):
     return rows
 
 
+def large(noisy, _):
+    return cs.denoise(noisy, model="grey-large-v2")
+
+
 def means(noisy, clean, setting):
     return peers.non_local_means(noisy, float((noisy - clean).std()), setting)
 
@@ -50,6 +54,8 @@ def rows(arguments):
     for title, tuning in SETS.items():
         problems = pairs(arguments.data / title)
         found = {"`denoise(y)`": gains(lambda noisy, _: cs.denoise(noisy), problems)}
+        if title == "FMD":  # the one set that is grey
+            found["`grey-large-v2`"] = gains(large, problems)
         for peer, (method, settings) in PEERS.items() if tuning else ():
             search = functools.partial(best_setting, method, settings, arguments.data / tuning)
             tuned = functools.partial(method, setting=record.get(f"{peer} on {tuning}", search))

@@ -1,4 +1,4 @@
-"""Time to denoise 512×512 pixels beside the peers, and a plot of PSNR against that time."""
+"""Every shipped model beside its peers at σ = 25: tables and a plot of PSNR against time."""
 
 import functools
 
@@ -7,12 +7,13 @@ import torch
 from common import Record, images, mean_psnr, parser, seconds_in_turn, start, table, validation
 from matplotlib.figure import Figure
 from quality import bm3d_psnr
+from skimage import data
 
 import csaol_torch as cs
 from csaol_torch import plots
 
 SIGMA, DNCNN_PUBLISHED = 25, 29.23
-_LABELS = [((0, 7), "center"), ((0, -14), "right"), ((0, 7), "center"), ((7, -4), "left")]
+_FITTED = ", noise fitted"
 
 
 def tuned(function, name, values, cleans):
@@ -20,52 +21,90 @@ def tuned(function, name, values, cleans):
     return max(candidates, key=lambda candidate: mean_psnr(candidate, cleans, SIGMA))
 
 
-@torch.no_grad()
-def measure(arguments):
-    """For each method, its PSNR on BSD68 and its seconds."""
-    tests, held_out = images(arguments.data / "BSD68"), validation(arguments.data)
-    noisy = cs.add_noise(cs.read_image(arguments.data / "Set12" / "12.png"), SIGMA)
-    means = functools.partial(peers.non_local_means, sigma=SIGMA)
-    methods = {
-        name: functools.partial(cs.denoise, sigma=SIGMA, model=cs.load(name))
-        for name in ("grey-v2", "grey-v1", "operator-v1")
-    }
-    methods["grey-v2, noise fitted"] = cs.denoise
-    methods["TV"] = tuned(peers.total_variation, "weight", range(12, 28, 2), held_out)
-    methods["non-local means"] = tuned(means, "cutoff", (0.4, 0.5, 0.6, 0.7, 0.8), held_out)
-    record = Record(arguments.out / "speed.json")
-    scores = {
-        name: record.get(name, functools.partial(mean_psnr, method, tests, SIGMA))
+def ours(*names, **options):
+    """The models with σ given, and the first, which is the default, without."""
+    denoise = functools.partial(cs.denoise, **options)
+    given = {name: functools.partial(denoise, sigma=SIGMA, model=cs.load(name)) for name in names}
+    return given | {names[0] + _FITTED: denoise}
+
+
+def scores_of(methods, cleans, path):
+    record = Record(path)
+    return {
+        name: record.get(name, functools.partial(mean_psnr, method, cleans, SIGMA))
         for name, method in methods.items()
     }
+
+
+def with_times(scores, methods, clean, rounds):
+    noisy = cs.add_noise(clean, SIGMA)
+    calls = {name: functools.partial(method, noisy) for name, method in methods.items()}
+    return {name: (scores[name], time) for name, time in seconds_in_turn(calls, rounds).items()}
+
+
+def grey(arguments):
+    methods = ours("grey-v2", "grey-large-v2", "grey-v1", "operator-v1")
+    held_out, means = validation(arguments.data), peers.non_local_means
+    methods["TV"] = tuned(peers.total_variation, "weight", range(12, 28, 2), held_out)
+    methods["non-local means"] = tuned(
+        functools.partial(means, sigma=SIGMA), "cutoff", (0.4, 0.5, 0.6, 0.7, 0.8), held_out
+    )
+    scores = scores_of(methods, images(arguments.data / "BSD68"), arguments.out / "speed.json")
     scores |= {"bm3d": bm3d_psnr(arguments, "BSD68"), "DnCNN (published PSNR)": DNCNN_PUBLISHED}
     dncnn = peers.dncnn()
     methods["bm3d"] = functools.partial(peers.bm3d, sigma=SIGMA)
     methods["DnCNN (published PSNR)"] = lambda y: dncnn(y[None])
-    times = seconds_in_turn({name: functools.partial(m, noisy) for name, m in methods.items()})
-    return {name: (scores[name], time) for name, time in times.items()}
+    return with_times(scores, methods, cs.read_image(arguments.data / "Set12" / "12.png"), 5)
+
+
+def colour(arguments):
+    methods, cleans = ours("rgb-v2", "rgb-v1"), images(arguments.data / "CBSD68")
+    scores = scores_of(methods, cleans, arguments.out / "speed-colour.json")
+    scores["bm3d"] = bm3d_psnr(arguments, "CBSD68")
+    methods["bm3d"] = functools.partial(peers.bm3d, sigma=SIGMA)
+    return with_times(scores, methods, data.astronaut().transpose(2, 0, 1), 2)
+
+
+def volume(arguments):
+    clean = cs.read_image(arguments.data / "mni152_t1.nii.gz")[:, 98:162, 84:148, 60:124]
+    methods = ours("volume-v2", "volume-v1", "grey-v2", spatial_dims=3)
+    methods["bm4d"] = functools.partial(peers.bm4d, sigma=SIGMA)
+    scores = scores_of(methods, [clean], arguments.out / "speed-volume.json")
+    return with_times(scores, methods, clean, 2)
+
+
+PARTS = {
+    "grey: BSD68, timed on 512×512": grey,
+    "colour: CBSD68, timed on 512×512": colour,
+    "a brain's 64×64×64 voxels": volume,
+}
 
 
 def plot(results):
-    figure = Figure((6.4, 3.8), layout="constrained")
-    axes = figure.add_subplot(xscale="log", xlabel="seconds for 512×512 pixels")
-    axes.set(ylabel=f"PSNR on BSD68 at σ = {SIGMA} (dB)", xmargin=0.15, ymargin=0.12)
-    for index, (name, (score, time)) in enumerate(results.items()):
-        axes.plot(time, score, "o", color="C3" if "-v" in name else "C0")
-        offset, side = _LABELS[index] if index < len(_LABELS) else ((0, 7), "center")
-        axes.annotate(name, (time, score), offset, textcoords="offset points", ha=side)
-    axes.grid(alpha=0.3)
+    figure = Figure((12, 3.8), layout="constrained")
+    panels = figure.subplots(1, len(results), width_ratios=(3, 2, 2))
+    for axes, (title, found) in zip(panels, results.items(), strict=True):
+        axes.set(title=title, xscale="log", xlabel="seconds", xmargin=0.3, ymargin=0.12)
+        for name, (score, time) in found.items():
+            if not name.endswith(_FITTED):  # it would hide the same model with σ given
+                axes.plot(time, score, "o", color="C3" if "-v" in name else "C0")
+                offset = 0, -14 if name.endswith("-v1") else 7
+                axes.annotate(name, (time, score), offset, textcoords="offset points", ha="center")
+        axes.grid(alpha=0.3)
+    panels[0].set_ylabel(f"PSNR at σ = {SIGMA} (dB)")
     return figure
 
 
+@torch.no_grad()
 def main():
-    arguments = start(parser(__doc__))
-    results = measure(arguments)
-    ours = results["grey-v2"][1]
-    table(
-        ["method", "BSD68 dB", "seconds", "times grey-v2's"],
-        ((n, f"{dB:.2f}", f"{t:.3f}", f"{t / ours:.1f}") for n, (dB, t) in results.items()),
-    )
+    arguments, results = start(parser(__doc__)), {}
+    for title, measure in PARTS.items():
+        results[title] = found = measure(arguments)
+        unit = next(iter(found.values()))[1]
+        table(
+            [title, "dB", "seconds", "times the first"],
+            ((n, f"{dB:.2f}", f"{t:.3f}", f"{t / unit:.1f}") for n, (dB, t) in found.items()),
+        )
     plots.write(plot(results), arguments.out / "speed.png")
 
 

@@ -96,7 +96,11 @@ def _train_denoiser(add: Add) -> None:
 
 
 def _model(add: Add) -> None:
-    add("--model", type=_text, help="a file or a shipped name; the best shipped one if unset")
+    add(
+        "--model",
+        type=_text,
+        help="a file or a shipped name; a fast one that suits the image if unset",
+    )
     add("--strength", type=float, default=1.0, help="above 1 smooths more")
     _running(add)
 

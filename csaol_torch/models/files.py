@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from .. import __version__
 from ..core import provenance
 from ..core.files import PathLike, atomic
+from ..nn.unrolled import Network
 from .registry import ARCHITECTURES, Architecture, architecture_of, arguments_of
 
 FORMAT_VERSION = 2
@@ -156,7 +157,8 @@ def _contradiction(
     """Compare the header with the weights, on a model that takes no memory."""
     # Even empty stages take time to build.
     stages, weights = arguments.get("stages"), sum(map(torch.numel, tensors.values()))
-    if "op" in arguments and isinstance(stages, int) and stages * _FEWEST_STAGE_WEIGHTS > weights:
+    unrolled = issubclass(architecture.kind, Network)
+    if unrolled and isinstance(stages, int) and stages * _FEWEST_STAGE_WEIGHTS > weights:
         return f"claims {stages} stages, but has only {weights} weights"
     problem = _misfit(_built(architecture, arguments, "meta"), tensors)
     return problem and f"does not hold the {architecture.name} that its header describes: {problem}"

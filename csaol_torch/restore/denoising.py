@@ -55,11 +55,11 @@ def denoise(
     were. So do flat fill and hot pixels, unless `repair` replaces the latter.
 
     `model` is a network, an operator, any function of (x, sigma), a shipped name or a path. None is
-    the best shipped network: `rgb-v2` for three channels, `volume-v2` for three spatial axes, and
-    else `grey-v2`. A model that takes no spectrum, as the v1 networks, is given white noise and
-    every pixel unless `noise` is "auto". With an operator of m filters, the result minimises
-    τ‖Ωx‖₁ + ‖x − y‖²/2 for τ = 1.28·σ/m, and `max_iterations`, `tolerance`, `init` and `callback`
-    go to `AnalysisPrior.prox`.
+    `rgb-v2` for three channels, `volume-v2` for three spatial axes, and else `grey-v2`;
+    `grey-large-v2` is better and slower. A model that takes no spectrum, as the v1 networks, is
+    given white noise and every pixel unless `noise` is "auto". With an operator of m filters, the
+    result minimises τ‖Ωx‖₁ + ‖x − y‖²/2 for τ = 1.28·σ/m, and `max_iterations`, `tolerance`, `init`
+    and `callback` go to `AnalysisPrior.prox`.
 
     `axes` names the axes of any other layout, as `Image.axes` does; an `Image` brings its own, and
     gives an `Image`. Z makes a volume, and frames along T help each other, unless the slices are

@@ -83,7 +83,7 @@ def batch_for(
 
 
 def default_name(batch: Tensor) -> str:
-    """The best shipped network for this batch."""
+    """The shipped network that serves this batch by default."""
     if batch.ndim == 5 and batch.shape[2] > 1:
         return "volume-v2"
     return "rgb-v2" if batch.shape[1] == 3 else "grey-v2"
