@@ -1,6 +1,6 @@
 # The first of the two runs that made the shipped grey-large-v2; see benchmarks/train_shipped.sh.
 sigma: [2, 55] # grey levels of 8-bit pictures
-steps: 13000
+steps: 11700
 batch_size: 4
 crop: 96
 lr: 0.08
