@@ -14,6 +14,7 @@ from csaol_torch import plots
 
 SIGMA, DNCNN_PUBLISHED = 25, 29.23
 _FITTED = ", noise fitted"
+_LABELLED_BELOW = "grey-v1", "rgb-v1", "volume-v1", "non-local", "DnCNN"
 
 
 def tuned(function, name, values, cleans):
@@ -88,7 +89,7 @@ def plot(results):
         for name, (score, time) in found.items():
             if not name.endswith(_FITTED):  # it would hide the same model with σ given
                 axes.plot(time, score, "o", color="C3" if "-v" in name else "C0")
-                offset = 0, -14 if name.endswith("-v1") else 7
+                offset = 0, -14 if name.startswith(_LABELLED_BELOW) else 7
                 axes.annotate(name, (time, score), offset, textcoords="offset points", ha="center")
         axes.grid(alpha=0.3)
     panels[0].set_ylabel(f"PSNR at σ = {SIGMA} (dB)")

@@ -23,12 +23,14 @@ train train-denoiser grey-v2 "$data/Train400" --config configs/grey-v2.yaml
 train train-denoiser rgb-v2 "$data/McMaster" "$data"/Train400/*[0-4].png --config configs/rgb-v2.yaml
 train train-denoiser volume-v2 "$out/volumes" --config configs/volume-v2.yaml
 
-# The large network learns white noise from nothing, and then the other kinds.
+# The large network learns white noise from nothing, then the other kinds, then white again.
 start=$out/grey-large-start.safetensors
 python -c "import sys, csaol_torch as cs; cs.save(cs.FeatureDenoiser(), sys.argv[1])" "$start"
 train train-denoiser grey-large-white "$data/Train400" --init "$start" \
     --config configs/grey-large-white.yaml
-train train-denoiser grey-large-v2 "$data/Train400" --init "$out/grey-large-white.safetensors" \
+train train-denoiser grey-large-sensors "$data/Train400" \
+    --init "$out/grey-large-white.safetensors" --config configs/grey-large-sensors.yaml
+train train-denoiser grey-large-v2 "$data/Train400" --init "$out/grey-large-sensors.safetensors" \
     --config configs/grey-large-v2.yaml
 
 python benchmarks/train_noise_reader.py --data "$data" --out "$out" --threads 1

@@ -1,7 +1,7 @@
-# The second of the two runs that made the shipped grey-large-v2; see benchmarks/train_shipped.sh.
-noise: sensors
-sigma: [2, 55] # grey levels of 8-bit pictures
-steps: 3450
-batch_size: 4
-crop: 80
-lr: 0.012
+# The last of the three runs that made the shipped grey-large-v2; see benchmarks/train_shipped.sh.
+sigma: [4, 50] # grey levels of 8-bit pictures
+steps: 2500
+batch_size: 3
+crop: 128
+lr: 0.014
+seed: 1

@@ -11,7 +11,7 @@ import csaol_torch as cs
 from csaol_torch.models.files import shipped_models
 
 SHIPPED = {
-    "grey-large-v2": "dc17dde7eca6bf28",
+    "grey-large-v2": "22c2d78bb8dabdf9",
     "grey-v2": "e47f5685b8e05d75",
     "rgb-v2": "3861a71f7b3a7a66",
     "volume-v2": "f48a8692a9951d53",
