@@ -90,7 +90,8 @@ def plot(results):
             if not name.endswith(_FITTED):  # it would hide the same model with σ given
                 axes.plot(time, score, "o", color="C3" if "-v" in name else "C0")
                 offset = 0, -14 if name.startswith(_LABELLED_BELOW) else 7
-                axes.annotate(name, (time, score), offset, textcoords="offset points", ha="center")
+                label = name.partition(" (")[0]
+                axes.annotate(label, (time, score), offset, textcoords="offset points", ha="center")
         axes.grid(alpha=0.3)
     panels[0].set_ylabel(f"PSNR at σ = {SIGMA} (dB)")
     return figure

@@ -1,4 +1,5 @@
 # The last of the three runs that made the shipped grey-large-v2; see benchmarks/train_shipped.sh.
+init: grey-large-sensors.safetensors
 sigma: [4, 50] # grey levels of 8-bit pictures
 steps: 2500
 batch_size: 3
