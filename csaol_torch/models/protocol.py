@@ -51,6 +51,9 @@ class Traits(NamedTuple):
     takes_spectrum: bool = False
     """Whether it has the keyword `spectrum`, as `AdaptiveDenoiser` has."""
 
+    reach_margin: float = 1.0
+    """A factor on its measured reach, if it sees further in pictures than on the probe."""
+
 
 def traits_of(model: Any) -> Traits:
     return Traits(**{name: getattr(model, name) for name in Traits._fields if hasattr(model, name)})

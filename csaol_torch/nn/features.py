@@ -38,7 +38,7 @@ class FeatureDenoiser(TunedNetwork):
     torch.Size([4, 1, 32, 32])
     """
 
-    working_copies = _PLANES
+    working_copies, reach_margin = _PLANES, 1.6
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """How far a network really sees. In theory it is the sum of all its filters' widths."""
 
+import math
 import weakref
 from typing import Any
 
@@ -29,7 +30,7 @@ def measured_reach(model: Any, spectrum: Tensor | None = None) -> int:
     if _known.get(model, (None,))[0] != key:
         extras = {} if spectrum is None else {"spectrum": spectrum.to(weight)}
         found = max(_along(model, axis, weight, extras) for axis in range(2, 2 + dims))
-        _known[model] = key, found
+        _known[model] = key, min(reach, math.ceil(found * traits.reach_margin))
     return _known[model][1]
 
 

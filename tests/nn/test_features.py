@@ -1,6 +1,7 @@
 import pytest
 import torch
 from helpers import assert_near
+from skimage import data
 
 import csaol_torch as cs
 
@@ -51,6 +52,14 @@ def test_it_trains_resumes_and_is_saved(tmp_path, photograph):
     noisy = cs.add_noise(photograph, 25)
     scores = [cs.psnr(cs.denoise(noisy, 25, n), photograph) for n in (features(), tmp_path / "net")]
     assert scores[1] > scores[0] + 1
+
+
+def test_the_shipped_one_beats_the_default_and_its_tiles_equal_the_whole():
+    clean = torch.from_numpy(data.camera()).float()
+    noisy = cs.add_noise(clean, 25)
+    whole = cs.denoise(noisy, 25, "grey-large-v2")
+    assert cs.psnr(whole, clean) > cs.psnr(cs.denoise(noisy, 25), clean)
+    assert (cs.denoise(noisy, 25, "grey-large-v2", tile=256) - whole).abs().max() < 0.01 * 25
 
 
 def test_sizes_that_cannot_be_built_are_named():
