@@ -1,8 +1,7 @@
-"""`csaol denoise`, `inpaint` and `deblur`, on a file or a folder."""
+"""`csaol denoise`, on a file or a folder."""
 
 import math
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,10 @@ import torch
 from jsonargparse import Namespace
 from torch import Tensor
 
-from ..core.tensors import require_finite, require_positive
+from ..core.tensors import require_positive
 from ..io.images import read_image
-from ..io.named import Image, open_image
+from ..io.named import Image
 from ..noise.choice import understood
-from ..noise.pixels import without_nodata
-from ..restore import deconvolution, inverse
 from ..restore.arrangement import steps_of
 from ..restore.denoising import denoise_with_report
 from . import reports
@@ -26,7 +23,7 @@ from .messages import say
 
 def denoise(options: Namespace) -> int:
     noise, job = noise_of(options), Job(options)
-    known = None if options.mask is None else _known(options.mask)
+    known = None if options.mask is None else known_pixels(options.mask)
     settings = {name: options[name] for name in ("strength", "nodata", "repair", "tile")}
     settings |= {"noise": noise, "model": job.model, "progress": not options.quiet}
     streams = known is None and not options.report
@@ -88,48 +85,6 @@ def _spread(mask: Tensor, image: Image) -> Tensor:
     return mask.expand(shape)
 
 
-def inpaint(options: Namespace) -> int:
-    noise, marked = noise_of(options), None if options.mask is None else _known(options.mask)
-    options.sigma = options.sigma or [0.0]
-
-    def restore(values: Tensor, image: Image, **settings: Any) -> Tensor:
-        values = without_nodata(
-            values, image.info.nodata if options.nodata is None else options.nodata
-        )
-        if marked is None and values.isfinite().all():
-            raise ValueError("no pixel is NaN or nodata; give --mask")
-        return inverse.inpaint(values, marked, noise=noise, **settings)
-
-    return _solve(options, restore)
-
-
-def deblur(options: Namespace) -> int:
-    noise, psf = noise_of(options), open_image(options.kernel)
-    require_finite(values := psf.read(), str(options.kernel))
-
-    def restore(y: Tensor, image: Image, **settings: Any) -> Tensor:
-        # A small array has no names for its axes, and for a volume three of them are space.
-        deep = psf.info.guessed and values.ndim == 3 == image.info.spatial_dims
-        kernel = values if deep else psf.flattened(values).mean(0)
-        return deconvolution.deblur(y, kernel, noise=noise, **settings)
-
-    return _solve(options, restore)
-
-
-def _solve(options: Namespace, solver: Callable[..., Tensor]) -> int:
-    job = Job(options)
-
-    def restore(image: Image) -> Image:
-        result = solver(
-            image.flattened(image.read()), image, sigma=options.sigma, model=job.model,
-            spatial_dims=image.info.spatial_dims, strength=options.strength,
-            nonnegative=options.nonnegative or None, tile=options.tile,
-        )  # fmt: skip
-        return image.with_values(image.unflattened(result))
-
-    return job.run(restore)
-
-
 def noise_of(options: Namespace) -> Any:
     """What the flags say about the noise, checked before any image is read."""
     if options.gain is not None:
@@ -140,6 +95,6 @@ def noise_of(options: Namespace) -> Any:
     return understood(options.noise)
 
 
-def _known(mask: Path) -> Tensor:
+def known_pixels(mask: Path) -> Tensor:
     shades = read_image(mask).mean(0)
     return shades <= shades.max().clamp(min=0) / 2

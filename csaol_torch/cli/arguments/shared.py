@@ -1,0 +1,82 @@
+"""Flags that several commands have."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Add = Callable[..., Any]
+NOISES = "auto, gaussian, poisson-gaussian, rician, or a JSON file of `csaol noise`"
+
+
+def text(value: object) -> str:
+    """A name as it was typed, even if it looks like a number."""
+    return str(value)
+
+
+def running(add: Add) -> None:
+    add("--device", type=text, help="cpu, cuda, cuda:1 and so on; CUDA if there is one")
+    add("--quiet", action="store_true", help="show no progress")
+
+
+def writing(add: Add) -> None:
+    add("--overwrite", action="store_true", help="replace originals, or files of another kind")
+
+
+def learning(add: Add) -> None:
+    add("--config", action="config", help="a YAML file of flags; flags typed here win")
+    add("--seed", type=int, default=0, help="of the first weights and the samples")
+    add(
+        "--max-memory",
+        type=float,
+        default=2.0,
+        help="GiB of images to keep; a random share if more",
+    )
+    writing(add)
+    running(add)
+
+
+def model(add: Add) -> None:
+    add(
+        "--model",
+        type=text,
+        help="a file or a shipped name; a fast one that suits the image if unset",
+    )
+    add("--strength", type=float, default=1.0, help="above 1 smooths more")
+    running(add)
+
+
+def noise_flags(add: Add) -> None:
+    add("--noise", type=text, help=NOISES)
+    add(
+        "--gain",
+        type=float | None,
+        help="Poisson-Gaussian noise has variance GAIN·value + VARIANCE",
+    )
+    add("--variance", type=float | None, help="see --gain")
+
+
+def nodata(add: Add) -> None:
+    add("--nodata", type=float | None, help="a value that marks missing pixels, as NaN does")
+
+
+def axes(add: Add) -> None:
+    add(
+        "--axes",
+        type=text,
+        help="such as TZYX; C is channels, S colour, P series; the file's if unset",
+    )
+
+
+def restoring(add: Add, sigma: str) -> None:
+    add("input", type=Path, help="a file or a folder")
+    add("--out", required=True, type=Path, help="a file or a folder")
+    add(
+        "--sigma",
+        nargs="+",
+        type=float,
+        help=f"white noise's level, or one for each channel; {sigma}",
+    )
+    noise_flags(add)
+    add("--dtype", type=text, help="such as float32 or uint16; the input's if unset")
+    writing(add)
+    model(add)

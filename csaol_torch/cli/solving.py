@@ -1,0 +1,56 @@
+"""`csaol inpaint` and `deblur`, on a file or a folder."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jsonargparse import Namespace
+from torch import Tensor
+
+from ..core.tensors import require_finite
+from ..io.named import Image, open_image
+from ..noise.pixels import without_nodata
+from ..restore import deconvolution, inverse
+from .jobs import Job
+from .restoring import known_pixels, noise_of
+
+
+def inpaint(options: Namespace) -> int:
+    noise, marked = noise_of(options), None if options.mask is None else known_pixels(options.mask)
+    options.sigma = options.sigma or [0.0]
+
+    def restore(values: Tensor, image: Image, **settings: Any) -> Tensor:
+        values = without_nodata(
+            values, image.info.nodata if options.nodata is None else options.nodata
+        )
+        if marked is None and values.isfinite().all():
+            raise ValueError("no pixel is NaN or nodata; give --mask")
+        return inverse.inpaint(values, marked, noise=noise, **settings)
+
+    return _solve(options, restore)
+
+
+def deblur(options: Namespace) -> int:
+    noise, psf = noise_of(options), open_image(options.kernel)
+    require_finite(values := psf.read(), str(options.kernel))
+
+    def restore(y: Tensor, image: Image, **settings: Any) -> Tensor:
+        # A small array has no names for its axes, and for a volume three of them are space.
+        deep = psf.info.guessed and values.ndim == 3 == image.info.spatial_dims
+        kernel = values if deep else psf.flattened(values).mean(0)
+        return deconvolution.deblur(y, kernel, noise=noise, **settings)
+
+    return _solve(options, restore)
+
+
+def _solve(options: Namespace, solver: Callable[..., Tensor]) -> int:
+    job = Job(options)
+
+    def restore(image: Image) -> Image:
+        result = solver(
+            image.flattened(image.read()), image, sigma=options.sigma, model=job.model,
+            spatial_dims=image.info.spatial_dims, strength=options.strength,
+            nonnegative=options.nonnegative or None, tile=options.tile,
+        )  # fmt: skip
+        return image.with_values(image.unflattened(result))
+
+    return job.run(restore)
