@@ -56,12 +56,12 @@ from .physics.downsampling import Downsampling as Downsampling
 from .physics.linear import Physics as Physics
 from .physics.masking import Masking as Masking
 from .physics.mri import CartesianMRI as CartesianMRI
-from .restore.batches import Denoised as Denoised
-from .restore.deconvolution import deblur as deblur
 from .restore.denoising import denoise as denoise
 from .restore.denoising import denoise_with_report as denoise_with_report
+from .restore.denoising.batches import Denoised as Denoised
+from .restore.inverse import deblur as deblur
 from .restore.inverse import inpaint as inpaint
 from .restore.inverse import reconstruct as reconstruct
-from .restore.streaming import denoise_to_zarr as denoise_to_zarr
+from .restore.large.streaming import denoise_to_zarr as denoise_to_zarr
 
 __version__: str

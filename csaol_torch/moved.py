@@ -6,6 +6,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 _CORE = "cost files metrics multilinear oblique padding solvers tensors theory"
+_DENOISING = "arrangement batches plans removal residuals"
 MOVED = {
     **{name: f"core.{name}" for name in _CORE.split()},
     "checkpoint": "models.files",
@@ -14,6 +15,11 @@ MOVED = {
     "data.formats": "io.formats",
     "data.formats.info": "io.info",
     **{f"data.formats.{n}": f"io.formats.{n}" for n in ("nifti", "npy", "pictures", "tiff")},
+    **{f"restore.{n}": f"restore.denoising.{n}" for n in _DENOISING.split()},
+    **{f"restore.{n}": f"restore.inverse.{n}" for n in ("deconvolution", "splitting")},
+    **{f"restore.{n}": f"restore.large.{n}" for n in ("blocks", "streaming")},
+    "restore.lazy": "restore.large.dask_arrays",
+    "restore.models": "restore.model_choice",
 }
 _TARGETS = {f"{__package__}.{old}": f"{__package__}.{new}" for old, new in MOVED.items()}
 

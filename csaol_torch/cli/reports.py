@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ..core.files import atomic
 from ..io.named import Image
-from ..restore.arrangement import Arrangement
-from ..restore.batches import Denoised
+from ..restore.denoising.arrangement import Arrangement
+from ..restore.denoising.batches import Denoised
 from .outputs import JSON, PLOT, Kind
 
 _PICTURES = "before", "after", "residual", "noise"

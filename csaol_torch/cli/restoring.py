@@ -14,8 +14,8 @@ from ..core.tensors import require_positive
 from ..io.images import read_image
 from ..io.named import Image
 from ..noise.choice import understood
-from ..restore.arrangement import steps_of
 from ..restore.denoising import denoise_with_report
+from ..restore.denoising.arrangement import steps_of
 from . import reports
 from .jobs import Job
 from .messages import say
@@ -54,7 +54,7 @@ def denoise(options: Namespace) -> int:
         return image.with_values(found.image.read())
 
     def stream(image: Image, target: Path) -> None:
-        from ..restore.streaming import denoise_to_zarr
+        from ..restore.large.streaming import denoise_to_zarr
 
         found = denoise_to_zarr(
             spaced(image), target, _sigma(options, image), dtype=job.dtype, device=job.device,

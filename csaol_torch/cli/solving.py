@@ -9,7 +9,7 @@ from torch import Tensor
 from ..core.tensors import require_finite
 from ..io.named import Image, open_image
 from ..noise.pixels import without_nodata
-from ..restore import deconvolution, inverse
+from ..restore import inverse
 from .jobs import Job
 from .restoring import known_pixels, noise_of
 
@@ -37,7 +37,7 @@ def deblur(options: Namespace) -> int:
         # A small array has no names for its axes, and for a volume three of them are space.
         deep = psf.info.guessed and values.ndim == 3 == image.info.spatial_dims
         kernel = values if deep else psf.flattened(values).mean(0)
-        return deconvolution.deblur(y, kernel, noise=noise, **settings)
+        return inverse.deblur(y, kernel, noise=noise, **settings)
 
     return _solve(options, restore)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..core.tensors import require_positive
 from ..noise.model import NoiseModel
 from ..noise.recorded import RecordedNoise
-from ..restore.removal import denoise_stable
+from ..restore.denoising.removal import denoise_stable
 from .crops import Crops, Named, closed, known_mean, normal, uniform
 
 Range = tuple[float, float]

@@ -1,1 +1,1 @@
-"""Denoising and linear inverse problems."""
+"""Denoising, inverse problems and large data. The files beside those folders serve all three."""

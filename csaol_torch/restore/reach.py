@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core import filling
+from ..core import cosines, filling, multilinear
 from ..models.protocol import first_weight, traits_of
 
 TOLERANCE = 3e-3  # in σ, on the probe
@@ -48,3 +48,16 @@ def _along(model: Any, axis: int, like: Tensor, extras: dict[str, Tensor]) -> in
     wrong = (errors.movedim(axis, 0).flatten(1).amax(1) > TOLERANCE).nonzero()
     distance = int(wrong.max()) + 1 if len(wrong) else 0
     return reach if distance == length else distance
+
+
+def blotchy(model: Any) -> Tensor | None:
+    """The spectrum of strongly correlated noise, under which a network smooths most widely."""
+    if not (traits := traits_of(model)).takes_spectrum:
+        return None
+    profile = torch.tensor([8, 6, 4, 2, 0.7, 0.2, 0.05], dtype=torch.float64, device="cpu")
+    cells = multilinear.kronecker(
+        [profile / (profile @ cosines.shares(1))] * (traits.spatial_dims or 2)
+    )
+    return cells.view([cosines.CELLS] * (traits.spatial_dims or 2)).expand(
+        traits.channels or 1, *[-1] * (traits.spatial_dims or 2)
+    )

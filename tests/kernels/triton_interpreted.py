@@ -9,7 +9,7 @@ import csaol_torch as cs
 from csaol_torch.core import padding
 from csaol_torch.kernels import search
 from csaol_torch.kernels.cuda import borders, checks, objective, sweep, training
-from csaol_torch.restore import models
+from csaol_torch.restore import applying
 
 
 @pytest.mark.parametrize("case", cases.STAGES, ids=str)
@@ -50,7 +50,7 @@ def test_a_bank_too_large_for_the_kernel_is_named_and_budgeted():
     with cs.use_backend("cuda"):
         with pytest.warns(RuntimeWarning, match="the CUDA kernel takes 1400"):
             cs.AnalysisPrior(op).grad(x)
-        assert models._stores_responses(op, x) and not models._stores_responses(operator(), x)
+        assert applying._stores_responses(op, x) and not applying._stores_responses(operator(), x)
 
 
 def test_sample():

@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 from helpers import assert_smoother, correlated, truncate
 
 import csaol_torch as cs
-from csaol_torch.restore import blocks, streaming
+from csaol_torch.restore.large import blocks, streaming
 
 
 @pytest.fixture

@@ -1,116 +1,22 @@
-"""Choose the model that a restoration uses, and apply it to a batch of any size."""
+"""Apply a model to a batch of any size."""
 
-import copy
-import functools
 import itertools
 import math
-import os
 from typing import Any
 
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ..core import cosines, multilinear
-from ..core.files import PathLike
-from ..core.tensors import Array, as_batch, as_float, by_parts, working_dtype
+from ..core.tensors import as_float, by_parts
 from ..kernels.choice import backend_for
 from ..kernels.spec import MOST_CUDA_DENSE, MOST_CUDA_PRODUCTS
-from ..models.files import load, shipped_models
-from ..models.frames import FrameDenoiser
-from ..models.protocol import Denoiser, first_weight, operators_of, traits_of
-from ..models.proximal import ProximalDenoiser
+from ..models.protocol import Denoiser, operators_of, traits_of
 from ..nn.features import FeatureDenoiser
-from ..nn.operator import AnalysisOperator
 from .reach import measured_reach
 from .tiling import tile_edge, tiles
 
-Choice = Denoiser | AnalysisOperator | PathLike | None
-
 _TILE_VALUES, _BATCH_VALUES = 2**24, 2**20
-FRAMES = "volume-v2 and grey-v2"
-
-
-@functools.cache
-def shipped(name: str) -> Any:
-    """A shipped model that is loaded once, and never handed to the user."""
-    return FrameDenoiser(*map(shipped, name.split(" and "))) if name == FRAMES else load(name)
-
-
-def blotchy(model: Any) -> Tensor | None:
-    """The spectrum of strongly correlated noise, under which a network smooths most widely."""
-    if not (traits := traits_of(model)).takes_spectrum:
-        return None
-    profile = torch.tensor([8, 6, 4, 2, 0.7, 0.2, 0.05], dtype=torch.float64, device="cpu")
-    cells = multilinear.kronecker(
-        [profile / (profile @ cosines.shares(1))] * (traits.spatial_dims or 2)
-    )
-    return cells.view([cosines.CELLS] * (traits.spatial_dims or 2)).expand(
-        traits.channels or 1, *[-1] * (traits.spatial_dims or 2)
-    )
-
-
-def resolve(choice: Choice) -> Denoiser | None:
-    """The denoiser that an operator, a name or a path stands for."""
-    model = shipped(choice) if isinstance(choice, str) and choice in shipped_models() else choice
-    model = load(model) if isinstance(model, str | os.PathLike) else model
-    if model is not None and not callable(model):
-        raise TypeError(
-            "model must be an AnalysisOperator, a network or function of (x, sigma), a name or a "
-            f"path, not {type(model).__name__}"
-        )
-    return ProximalDenoiser(model) if isinstance(model, AnalysisOperator) else model
-
-
-def batch_for(
-    images: Tensor, model: Denoiser | None, spatial_dims: int | None, *, finite: bool = True
-) -> Tensor:
-    """`images` as (B, C, *spatial) in at least single precision, if the model can take them."""
-    traits = traits_of(model)
-    dims = (traits.spatial_dims or 2) if spatial_dims is None else spatial_dims
-    batch = as_batch(images, dims, finite=finite)
-    if model is None and dims == 1:
-        raise ValueError("no shipped model is for signals with one axis; learn one and pass it")
-    if (traits.spatial_dims or dims) > dims:
-        raise ValueError(
-            f"the model is for {traits.spatial_dims} spatial axes, but the image has {dims}"
-        )
-    if traits.channels not in (None, 1, batch.shape[1]):
-        raise ValueError(
-            f"the model is for {traits.channels} channels, but the image has {batch.shape[1]}"
-        )
-    return batch.to(working_dtype(batch.dtype))
-
-
-def default_name(batch: Tensor) -> str:
-    """The shipped network that serves this batch by default."""
-    if batch.ndim == 5 and batch.shape[2] > 1:
-        return "volume-v2"
-    return "rgb-v2" if batch.shape[1] == 3 else "grey-v2"
-
-
-def placed(model: Denoiser | None, batch: Tensor) -> Denoiser:
-    """The model, or the default, on the batch's device and in its precision."""
-    chosen: Any = shipped(default_name(batch)) if model is None else model
-    first, wanted = first_weight(chosen), (batch.device, batch.real.dtype)
-    if first is not None and (first.device, first.dtype) != wanted:
-        return copy.deepcopy(chosen).to(*wanted)
-    return chosen
-
-
-def prepare(images: Tensor, choice: Choice, spatial_dims: int | None) -> tuple[Tensor, Denoiser]:
-    """`images` as (B, C, *spatial), and the model for them on their device."""
-    model = resolve(choice)
-    batch = batch_for(images, model, spatial_dims)
-    return batch, placed(model, batch)
-
-
-def like_batch(init: Array, images: Tensor, batch: Tensor) -> Tensor:
-    """A first guess, laid out as `prepare` has laid out `images`."""
-    init = as_float(init)
-    if init.shape != images.shape:
-        raise ValueError(f"init has shape {tuple(init.shape)}, but the image {tuple(images.shape)}")
-    return as_batch(init, batch.ndim - 2, "init").to(batch)
 
 
 def apply(

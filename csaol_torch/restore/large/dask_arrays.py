@@ -8,9 +8,9 @@ import dask
 import dask.array
 import numpy as np
 
-from ..noise.model import NoiseWarning
+from ...noise.model import NoiseWarning
+from ..denoising.plans import Plan, broadcast_mask
 from .blocks import Blocks
-from .plans import Plan, broadcast_mask
 
 
 def denoise_lazily(noisy: Any, blocks: Blocks, mask: Any) -> Any:

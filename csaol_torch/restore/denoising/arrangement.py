@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from ..core.axes import checked
-from ..core.tensors import require_positive
-from ..noise import samples
+from ...core.axes import checked
+from ...core.tensors import require_positive
+from ...noise import samples
 
 Spacing = Mapping[str, float] | Sequence[float] | None
 _CUBIC = 2.0  # voxels up to this many times as deep as wide are always taken as a volume

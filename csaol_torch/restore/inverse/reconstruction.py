@@ -7,23 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core import filling
-from ..core.solvers import Callback, largest_eigenvalue
-from ..core.tensors import Array, Level, as_batch, as_float, by_parts, noise_levels
-from ..noise import choice
-from ..noise.choice import Noise
-from ..noise.model import NoiseModel
-from ..noise.pixels import mask_for
-from ..physics.bounded import NonNegative, PoissonGaussian
-from ..physics.linear import Physics
-from ..physics.masking import Masking
-from ..physics.terms import DataTerm, LeastSquares, photon_laws, weighting
-from . import models
-from .deconvolution import deblur as deblur
-from .denoising import denoise
-from .removal import stable_levels
+from ...core import filling
+from ...core.solvers import Callback, largest_eigenvalue
+from ...core.tensors import Array, Level, as_batch, as_float, by_parts, noise_levels
+from ...noise import choice
+from ...noise.choice import Noise
+from ...noise.model import NoiseModel
+from ...noise.pixels import mask_for
+from ...physics.bounded import NonNegative, PoissonGaussian
+from ...physics.linear import Physics
+from ...physics.masking import Masking
+from ...physics.terms import DataTerm, LeastSquares, photon_laws, weighting
+from .. import model_choice
+from ..denoising import denoise
+from ..denoising.removal import stable_levels
+from ..tiling import Region
 from .splitting import Options, Schedule, contrast, in_tiles, solve, unit_of
-from .tiling import Region
 
 # Chosen on the pictures of Train400 that training holds out.
 _INPAINTING = Schedule(steps=25, first=0.5, last=0.06, floor=1.5, weight=0.6, memory=0.8)
@@ -35,7 +34,7 @@ def inpaint(
     image: Array,
     known: Array | None = None,
     sigma: Level = 0.0,
-    model: models.Choice = None,
+    model: model_choice.Choice = None,
     *,
     spatial_dims: int | None = None,
     noise: Noise = None,
@@ -59,15 +58,15 @@ def inpaint(
     True
     """
     image, options = as_float(image), Options(strength, max_iterations, tolerance, callback)
-    chosen = models.resolve(model)
-    batch = models.batch_for(image, chosen, spatial_dims, finite=False)
+    chosen = model_choice.resolve(model)
+    batch = model_choice.batch_for(image, chosen, spatial_dims, finite=False)
     mask = batch.isfinite() if known is None else batch.isfinite() & mask_for(known, image, batch)
     if not mask.flatten(2).any(2).all():
         raise ValueError("the mask has no known pixel")
     if sigma is None and noise is None:
         raise ValueError("for an image with holes, give sigma, or 0, or noise='auto'")
-    batch, chosen = torch.where(mask, batch, 0), models.placed(chosen, batch)
-    start = None if init is None else models.like_batch(init, image, batch)
+    batch, chosen = torch.where(mask, batch, 0), model_choice.placed(chosen, batch)
+    start = None if init is None else model_choice.like_batch(init, image, batch)
 
     def solved(values: Tensor, start: Tensor | None, level: Level) -> Tensor:
         if start is None:
@@ -116,7 +115,7 @@ def reconstruct(
     y: Any,
     physics: Any,
     sigma: Level | None = None,
-    model: models.Choice = None,
+    model: model_choice.Choice = None,
     *,
     spatial_dims: int | None = None,
     noise: Noise = None,
@@ -160,12 +159,16 @@ def reconstruct(
     with torch.set_grad_enabled(differentiable and torch.is_grad_enabled()):
         y = as_float(y) if isinstance(y, Array) else y
         image = as_float(physics.A_adjoint(y))
-        batch, chosen = models.prepare(image, model, spatial_dims)
+        batch, chosen = model_choice.prepare(image, model, spatial_dims)
         if nonnegative and batch.is_complex():
             raise ValueError("a complex image cannot be nonnegative")
         unit = unit_of(batch)
         term, plain, levels = _terms(y, physics, image, batch, sigma, noise, nonnegative, unit)
-        start = plain.smooth_fit() if init is None else models.like_batch(init, image, batch) / unit
+        start = (
+            plain.smooth_fit()
+            if init is None
+            else model_choice.like_batch(init, image, batch) / unit
+        )
         result = solve(term, start, levels, chosen, _GENERAL, options.in_units(unit)) * unit
         bounded = nonnegative or (nonnegative is None and isinstance(term, PoissonGaussian))
         return (result.clamp(min=0) if bounded else result).reshape(image.shape).to(image.dtype)

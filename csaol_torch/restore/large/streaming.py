@@ -13,22 +13,22 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from ..core.extras import needed
-from ..core.files import PathLike, atomic, check_writable, replace_folder
-from ..core.tensors import Level
-from ..io.formats import zarr as stores
-from ..io.info import ImageInfo
-from ..io.layouts import warn_of_losses
-from ..io.named import Image
-from ..io.reading import reading
-from ..io.values import cast, ruined_by_rounding
-from ..io.writing import check_format
-from ..noise import choice
-from ..noise.model import NoiseModel
-from . import models
-from .arrangement import Arrangement
+from ...core.extras import needed
+from ...core.files import PathLike, atomic, check_writable, replace_folder
+from ...core.tensors import Level
+from ...io.formats import zarr as stores
+from ...io.info import ImageInfo
+from ...io.layouts import warn_of_losses
+from ...io.named import Image
+from ...io.reading import reading
+from ...io.values import cast, ruined_by_rounding
+from ...io.writing import check_format
+from ...noise import choice
+from ...noise.model import NoiseModel
+from .. import model_choice
+from ..denoising.arrangement import Arrangement
+from ..denoising.plans import Plan
 from .blocks import Blocks
-from .plans import Plan
 
 Region = tuple[slice, ...]
 
@@ -99,7 +99,7 @@ def denoise_to_zarr(
     image: Image,
     path: PathLike,
     sigma: Level | None = None,
-    model: models.Choice = None,
+    model: model_choice.Choice = None,
     *,
     noise: choice.Noise = None,
     strength: float = 1.0,
@@ -128,7 +128,7 @@ def denoise_to_zarr(
     }
     layout, chosen = (
         Arrangement.named(image.axes, image.shape, image.spacing),
-        models.resolve(model),
+        model_choice.resolve(model),
     )
     blocks = Blocks(image.shape, layout, sigma, noise, chosen, settings, device)
     source = image.stored()

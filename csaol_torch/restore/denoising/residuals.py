@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..noise.model import NoiseModel
+from ...noise.model import NoiseModel
 
 _BLOCK, _MOST_VALUES = 8, 2**18
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..core.tensors import Level, as_float
-from ..kernels.memory import give_back
-from ..models.protocol import Denoiser, traits_of
-from ..noise import choice
-from ..noise.model import NoiseModel
-from . import models
-from .arrangement import Arrangement
-from .plans import Plan, levels, plan_for, screened
-from .reach import measured_reach
+from ...core.tensors import Level, as_float
+from ...kernels.memory import give_back
+from ...models.protocol import Denoiser, traits_of
+from ...noise import choice
+from ...noise.model import NoiseModel
+from .. import model_choice
+from ..denoising.arrangement import Arrangement
+from ..denoising.plans import Plan, levels, plan_for, screened
+from ..reach import blotchy, measured_reach
 
 _MOST_CHANNELS, _STEP = 4, 16
 _BLOCK_VALUES = {1: 3 * 2**22, 2: 3 * 2**22, 3: 6e6}  # a volume's stages hold twice the copies
@@ -60,13 +60,13 @@ class Blocks:
         dims, colour = len(self.layout.space), self.layout.sizes(self.shape)[2] == 3
         names = ["rgb-v2"] * (colour and self.layout.colour) + ["grey-v2"]
         if dims == 3:
-            deep = models.FRAMES if self.layout.frames else "volume-v2"
+            deep = model_choice.FRAMES if self.layout.frames else "volume-v2"
             names = [deep, *names * (not self.layout.solid)]
         candidates = {plan.model for plan in plans} - {None} or {self.model} - {None}
         halos, grain = [0] * len(self.shape), 1
-        for model in candidates or map(models.shipped, names):
+        for model in candidates or map(model_choice.shipped, names):
             traits = traits_of(model)
-            reach = max(measured_reach(model), measured_reach(model, models.blotchy(model)))
+            reach = max(measured_reach(model), measured_reach(model, blotchy(model)))
             for axis in self.layout.space[-(traits.spatial_dims or dims) :]:
                 halos[axis] = max(halos[axis], reach)
             grain = math.lcm(grain, traits.alignment)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..core.tensors import Level, as_float
-from ..models.protocol import Denoiser, recorded_noise, traits_of
-from ..noise import choice, samples
-from ..noise.fitting import fit_noise
-from ..noise.model import NoiseModel
-from ..noise.pixels import two_valued
-from . import models
+from ...core.tensors import Level, as_float
+from ...models.protocol import Denoiser, recorded_noise, traits_of
+from ...noise import choice, samples
+from ...noise.fitting import fit_noise
+from ...noise.model import NoiseModel
+from ...noise.pixels import two_valued
+from .. import model_choice
 from .arrangement import Arrangement
 from .batches import Denoised, denoise_batch
 
@@ -97,10 +97,12 @@ def plan_for(
     name = "rgb-v2" if colour and channels == 3 else "grey-v2"
     apart = _ALIKE_FRAMES if layout.frames else _ALIKE_SLICES
     if deep and not (layout.frames and name == "rgb-v2") and (layout.solid or _alike(parts, apart)):
-        name = models.FRAMES if layout.frames else "volume-v2"
+        name = model_choice.FRAMES if layout.frames else "volume-v2"
     usual = name == "rgb-v2" and not deep or len(layout.space) == 1
     return (
-        Plan(sigma, noise, None, None) if usual else Plan(sigma, noise, models.shipped(name), name)
+        Plan(sigma, noise, None, None)
+        if usual
+        else Plan(sigma, noise, model_choice.shipped(name), name)
     )
 
 

@@ -8,24 +8,23 @@ from typing import Any
 
 import torch
 
-from ..core.solvers import Callback
-from ..core.tensors import Array, Level, as_float
-from ..io.named import Image
-from ..models.protocol import traits_of
-from ..noise import choice
-from ..noise.model import NoiseWarning
-from ..noise.pixels import both
-from . import models
+from ...core.solvers import Callback
+from ...core.tensors import Array, Level, as_float
+from ...io.named import Image
+from ...models.protocol import traits_of
+from ...noise import choice
+from ...noise.model import NoiseWarning
+from ...noise.pixels import both
+from .. import model_choice
 from .arrangement import Arrangement, Spacing
 from .batches import Denoised, denoise_batch
-from .blocks import Blocks
 from .plans import broadcast_mask, denoise_arranged
 
 
 def denoise(
     noisy: Any,
     sigma: Level | None = None,
-    model: models.Choice = None,
+    model: model_choice.Choice = None,
     *,
     spatial_dims: int | None = None,
     axes: str | None = None,
@@ -75,11 +74,12 @@ def denoise(
     True
     """
     if hasattr(noisy, "map_overlap"):
-        from .lazy import denoise_lazily
+        from ..large.blocks import Blocks
+        from ..large.dask_arrays import denoise_lazily
 
         if init is not None or callback is not None:
             raise ValueError("a Dask array takes no init and no callback")
-        chosen = models.resolve(model)
+        chosen = model_choice.resolve(model)
         layout = _layout(noisy.shape, axes, spacing, spatial_dims, chosen) or Arrangement.plain(
             noisy.shape, spatial_dims or traits_of(chosen).spatial_dims or 2
         )
@@ -104,7 +104,7 @@ def denoise(
 def denoise_with_report(
     noisy: Any,
     sigma: Level | None = None,
-    model: models.Choice = None,
+    model: model_choice.Choice = None,
     *,
     spatial_dims: int | None = None,
     axes: str | None = None,
@@ -126,7 +126,7 @@ def denoise_with_report(
     >>> report.model, round(report.noises[0].laws[0].sigma), report.warnings
     ('grey-v2', 10, [])
     """
-    chosen, given = models.resolve(model), noisy
+    chosen, given = model_choice.resolve(model), noisy
     settings: dict[str, Any] = running | {
         "strength": strength,
         "repair": repair,

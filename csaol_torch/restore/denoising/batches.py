@@ -8,14 +8,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ..core.tensors import Array, Level, as_float, require_non_negative, require_positive
-from ..models.protocol import Denoiser, recorded_noise, traits_of
-from ..noise import choice, samples
-from ..noise.copies import Copies
-from ..noise.fitting import fit_screened
-from ..noise.model import NoiseModel
-from ..noise.pixels import valid_pixels, without_fill
-from . import models
+from ...core.tensors import Array, Level, as_float, require_non_negative, require_positive
+from ...models.protocol import Denoiser, recorded_noise, traits_of
+from ...noise import choice, samples
+from ...noise.copies import Copies
+from ...noise.fitting import fit_screened
+from ...noise.model import NoiseModel
+from ...noise.pixels import valid_pixels, without_fill
+from .. import model_choice
 from .removal import Options, remove
 from .residuals import Residual
 
@@ -64,7 +64,7 @@ class Denoised:
 def denoise_batch(
     noisy: Array,
     sigma: Level | None = None,
-    model: models.Choice = None,
+    model: model_choice.Choice = None,
     *,
     spatial_dims: int | None = None,
     strength: float = 1.0,
@@ -78,10 +78,10 @@ def denoise_batch(
     **running: Any,
 ) -> Denoised:
     """`denoise_with_report` for (*spatial), (C, *spatial) or (B, C, *spatial)."""
-    noisy, chosen, said = as_float(noisy), models.resolve(model), choice.understood(noise)
+    noisy, chosen, said = as_float(noisy), model_choice.resolve(model), choice.understood(noise)
     require_non_negative(strength=strength)
     require_positive(tile=1 if tile is None else tile)
-    batch = models.batch_for(noisy, chosen, spatial_dims, finite=False)
+    batch = model_choice.batch_for(noisy, chosen, spatial_dims, finite=False)
     noises, valid = choice.stated(said, sigma, batch), valid_pixels(noisy, mask, batch, nodata)
     plain = said in (None, "gaussian")
     if init is not None and not plain:
@@ -97,7 +97,7 @@ def denoise_batch(
     running = {"max_iterations": 5000, "tolerance": 1e-2} | running
     running |= {
         "tile": tile,
-        "init": None if init is None else models.like_batch(init, noisy, batch),
+        "init": None if init is None else model_choice.like_batch(init, noisy, batch),
     }
     options = Options(strength, screens, repair, screens and not (plain and noises), judge, running)
     family = said if isinstance(said, str) else None
@@ -147,7 +147,7 @@ def _together(
         _fitted(image, None if valid is None else valid[n], family, model)
         for n, image in enumerate(batch)
     ]
-    name, model, each = models.default_name(batch), models.placed(model, batch), noises
+    name, model, each = model_choice.default_name(batch), model_choice.placed(model, batch), noises
     if is_complex := batch.is_complex():
         init = options.running["init"]
         start = None if init is None else torch.cat([init.real, init.imag])

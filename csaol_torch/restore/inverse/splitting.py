@@ -8,12 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..core.solvers import Callback, Map, asks_to_stop, inner, warn_unconverged
-from ..core.tensors import require_positive
-from ..models.protocol import Denoiser, traits_of
-from ..physics.terms import DataTerm
-from . import models
-from .tiling import Region, tile_edge, tiles
+from ...core.solvers import Callback, Map, asks_to_stop, inner, warn_unconverged
+from ...core.tensors import require_positive
+from ...models.protocol import Denoiser, traits_of
+from ...physics.terms import DataTerm
+from ..applying import apply
+from ..tiling import Region, tile_edge, tiles
 
 _TILE_VALUES, _CALMING = 2**22, 0.6
 _LEAST_RHO = 0.03  # below this, an ill-posed fit amplifies the errors of the first iterates
@@ -103,7 +103,7 @@ def solve(
         level = calm * first * (last / first) ** min(1, (iteration - 1) / max(1, steps - 1))
         rho = (weight * (options.strength * sigma / level) ** 2).clamp(min=_LEAST_RHO)
         x = term.prox(z - multiplier, rho) + multiplier
-        denoised = models.apply(model, x, level, tile=options.tile, tolerance=0.1)
+        denoised = apply(model, x, level, tile=options.tile, tolerance=0.1)
         multiplier = schedule.memory * (x - denoised)
         change = (denoised - z) / spread
         z = torch.where(active, denoised, z)

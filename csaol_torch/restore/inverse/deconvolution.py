@@ -7,19 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core import filling, padding
-from ..core.solvers import Callback, asks_to_stop, largest_eigenvalue
-from ..core.tensors import Array, Level, as_float, noise_levels
-from ..models.protocol import Denoiser
-from ..noise import choice
-from ..noise.choice import Noise
-from ..noise.model import NoiseModel
-from ..noise.white import estimate_noise
-from ..physics.blur import Blur
-from ..physics.bounded import InRoots, NonNegative, PoissonGaussian
-from ..physics.psf import without_offset
-from ..physics.terms import DataTerm, photon_laws, weighting
-from . import models
+from ...core import filling, padding
+from ...core.solvers import Callback, asks_to_stop, largest_eigenvalue
+from ...core.tensors import Array, Level, as_float, noise_levels
+from ...models.defaults import default_model, is_speed
+from ...models.protocol import Denoiser
+from ...noise import choice
+from ...noise.choice import Noise
+from ...noise.model import NoiseModel
+from ...noise.white import estimate_noise
+from ...physics.blur import Blur
+from ...physics.bounded import InRoots, NonNegative, PoissonGaussian
+from ...physics.psf import without_offset
+from ...physics.terms import DataTerm, photon_laws, weighting
+from .. import model_choice
 from .splitting import Options, Schedule, contrast, in_tiles, solve, unit_of
 
 # Chosen on the pictures of Train400 that training holds out.
@@ -34,7 +35,7 @@ def deblur(
     image: Array,
     kernel: Array,
     sigma: Level | None = None,
-    model: models.Choice = None,
+    model: model_choice.Choice = None,
     *,
     spatial_dims: int | None = None,
     noise: Noise = None,
@@ -60,15 +61,15 @@ def deblur(
     >>> deblur(torch.linspace(0, 1, 50).expand(40, 50), torch.ones(3, 5), sigma=0.01).shape
     torch.Size([40, 50])
     """
-    image, kernel, chosen = as_float(image), as_float(kernel), models.resolve(model)
+    image, kernel, chosen = as_float(image), as_float(kernel), model_choice.resolve(model)
     options = Options(strength, max_iterations, tolerance, callback)
-    if spatial_dims is None and chosen is None and kernel.ndim == 3 and len(kernel) > 1:
+    if spatial_dims is None and is_speed(chosen) and kernel.ndim == 3 and len(kernel) > 1:
         spatial_dims = 3
-    batch = models.batch_for(image, chosen, spatial_dims)
+    batch = model_choice.batch_for(image, chosen, spatial_dims)
     if kernel.ndim == 2 and batch.ndim == 5 or batch.ndim == 5 and kernel.shape[:-2] == (1,):
         kernel = kernel.reshape(1, *kernel.shape[-2:])
-        chosen = chosen or models.shipped("grey-v2")
-    chosen, dims = models.placed(chosen, batch), batch.ndim - 2
+        chosen = model_choice.shipped(default_model(chosen)) if is_speed(chosen) else chosen
+    chosen, dims = model_choice.placed(chosen, batch), batch.ndim - 2
     kernel = without_offset(
         kernel.to(batch.device) if kernel.is_complex() else kernel.to(batch.real)
     )
@@ -83,7 +84,7 @@ def deblur(
         sigma = estimate_noise(batch / unit, spatial_dims=dims, per_channel=True) * unit
     noises = None if noise is None else choice.for_each(noise, sigma, batch, None)
     levels = None if noises else noise_levels(sigma, batch) / unit  # type: ignore[arg-type]
-    start = batch if init is None else models.like_batch(init, image, batch)
+    start = batch if init is None else model_choice.like_batch(init, image, batch)
     problem = _Problem(
         kernel, chosen, noises, levels, unit, contrast(start / unit, chosen), options
     )

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..core import cosines, filling
-from ..models.protocol import Denoiser, traits_of
-from ..noise.clipping import Limits
-from ..noise.families.photons import Photons
-from ..noise.model import NoiseModel
-from ..noise.pixels import hot_pixels
-from . import models
+from ...core import cosines, filling
+from ...models.protocol import Denoiser, traits_of
+from ...noise.clipping import Limits
+from ...noise.families.photons import Photons
+from ...noise.model import NoiseModel
+from ...noise.pixels import hot_pixels
+from ..applying import apply
 from .residuals import Residual, residual_of
 
 _FEW_PHOTONS = 3
@@ -153,7 +153,7 @@ def denoise_stable(
     if any(noise.sigma_map is not None for noise in noises):
         return _under_maps(stable, levels, noises, model, running)
     if all(noise.spectrum is None and noise.mixing is None for noise in noises):
-        return models.apply(model, stable, levels, **running)
+        return apply(model, stable, levels, **running)
     traits, channels = traits_of(model), stable.shape[1]
     dims = traits.spatial_dims or stable.ndim - 2
     alone = traits.channels == 1
@@ -178,12 +178,12 @@ def denoise_stable(
             stable
         )
     if not turns:
-        return models.apply(model, stable, scale, **running)
+        return apply(model, stable, scale, **running)
     basis, turned = (
         torch.stack(bases).to(stable),
         functools.partial(torch.einsum, "bkc,bc...->bk..."),
     )
-    return turned(basis.mT, models.apply(model, turned(basis, stable), scale, **running))
+    return turned(basis.mT, apply(model, turned(basis, stable), scale, **running))
 
 
 def _with_margin(spectra: Tensor, noise: NoiseModel, alone: bool) -> Tensor:

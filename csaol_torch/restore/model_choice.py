@@ -1,0 +1,91 @@
+"""From what a user gives as `model=` to a denoiser on the image's device."""
+
+import copy
+import functools
+import os
+from typing import Any
+
+from torch import Tensor
+
+from ..core.files import PathLike
+from ..core.tensors import Array, as_batch, as_float, working_dtype
+from ..models.defaults import AND, Speed, default_model, is_speed
+from ..models.files import load, shipped_models
+from ..models.frames import FrameDenoiser
+from ..models.protocol import Denoiser, first_weight, traits_of
+from ..models.proximal import ProximalDenoiser
+from ..nn.operator import AnalysisOperator
+
+Choice = Denoiser | AnalysisOperator | PathLike | None
+Resolved = Denoiser | Speed
+FRAMES = default_model(deep=True, frames=True)
+
+
+@functools.cache
+def shipped(name: str) -> Any:
+    """A shipped model that is loaded once, and never handed to the user."""
+    return FrameDenoiser(*map(shipped, name.split(AND))) if AND in name else load(name)
+
+
+def resolve(choice: Choice) -> Any:
+    """The denoiser that an operator, a name or a path stands for. A speed stays as it is."""
+    if is_speed(choice):
+        return choice
+    model = shipped(choice) if isinstance(choice, str) and choice in shipped_models() else choice
+    model = load(model) if isinstance(model, str | os.PathLike) else model
+    if not callable(model):
+        raise TypeError(
+            "model must be an AnalysisOperator, a network or function of (x, sigma), a name or a "
+            f"path, not {type(model).__name__}"
+        )
+    return ProximalDenoiser(model) if isinstance(model, AnalysisOperator) else model
+
+
+def batch_for(
+    images: Tensor, model: Resolved, spatial_dims: int | None, *, finite: bool = True
+) -> Tensor:
+    """`images` as (B, C, *spatial) in at least single precision, if the model can take them."""
+    traits = traits_of(model)
+    dims = (traits.spatial_dims or 2) if spatial_dims is None else spatial_dims
+    batch = as_batch(images, dims, finite=finite)
+    if is_speed(model) and dims == 1:
+        raise ValueError("no shipped model is for signals with one axis; learn one and pass it")
+    if (traits.spatial_dims or dims) > dims:
+        raise ValueError(
+            f"the model is for {traits.spatial_dims} spatial axes, but the image has {dims}"
+        )
+    if traits.channels not in (None, 1, batch.shape[1]):
+        raise ValueError(
+            f"the model is for {traits.channels} channels, but the image has {batch.shape[1]}"
+        )
+    return batch.to(working_dtype(batch.dtype))
+
+
+def default_name(batch: Tensor, speed: Speed = None) -> str:
+    """The shipped network for (B, C, *spatial) whose axes have no names."""
+    deep = batch.ndim == 5 and batch.shape[2] > 1
+    return default_model(speed, colour=batch.shape[1] == 3, deep=deep)
+
+
+def placed(model: Resolved, batch: Tensor) -> Denoiser:
+    """The model, or the default, on the batch's device and in its precision."""
+    chosen: Any = shipped(default_name(batch, model)) if is_speed(model) else model
+    first, wanted = first_weight(chosen), (batch.device, batch.real.dtype)
+    if first is not None and (first.device, first.dtype) != wanted:
+        return copy.deepcopy(chosen).to(*wanted)
+    return chosen
+
+
+def prepare(images: Tensor, choice: Choice, spatial_dims: int | None) -> tuple[Tensor, Denoiser]:
+    """`images` as (B, C, *spatial), and the model for them on their device."""
+    model = resolve(choice)
+    batch = batch_for(images, model, spatial_dims)
+    return batch, placed(model, batch)
+
+
+def like_batch(init: Array, images: Tensor, batch: Tensor) -> Tensor:
+    """A first guess, laid out as `prepare` has laid out `images`."""
+    init = as_float(init)
+    if init.shape != images.shape:
+        raise ValueError(f"init has shape {tuple(init.shape)}, but the image {tuple(images.shape)}")
+    return as_batch(init, batch.ndim - 2, "init").to(batch)
