@@ -1,6 +1,7 @@
 """From what a user says about the noise to a `NoiseModel` for each image."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -9,16 +10,98 @@ import torch
 from torch import Tensor
 
 from ..core.tensors import Level, as_float, noise_levels
+from . import samples
 from .families.gaussian import Gaussian
 from .families.photons import Photons
 from .family import families, family_named
-from .fitting import fit_noise
+from .fitting import fit_noise, fit_screened
 from .model import NoiseModel
 from .poisson import estimate_poisson_gaussian
+from .recorded import RecordedNoise
 from .white import estimate_noise
 
 Noise = NoiseModel | str | os.PathLike[str] | tuple[float, float] | None
 WHITE_NAMES = (None, "gaussian", "poisson-gaussian")
+_MOST_FRAMES = 64
+
+
+@torch.no_grad()
+def choose_noise(
+    parts: Sequence[Tensor],
+    noise: Noise = None,
+    sigma: Level | None = None,
+    *,
+    colour: bool = True,
+    frames: bool = False,
+    recorded: RecordedNoise | None = None,
+    takes_spectrum: bool = True,
+    screened: bool = False,
+    varying: bool = False,
+) -> NoiseModel:
+    """The noise of one image, or of the `parts` of a series: (C, *space), NaN where missing.
+
+    The first of these that applies is taken:
+
+    1. what `noise` and `sigma` state in full;
+    2. the noise that a network has `recorded`, unless `noise` names a family;
+    3. each channel's white noise, for a model that takes no spectrum, unless `noise` is "auto";
+    4. the blind fit, of the family that `noise` names.
+
+    Channels that are no `colour` are fitted apart. With `frames`, the first axis of space is time,
+    along which the noise is independent. `screened` parts have no copies, and their flat fill is
+    NaN already. `varying` adds a map of σ to the blind fit.
+    """
+    said, dims = understood(noise), parts[0].ndim - 1
+    if given := stated(said, sigma, parts[0][None]):
+        return given[0]
+    family = said if isinstance(said, str) else None
+    parts = _informative(parts)
+    if not any(map(_has_values, parts)):
+        return NoiseModel((Gaussian(0.0),), spatial_dims=dims)
+    if family is None and recorded is not None:
+        return recorded.for_image(_joined(parts))
+    if family in WHITE_NAMES and not takes_spectrum:
+        whole = _joined(parts)
+        return white_estimate(whole, _known(whole), family)
+
+    if not varying:
+        parts = _informative([sample for part in parts for sample in samples.of(part)])
+    if frames:
+        step = len(parts) * parts[0].shape[1] // _MOST_FRAMES + 1
+        parts = [frame for part in parts for frame in part[:, ::step].unbind(1)]
+    fit = functools.partial(_fitted, family=family or "auto", screened=screened, varying=varying)
+    if colour or len(parts[0]) == 1:
+        return fit(parts).in_dimensions(dims)
+    channels = zip(*(part.split(1) for part in parts), strict=True)
+    return NoiseModel.joined([fit(channel) for channel in channels]).in_dimensions(dims)
+
+
+def _fitted(parts: Sequence[Tensor], family: str, screened: bool, varying: bool) -> NoiseModel:
+    dims = parts[0].ndim - 1
+    if not (parts := list(filter(_has_values, parts))):
+        return NoiseModel((Gaussian(0.0),), spatial_dims=dims)
+    if varying or not screened:
+        return fit_noise(parts, spatial_dims=dims, family=family, varying=varying)
+    masks = [_known(part) for part in parts]
+    if parts[0].is_complex():
+        parts, masks = [part.real for part in parts] + [part.imag for part in parts], 2 * masks
+    return fit_screened(parts, masks, family)
+
+
+def _informative(parts: Sequence[Tensor]) -> list[Tensor]:
+    return [parts[index] for index in samples.informative(parts)]
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat(list(parts), 1) if len(parts) > 1 else parts[0]
+
+
+def _known(part: Tensor) -> Tensor | None:
+    return None if part.sum().isfinite() else part.isfinite()
+
+
+def _has_values(part: Tensor) -> bool:
+    return (known := _known(part)) is None or bool(known.any())
 
 
 def understood(noise: Noise) -> NoiseModel | str | None:
@@ -63,14 +146,9 @@ def for_each(
     noise: Noise, sigma: Level | None, batch: Tensor, valid: Tensor | None
 ) -> list[NoiseModel]:
     """Each image's model, as stated or else fitted."""
-    said, dims = understood(noise), batch.ndim - 2
+    said = understood(noise)
     return stated(said, sigma, batch) or [
-        fit_noise(
-            image,
-            None if valid is None else valid[n],
-            spatial_dims=dims,
-            family=str(said or "auto"),
-        )
+        choose_noise([image if valid is None else torch.where(valid[n], image, torch.nan)], said)
         for n, image in enumerate(batch)
     ]
 

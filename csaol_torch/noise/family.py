@@ -62,6 +62,21 @@ class Family(ABC):
         """The true value at which the noise vanishes; the law tells nothing about lower ones."""
         return -math.inf
 
+    @property
+    def noiseless(self) -> bool:
+        """Whether the law says that there is no noise at all."""
+        return False
+
+    @property
+    def photon(self) -> float:
+        """The value of one photon, or 0 if the law does not count any."""
+        return 0.0
+
+    @property
+    def floor(self) -> float:
+        """Noise reaches no value below this, and `stabilize` does not tell such values apart."""
+        return self.zero - 3 * self.photon
+
     def anchored(self, bins: Bins) -> Self:
         """A fitted member, corrected by what the image's means say about the noise's level."""
         return self

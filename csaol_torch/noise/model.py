@@ -94,10 +94,18 @@ class NoiseModel:
         """One model for channels with independent noise, from a model for each."""
         one = torch.ones(1, 1, dtype=torch.float64, device="cpu")
         plain = all(noise.spectrum is None for noise in channels)
+        maps = [noise.sigma_map for noise in channels if noise.sigma_map is not None]
+        sigma_map = None
+        if maps:
+            even = torch.ones_like(maps[0])
+            sigma_map = torch.stack(
+                [even if n.sigma_map is None else n.sigma_map for n in channels]
+            )
         return cls(
             tuple(noise.laws[0] for noise in channels),
             None if plain else torch.cat([noise.spectrum_along(one) for noise in channels]),
             limits=tuple(noise.limits[0] for noise in channels),
+            sigma_map=sigma_map,
             spatial_dims=channels[0].spatial_dims,
             doubts=tuple(dict.fromkeys(doubt for noise in channels for doubt in noise.doubts)),
             margins=tuple((*noise.margins, 1.0)[0] for noise in channels),

@@ -28,6 +28,12 @@ def parts(
         yield int(first * count), tuple(map(slice, starts.tolist(), (starts + edges).tolist()))
 
 
+def of(image: Tensor) -> list[Tensor]:
+    """The parts of one (C, *spatial) image, which is its own only part unless it is large."""
+    regions = parts(1, len(image), image.shape[1:])
+    return [image[slice(None), *region] for _, region in regions]
+
+
 def informative(images: Sequence[Tensor]) -> list[int]:
     """The parts that are not blank, or else the first."""
 

@@ -32,6 +32,10 @@ class Gaussian(Family):
     def from_sigma(cls, sigma: float) -> Self:
         return cls(sigma)
 
+    @property
+    def noiseless(self) -> bool:
+        return self.sigma == 0
+
     def deviation(self, clean: Tensor) -> Tensor:
         return torch.full_like(clean, self.sigma)
 

@@ -39,6 +39,10 @@ class Photons(Family):
     def zero(self) -> float:
         return -self.variance / self.gain
 
+    @property
+    def photon(self) -> float:
+        return self.gain
+
     def deviation(self, clean: Tensor) -> Tensor:
         return (clean / self.gain + self.variance / self.gain**2).clamp(min=0).sqrt() * self.gain
 
