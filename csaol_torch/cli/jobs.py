@@ -11,6 +11,7 @@ from jsonargparse import Namespace
 from ..core.tensors import require_non_negative
 from ..io.folders import contents, image_files
 from ..io.formats import claimant, suffixes
+from ..io.formats.tiff.writing import ONLY_READ
 from ..io.named import Image, open_series
 from ..io.values import ruined_by_rounding
 from ..io.writing import check_format, require_one_file, write_image
@@ -150,7 +151,8 @@ def _files_of(image: Path) -> list[Path]:
 
 
 def _writable(path: Path) -> Path:
-    return path.with_suffix(".ome.tif") if path.suffix.lower() == ".lsm" else path
+    suffix = path.suffix.lower()
+    return path.with_suffix(ONLY_READ[suffix]) if suffix in ONLY_READ else path
 
 
 def _floats_if_faint(results: Sequence[Image], target: Path) -> Any:

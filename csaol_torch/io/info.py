@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 SPATIAL = "ZYX"
+# By EXIF orientation: the axes to mirror, after those above 4 have swapped rows and columns.
+FLIPS = {2: (-1,), 3: (-2, -1), 4: (-2,), 6: (-1,), 7: (-2, -1), 8: (-2,)}
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class ImageInfo:
     spatial, S holds a pixel's samples (with alpha last), and any other letter counts as channels.
     `named` says what they mean, as `Image.axes` does; `guessed` is True if the file does not say.
     `spacing` has the known steps by those names, in `unit`, and T's in seconds.
+    `mosaic` names a raw sensor's colour filters, such as "RGGB": the letters of their repeating
+    square, row by row, from the first value of the array as it is read.
 
     `metadata` is what a file of the same `format` inherits when it is written `like` this one.
     `kept` names the parts of it that no other format takes, and `lost` what no new file does.
@@ -41,6 +45,7 @@ class ImageInfo:
     kept: tuple[str, ...] = field(default=(), repr=False)
     lost: tuple[str, ...] = field(default=(), repr=False)
     members: tuple[Path, ...] = field(default=(), repr=False)
+    mosaic: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "named", self.named or self.axes)
@@ -98,8 +103,7 @@ class ImageInfo:
         array = stored.reshape(self.stored_shape).transpose(self.order)
         if self.orientation > 4:
             array = array.swapaxes(-1, -2)
-        flips = {2: (-1,), 3: (-2, -1), 4: (-2,), 6: (-1,), 7: (-2, -1), 8: (-2,)}
-        array = np.flip(array, flips.get(self.orientation, ()))
+        array = np.flip(array, FLIPS.get(self.orientation, ()))
         if not self.has_alpha:
             return array.reshape(self.shape), None
         colour, alpha = np.split(array, [-1], axis=-self.spatial_dims - 1)

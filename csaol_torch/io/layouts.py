@@ -60,6 +60,8 @@ def _layout(
         shared = {"metadata": {k: v for k, v in source.metadata.items() if k in _SHARED}}
         if "spacing" in holds:
             shared |= {"spacing": source.spacing, "unit": source.unit}
+        if "mosaic" in holds:
+            shared["mosaic"] = source.mosaic
         if "axes" in holds:
             leading, space = source.reading_axes()
     if "samples" in holds:
@@ -84,6 +86,7 @@ def warn_of_losses(source: ImageInfo, info: ImageInfo) -> None:
             name for key, name in _SHARED.items() if key in source.metadata and key not in holds
         ]
         lost += ["the spacing"] * bool(source.spacing and not info.spacing)
+        lost += [f"the {source.mosaic} mosaic's pattern"] * bool(source.mosaic and not info.mosaic)
         lost += ["the axes' names"] * bool({"T", "P"} & set(source.named) - set(info.named))
     if loses := getattr(module, "loses", None):
         lost += loses(info)

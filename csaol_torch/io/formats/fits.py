@@ -10,15 +10,19 @@ from typing import Any
 import numpy as np
 
 from ...core.extras import needed
+from .. import mosaics
 from ..info import SPATIAL, ImageInfo
 
 NAME = "fits"
 SUFFIXES = (".fits", ".fit", ".fts", ".fits.gz", ".fz")
+HOLDS = ("mosaic",)
 # Extensions that describe an image's pixels: errors, weights, flags and distortions.
 _ANCILLARY = re.compile(
     r"ERR|VAR|STAT|SIG|RMS|UNCERT|NOISE|WHT|WEIGHT|WMAP|DQ|QUAL|MASK|FLAG|BPM|CON$|CTX|AREA"
     r"|^SAMP|^TIME|^EXP|WCSDVARR|D2IMARR|WAVE|PSF"
 )
+# Capture programs differ in their names for the offsets of a colour mosaic.
+_ROW_OFFSETS, _COLUMN_OFFSETS = ("YBAYROFF", "BAYOFFY"), ("XBAYROFF", "BAYOFFX")
 _STORAGE = ("BSCALE", "BZERO", "BLANK", "DATAMIN", "DATAMAX", "CHECKSUM", "DATASUM")
 
 
@@ -40,7 +44,7 @@ def series(path: Path) -> list[ImageInfo]:
         science = [n for n in images if not _ANCILLARY.search(units[n].name)] or images[:1]
         if not science:
             raise ValueError("it holds no image")
-        return [_header(path, units[index], index) for index in science]
+        return [_header(path, units, index) for index in science]
 
 
 def header(path: Path) -> ImageInfo:
@@ -48,7 +52,8 @@ def header(path: Path) -> ImageInfo:
     return series(path)[0]
 
 
-def _header(path: Path, unit: Any, index: int) -> ImageInfo:
+def _header(path: Path, units: Any, index: int) -> ImageInfo:
+    unit = units[index]
     shape, cards = tuple(unit.shape), unit.header.copy()
     dtype = unit.section[(slice(1),) * len(shape)].dtype.newbyteorder("=")
     long = [axis for axis, size in enumerate(shape[:-2]) if size > 1]
@@ -65,7 +70,39 @@ def _header(path: Path, unit: Any, index: int) -> ImageInfo:
     return ImageInfo(
         path, NAME, dtype, shape, axes + SPATIAL[1:], metadata={"header": cards, "source": path},
         named=named + "YX", series=index, kept=("the FITS headers and extensions",), guessed=True,
+        mosaic=_mosaic(cards if "BAYERPAT" in cards else units[0].header, shape),
     )  # fmt: skip
+
+
+def _mosaic(cards: Any, shape: tuple[int, ...]) -> str | None:
+    """BAYERPAT describes the picture from its top, and BOTTOM-UP files store that row last."""
+    letters = str(cards.get("BAYERPAT", "")).strip().upper()
+    if letters in ("VALID", "TRUE"):  # the offsets alone tell the pattern
+        letters = "RGGB"
+    developed = len(shape) == 3 and shape[0] == 3  # the card often outlives the demosaicing
+    if developed or not mosaics.is_pattern(letters):
+        return None
+    rows, columns = (
+        next((int(float(cards[name] or 0)) for name in names if name in cards), 0)
+        for names in (_ROW_OFFSETS, _COLUMN_OFFSETS)
+    )
+    letters = mosaics.shifted(letters, rows, columns)
+    return mosaics.flipped(letters, 0, shape[-2]) if _is_bottom_up(cards) else letters
+
+
+def _is_bottom_up(cards: Any) -> bool:
+    return str(cards.get("ROWORDER", "")).strip().upper() == "BOTTOM-UP"
+
+
+def _note_mosaic(cards: Any, info: ImageInfo) -> None:
+    """Unless the cards say so already."""
+    if not info.mosaic or _mosaic(cards, info.stored_shape) == info.mosaic:
+        return
+    for name in (*_ROW_OFFSETS, *_COLUMN_OFFSETS):
+        cards.remove(name, ignore_missing=True)
+    from_top = mosaics.flipped(info.mosaic, 0, info.stored_shape[-2])
+    cards["BAYERPAT"] = from_top if _is_bottom_up(cards) else info.mosaic
+    cards.setdefault("ROWORDER", "TOP-DOWN")
 
 
 def decode(info: ImageInfo) -> np.ndarray:
@@ -87,6 +124,8 @@ def encode_series(path: Path, parts: Sequence[tuple[np.ndarray, ImageInfo]]) -> 
     fits, source = _fits(), parts[0][1].metadata.get("source")
     if source is None:
         units = [fits.PrimaryHDU(parts[0][0]), *(fits.ImageHDU(each) for each, _ in parts[1:])]
+        for unit, (_, info) in zip(units, parts, strict=True):
+            _note_mosaic(unit.header, info)
         fits.HDUList(units).writeto(path)
         return
     with fits.open(source, do_not_scale_image_data=True, lazy_load_hdus=False) as units:
@@ -94,6 +133,7 @@ def encode_series(path: Path, parts: Sequence[tuple[np.ndarray, ImageInfo]]) -> 
             cards = info.metadata["header"].copy()
             for name in _STORAGE:
                 cards.remove(name, ignore_missing=True)
+            _note_mosaic(cards, info)
             cards.add_history("Pixel values written by csaol_torch")
             units[info.series] = (fits.ImageHDU if info.series else fits.PrimaryHDU)(stored, cards)
         checked = "CHECKSUM" in parts[0][1].metadata["header"]

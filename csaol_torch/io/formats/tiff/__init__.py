@@ -4,8 +4,10 @@ from .reading import decode, header, opened, series
 from .writing import encode, encode_series, loses, require_fits
 
 NAME = "tiff"
-SUFFIXES = (".tif", ".tiff", ".btf", ".lsm")
-HOLDS = ("alpha", "samples", "axes", "spacing", "channel_names", "dpi", "icc_profile", "nodata")
+SUFFIXES = (".tif", ".tiff", ".btf", ".lsm", ".dng")
+HOLDS = (
+    "alpha", "samples", "axes", "spacing", "channel_names", "dpi", "icc_profile", "nodata", "mosaic"
+)  # fmt: skip
 
 __all__ = [
     "decode",

@@ -12,10 +12,11 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from ...info import ImageInfo
-from . import tags
+from . import cfa, tags
 
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
-_READABLE = ("MINISBLACK", "MINISWHITE", "RGB", "PALETTE", "YCBCR", "SEPARATED", "LINEAR_RAW")
+_GREY = ("MINISBLACK", "MINISWHITE", "CFA")
+_COLOUR = ("RGB", "YCBCR", "PALETTE", "LINEAR_RAW")
 _JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 
 
@@ -79,7 +80,7 @@ def _palette(file: tifffile.TiffFile, page: Any) -> np.ndarray | None:
 def _header(path: Path, file: tifffile.TiffFile, found: list[Any], index: int | None) -> ImageInfo:
     first = found[0]
     page, shape, axes, dtype = first.keyframe, tuple(first.shape), first.axes, first.dtype
-    if (photometric := PHOTOMETRIC(page.photometric).name) not in _READABLE:
+    if (photometric := PHOTOMETRIC(page.photometric).name) not in (*_GREY, *_COLOUR, "SEPARATED"):
         raise ValueError(f"its colour space {photometric} is not supported; save it as RGB")
     metadata: dict[str, Any] = {"photometric": photometric}
     if len(found) > 1:
@@ -88,7 +89,9 @@ def _header(path: Path, file: tifffile.TiffFile, found: list[Any], index: int | 
     if (palette := _palette(file, page)) is not None:
         dtype = np.uint8
         shape, axes = ((*shape, 3), axes + "S") if palette.shape[1] == 3 else (shape, axes)
-    colour = photometric in ("RGB", "YCBCR", "PALETTE", "LINEAR_RAW")
+    if (table := cfa.light_table(page)) is not None:
+        dtype = table.dtype
+    colour = photometric in _COLOUR
     alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA
     metadata["premultiplied"] = alpha and page.extrasamples[-1] == EXTRASAMPLE.ASSOCALPHA
     metadata["axes"] = axes
@@ -96,7 +99,7 @@ def _header(path: Path, file: tifffile.TiffFile, found: list[Any], index: int | 
     described["metadata"] |= metadata
     return ImageInfo(
         path, "tiff", np.dtype(np.uint8 if dtype == np.bool_ else dtype).newbyteorder("="), shape,
-        _folded(axes, shape), alpha, int(page.tags.valueof("Orientation", 1)),
+        _folded(axes, shape), alpha,
         named=_named(axes, shape, colour), series=index, guessed=bool({"Q", "I"} & set(axes)),
         **described,
     )  # fmt: skip
@@ -134,6 +137,8 @@ def decode(info: ImageInfo) -> np.ndarray:
         array = np.stack([each.asarray() for each in found]) if found[1:] else found[0].asarray()
         if (palette := _palette(file, page)) is not None:
             return palette[array.astype(np.uint8) if array.dtype == np.bool_ else array]
+        if (table := cfa.light_table(page)) is not None:
+            return table.take(array, mode="clip")
         if page.photometric == PHOTOMETRIC.MINISWHITE and array.dtype.kind in "bu":
             return ~array if array.dtype.kind == "b" else 2**page.bitspersample - 1 - array
         # A JPEG decoder converts the colours of interleaved samples by itself.
@@ -149,7 +154,8 @@ def opened(info: ImageInfo) -> np.ndarray | None:
         first, *others = _chosen(file, info)
         if others or first.dataoffset is None or len(info.members) > 1:
             return None
-        if first.keyframe.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB):
+        plain = PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.CFA
+        if first.keyframe.photometric not in plain or cfa.light_table(first.keyframe) is not None:
             return None
         dtype = first.dtype.newbyteorder(file.byteorder)
         return np.memmap(info.path, dtype, "r", first.dataoffset, first.shape)

@@ -8,16 +8,22 @@ import numpy as np
 import tifffile
 
 from ...units import in_one_unit
-from . import ome
+from . import cfa, ome
 
 NODATA, _GDAL_METADATA = 42113, 42112
 _GEOREFERENCE = {33550, 33922, 34264, 34735, 34736, 34737, 50844}
 # Texts, the position on the page, XMP and IPTC. None of them depends on how the pixels are stored.
 _NOTES = {269, 271, 272, 285, 286, 287, 306, 315, 316, 700, 33432, 33723, _GDAL_METADATA}
 # Tags above 1000 that are rewritten or read in another way.
-_HANDLED = {32997, 32998, 34412, 34675, 50674, 50838, 50839, NODATA}
+_HANDLED = {32997, 32998, 34412, 34675, 50674, 50838, 50839, NODATA, *cfa.TAGS}
 _LAYOUT_KEYS = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")
 SIDECARS = (".tfw", ".tifw", ".wld", ".prj", ".tif.aux.xml", ".tif.msk")
+
+
+def orientation(page: Any) -> int:
+    """A DNG has it on its preview, which comes first."""
+    of_first = page.parent.pages.first.tags.valueof("Orientation", 1)
+    return int(page.tags.valueof("Orientation", of_first))
 
 
 def described(file: tifffile.TiffFile, found: list[Any]) -> dict[str, Any]:
@@ -68,11 +74,12 @@ def described(file: tifffile.TiffFile, found: list[Any]) -> dict[str, Any]:
     return {
         "metadata": metadata, "spacing": spacing, "unit": unit,
         "kept": tuple(kept), "lost": tuple(lost), "members": tuple(members),
+        "orientation": orientation(page), "mosaic": cfa.pattern(page, orientation(page)),
     }  # fmt: skip
 
 
 def _of_page(page: Any) -> tuple[dict[str, Any], list[str], list[str]]:
-    resolution = page.resolution[:: -1 if page.tags.valueof("Orientation", 1) > 4 else 1]
+    resolution = page.resolution[:: -1 if orientation(page) > 4 else 1]
     unit = page.resolutionunit if "XResolution" in page.tags else tifffile.RESUNIT.NONE
     options: dict[str, Any] = {"resolution": resolution, "resolutionunit": unit}
     options["software"] = page.software.encode() or False

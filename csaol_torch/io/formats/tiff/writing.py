@@ -8,8 +8,9 @@ import numpy as np
 import tifffile
 
 from ...info import ImageInfo
-from . import geo, ome, tags
+from . import cfa, geo, ome, tags
 
+ONLY_READ = {".lsm": ".ome.tif", ".dng": ".tif"}  # and what is written in their place
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _MOST_BYTES = 2**32 - 2**25  # above this, offsets need BigTIFF
 
@@ -24,8 +25,9 @@ def _kind(info: ImageInfo) -> str:
 
 
 def require_fits(info: ImageInfo) -> None:
-    if info.path.suffix.lower() == ".lsm":
-        raise ValueError(f"LSM files are only read; write {info.path.stem}.ome.tif")
+    if (suffix := info.path.suffix.lower()) in ONLY_READ:
+        other = f"{info.path.stem}{ONLY_READ[suffix]}"
+        raise ValueError(f"{suffix[1:].upper()} files are only read; write {other}")
     if ".ome" in info.path.suffixes and _kind(info) != "ome":
         raise ValueError(f"OME-TIFF cannot hold {info.dtype} values; write float32")
 
@@ -117,9 +119,13 @@ def _options(info: ImageInfo) -> dict[str, Any]:
     options["extratags"] = list(metadata.get("tags", ()))
     if info.nodata is not None:
         options["extratags"].append((tags.NODATA, "s", 0, f"{info.nodata:.17g}", True))
+    if info.mosaic:
+        options["extratags"] += cfa.tags(info.mosaic)
     # Unsigned values were inverted as they were read.
     inverted = source == "MINISWHITE" and "the inverted grey scale" in info.kept
     photometric = "miniswhite" if inverted else "minisblack"
+    if source == "CFA" and info.mosaic and _kind(info) == "plain":
+        photometric = "cfa"
     if "S" in info.axes:
         axis = info.axes.index("S")
         samples = info.stored_shape[axis] - info.has_alpha
