@@ -58,7 +58,7 @@ from .physics.masking import Masking as Masking
 from .physics.mri import CartesianMRI as CartesianMRI
 from .restore.denoising import denoise as denoise
 from .restore.denoising import denoise_with_report as denoise_with_report
-from .restore.denoising.batches import Denoised as Denoised
+from .restore.denoising.report import Denoised as Denoised
 from .restore.inverse import deblur as deblur
 from .restore.inverse import inpaint as inpaint
 from .restore.inverse import reconstruct as reconstruct

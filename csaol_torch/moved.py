@@ -6,7 +6,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 _CORE = "cost files metrics multilinear oblique padding solvers tensors theory"
-_DENOISING = "arrangement batches plans removal residuals"
+_DENOISING = "arrangement removal residuals"
 MOVED = {
     **{name: f"core.{name}" for name in _CORE.split()},
     "checkpoint": "models.files",
@@ -18,6 +18,8 @@ MOVED = {
     **{f"restore.{n}": f"restore.denoising.{n}" for n in _DENOISING.split()},
     **{f"restore.{n}": f"restore.inverse.{n}" for n in ("deconvolution", "splitting")},
     **{f"restore.{n}": f"restore.large.{n}" for n in ("blocks", "streaming")},
+    "restore.batches": "restore.denoising.report",
+    "restore.plans": "restore.denoising.plan",
     "restore.lazy": "restore.large.dask_arrays",
     "restore.models": "restore.model_choice",
 }

@@ -6,18 +6,19 @@ from pathlib import Path
 from ..core.files import atomic
 from ..io.named import Image
 from ..restore.denoising.arrangement import Arrangement
-from ..restore.denoising.batches import Denoised
+from ..restore.denoising.report import Denoised
 from .outputs import JSON, PLOT, Kind
 
 _PICTURES = "before", "after", "residual", "noise"
 
 
 def summary(found: Denoised, model: str | None) -> str:
-    facts = [f"noise: {found.noises[0]}", f"model: {model or found.model}"]
-    facts += [f"{found.ignored:,} values left out"] * bool(found.ignored)
-    facts += [f"{found.hot_pixels:,} hot pixel{'s' * (found.hot_pixels > 1)}"] * bool(
-        found.hot_pixels
-    )
+    """The first series' plan, and what the run met. `model` is the user's name for it."""
+    facts = found.plans[0].words(model or found.model)
+    if found.ignored:
+        facts.append(f"{found.ignored:,} values left out")
+    if found.hot_pixels:
+        facts.append(f"{found.hot_pixels:,} hot pixel{'s' * (found.hot_pixels > 1)}")
     return " | ".join(facts)
 
 
@@ -42,6 +43,7 @@ def write(files: dict[Path, Kind], image: Image, found: Denoised, model: str | N
         "warnings": found.warnings,
         "ignored": found.ignored,
         "hot_pixels": found.hot_pixels,
+        **found.plans[0].facts(),
         "residual": found.residuals[0]._asdict(),
         "noise": found.noises[0].to_dict(),
     }

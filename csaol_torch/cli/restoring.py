@@ -13,6 +13,8 @@ from torch import Tensor
 from ..core.tensors import require_positive
 from ..io.images import read_image
 from ..io.named import Image
+from ..models.defaults import is_speed
+from ..restore.denoising.request import Request
 from ..noise.choice import understood
 from ..restore.denoising import denoise_with_report
 from ..restore.denoising.arrangement import steps_of
@@ -25,7 +27,9 @@ def denoise(options: Namespace) -> int:
     noise, job = noise_of(options), Job(options)
     known = None if options.mask is None else known_pixels(options.mask)
     settings = {name: options[name] for name in ("strength", "nodata", "repair", "tile")}
-    settings |= {"noise": noise, "model": job.model, "progress": not options.quiet}
+    settings |= {"noise": noise, "model": job.model}
+    progress = not options.quiet
+    model_name = None if is_speed(options.model) else options.model
     streams = known is None and not options.report
     stores = all(target.name.lower().endswith(".zarr") for target in job.targets.values())
     if options.scheduler and not (streams and stores):
@@ -43,26 +47,27 @@ def denoise(options: Namespace) -> int:
 
     def restore(image: Image) -> Image:
         mask = None if known is None else image.unflattened(_spread(known, image))
-        found = denoise_with_report(spaced(image), _sigma(options, image), mask=mask, **settings)
-        tell(image, reports.summary(found, options.model), found.warnings)
+        sigma = _sigma(options, image)
+        found = denoise_with_report(spaced(image), sigma, mask=mask, progress=progress, **settings)
+        tell(image, reports.summary(found, model_name), found.warnings)
         if options.report:
             stem, series = job.reports[image.info.path], image.info.series
             files = reports.paths(Path(f"{stem}.{series}") if series else stem)
-            reports.write(files, image, found, options.model)
+            reports.write(files, image, found, model_name)
             for path in files:
                 job.note(path)
         return image.with_values(found.image.read())
 
     def stream(image: Image, target: Path) -> None:
-        from ..restore.large.streaming import denoise_to_zarr
+        from ..restore.large import streaming
 
-        found = denoise_to_zarr(
-            spaced(image), target, _sigma(options, image), dtype=job.dtype, device=job.device,
-            scheduler=options.scheduler, **settings,
+        found, plans = streaming.stream(
+            spaced(image), target, Request.of(_sigma(options, image), **settings), dtype=job.dtype,
+            device=job.device, scheduler=options.scheduler, progress=progress,
         )  # fmt: skip
-        facts = [f"noise: {each}" for each in found.noises[:1]]
-        facts += [f"model: {options.model or found.model}", f"{found.blocks} blocks"]
-        facts[-1] += f", {found.resumed} of them from an earlier run" * bool(found.resumed)
+        facts = [*plans[0].words(model_name or found.model), f"{found.blocks} blocks"]
+        if found.resumed:
+            facts[-1] += f", {found.resumed} of them from an earlier run"
         tell(image, " | ".join(facts), found.warnings)
 
     return job.run(restore, stream if streams else None)

@@ -15,6 +15,7 @@ from ..core.tensors import require_positive
 from ..io.folders import paired_files
 from ..io.images import image_info, read_image
 from ..io.named import Image
+from ..models.defaults import is_speed
 from ..models.files import load
 from ..noise.white import add_noise
 from ..restore.denoising import denoise_with_report
@@ -36,7 +37,7 @@ def evaluate(options: Namespace) -> int:
     if options.reference is None and (options.sigma is None or noise is not None):
         raise ValueError("give --sigma alone to add noise to clean images, or else --reference")
     references = options.reference and paired_files(options.images, options.reference)
-    model = None if options.model is None else load(options.model, device=device)
+    model = options.model if is_speed(options.model) else load(options.model, device=device)
     rows: list[dict[str, Any]] = []
 
     def score(file: Path) -> None:

@@ -1,5 +1,6 @@
 """Bring users' arrays and noise levels into the one layout that the library computes in."""
 
+import cmath
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,13 +12,21 @@ from torch import Tensor
 Array = Tensor | np.ndarray
 Level = float | Sequence[float] | Array
 
+_LARGEST_SINGLE = 2**20  # beyond it, float32 has steps of more than an eighth of a count
+
 
 def as_float(values: Any) -> Tensor:
-    """A floating or complex tensor; integers are converted by value."""
+    """A floating or complex tensor. Integers become float32, or float64 if they are large."""
     if not isinstance(values, Tensor):
         array = np.asarray(values)
         values = torch.from_numpy(np.array(array, array.dtype.newbyteorder("="), order="C"))
-    return values if values.is_floating_point() or values.is_complex() else values.float()
+    if values.is_floating_point() or values.is_complex():
+        return values
+    single = values.float()
+    if values.itemsize < 4 or not values.numel():
+        return single
+    least, most = single.aminmax()
+    return values.double() if max(-least, most) > _LARGEST_SINGLE else single
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -25,9 +34,13 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
+def sum_is_finite(values: Tensor) -> bool:
+    """True proves that every value is finite, and needs no copy. A sum can also overflow."""
+    return cmath.isfinite(values.sum().item())
+
+
 def require_finite(values: Tensor, name: str) -> None:
-    # The sum is a test that needs no copy. It can overflow, so the count has the last word.
-    if not values.sum().isfinite() and (count := int((~values.isfinite()).sum())):
+    if not sum_is_finite(values) and (count := int((~values.isfinite()).sum())):
         raise ValueError(f"{name} has {count} NaN or infinite value{'s' * (count > 1)}")
 
 
@@ -43,6 +56,20 @@ def require_non_negative(**values: float) -> None:
             raise ValueError(f"{name} must be finite and not negative, but is {value}")
 
 
+def shaped(values: Tensor, shape: Sequence[int]) -> Tensor:
+    """`reshape`, with no operation at all if the shape is right already."""
+    return values if values.shape == tuple(shape) else values.reshape(shape)
+
+
+def narrowed(values: Tensor, cuts: Sequence[slice]) -> Tensor:
+    """The first axes cut by these slices, with no operation for an axis that stays whole."""
+    for axis, cut in enumerate(cuts):
+        start, stop, _ = cut.indices(values.shape[axis])
+        if stop - start < values.shape[axis]:
+            values = values.narrow(axis, start, stop - start)
+    return values
+
+
 def by_parts(function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
     """Apply a real function to the real and the imaginary part."""
     if values.is_complex():
@@ -50,17 +77,22 @@ def by_parts(function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
     return function(values)
 
 
+def require_layout(shape: Sequence[int], spatial_dims: int, name: str = "the image") -> None:
+    """Raise unless this is the shape (*spatial), (C, *spatial) or (B, C, *spatial)."""
+    if spatial_dims not in (1, 2, 3):
+        raise ValueError(f"spatial_dims must be 1, 2 or 3, not {spatial_dims}")
+    if not 0 <= len(shape) - spatial_dims <= 2:
+        raise ValueError(
+            f"{name} has shape {tuple(shape)}, but with {spatial_dims} spatial axes it "
+            "must be (*spatial), (channels, *spatial) or (batch, channels, *spatial)"
+        )
+
+
 def as_batch(
     images: Tensor, spatial_dims: int, name: str = "the image", *, finite: bool = True
 ) -> Tensor:
     """View (*spatial) or (C, *spatial) as (B, C, *spatial), after checking the values."""
-    if spatial_dims not in (1, 2, 3):
-        raise ValueError(f"spatial_dims must be 1, 2 or 3, not {spatial_dims}")
-    if not 0 <= images.ndim - spatial_dims <= 2:
-        raise ValueError(
-            f"{name} has shape {tuple(images.shape)}, but with {spatial_dims} spatial axes it "
-            "must be (*spatial), (channels, *spatial) or (batch, channels, *spatial)"
-        )
+    require_layout(images.shape, spatial_dims, name)
     if not images.numel():
         raise ValueError(f"{name} is empty: its shape is {tuple(images.shape)}")
     if finite:

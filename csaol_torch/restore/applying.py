@@ -1,22 +1,16 @@
 """Apply a model to a batch of any size."""
 
-import itertools
 import math
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
-from ..core.tensors import as_float, by_parts
-from ..kernels.choice import backend_for
-from ..kernels.spec import MOST_CUDA_DENSE, MOST_CUDA_PRODUCTS
-from ..models.protocol import Denoiser, operators_of, traits_of
-from ..nn.features import FeatureDenoiser
-from .reach import measured_reach
-from .tiling import tile_edge, tiles
-
-_TILE_VALUES, _BATCH_VALUES = 2**24, 2**20
+from ..core.tensors import as_float, by_parts, narrowed, shaped
+from ..models.protocol import Denoiser, traits_of
+from .progress import Tell, silent
+from .tiling import Region, Tiles, tiles, tiles_for
 
 
 def apply(
@@ -25,8 +19,8 @@ def apply(
     sigma: Tensor,
     *,
     spectrum: Tensor | None = None,
-    tile: int | None = None,
-    progress: bool = False,
+    tile: Tiles | int | None = None,
+    tell: Tell = silent,
     init: Tensor | None = None,
     **solver: Any,
 ) -> Tensor:
@@ -37,63 +31,101 @@ def apply(
     """
     traits = traits_of(model)
     dims, channels = traits.spatial_dims or batch.ndim - 2, traits.channels or batch.shape[1]
-    shape, stacked = batch.shape[-dims:], batch.movedim(1, -dims - 1).shape
+    sliced = batch.ndim - 2 > dims
+    stacked = batch.movedim(1, -dims - 1).shape if sliced else batch.shape
 
     def as_items(values: Tensor) -> Tensor:
-        values = values[(slice(None), slice(None), *[None] * (batch.ndim - values.ndim))]
-        moved = values.movedim(1, -dims - 1).expand(*stacked[:-dims], *values.shape[-dims:])
-        return moved.reshape(-1, channels, *values.shape[-dims:])
+        """(items, channels, …), where an item is what the model sees at once."""
+        last = values.shape[-dims:]
+        if sliced:
+            values = values[(slice(None), slice(None), *[None] * (batch.ndim - values.ndim))]
+            values = values.movedim(1, -dims - 1)
+        if values.shape[:-dims] != stacked[:-dims]:
+            values = values.expand(*stacked[:-dims], *last)
+        return shaped(values, (math.prod(stacked[:-dims]) // channels, channels, *last))
 
-    items, levels = as_items(batch), as_items(sigma)
-    levels = levels[:, :1] if (levels == levels[:, :1]).all() else levels
-    starts, spectra = (None if part is None else as_items(part) for part in (init, spectrum))
-    cost = channels * traits.working_copies
-    cost *= traits.stored_responses if _stores_responses(model, items.real) else 1
-    # A volume's halo costs most, and beside a large one a fifth of it is little memory.
-    most_pixels = max(_TILE_VALUES, batch.numel() // 5 * (dims == 3)) // cost
-    if tile and traits.reach is None:
-        raise ValueError("tiles need the model's reach; give it that attribute, or leave tile out")
-    edge, halo = max(shape), 0
-    if traits.reach is not None and (tile < edge if tile else math.prod(shape) > most_pixels):
-        halo = measured_reach(model, None if spectra is None else spectra[0])
-        edge = tile or tile_edge(shape, halo, most_pixels)
-    together = max(1, min(most_pixels, _BATCH_VALUES) // math.prod(shape))
-    cuts = tiles(shape, edge, halo, traits.alignment)
-    pieces = list(itertools.product(range(0, len(items), together), cuts))
-    result = torch.empty_like(items)
-    hidden = not progress or len(pieces) == 1
-    for first, (read, keep, write) in tqdm(
-        pieces, "denoising", unit=" tiles", disable=hidden, leave=False
-    ):
-        part, extras = slice(first, first + together), dict(solver) if traits.iterative else {}
-        if traits.iterative and starts is not None:
-            extras["init"] = starts[part][read]
-        if spectra is not None:
-            alike = (spectra[part] == spectra[first]).all()
-            extras["spectrum"] = spectra[first] if alike else spectra[part]
-        result[part][write] = _checked(model, items[part][read], levels[part], extras)[keep]
-    return result.reshape(stacked).movedim(-dims - 1, 1)
+    levels = as_items(sigma)
+    if channels > 1 and all(len(set(row)) == 1 for row in levels.flatten(1).tolist()):
+        levels = levels[:, :1]
+    spectra = None if spectrum is None else as_items(spectrum)
+    starts = as_items(init) if init is not None and traits.iterative else None
+    work = _Work(model, as_items(batch), levels, spectra, starts, solver)
+    if not isinstance(tile, Tiles):
+        tile = tiles_for(model, batch.shape, batch, tile, white=spectrum is None)
+    result = shaped(work.denoised(tile, tell), stacked)
+    return result.movedim(-dims - 1, 1) if sliced else result
 
 
-def _stores_responses(model: Any, like: Tensor) -> bool:
-    if (backend := backend_for(like)) != "cuda" or not isinstance(model, torch.nn.Module):
-        return backend == "reference"
-    if isinstance(model, FeatureDenoiser):
-        return model.spec.filters > MOST_CUDA_DENSE
-    products = (op.filter_count * max(op.patch_shape[-2:]) for op in operators_of(model))
-    return max(products, default=0) * (traits_of(model).channels or 1) > MOST_CUDA_PRODUCTS
+class _Work(NamedTuple):
+    """A model, and for each item what it is called with."""
+
+    model: Any
+    items: Tensor
+    levels: Tensor
+    spectra: Tensor | None
+    starts: Tensor | None
+    solver: dict[str, Any]
+
+    def denoised(self, tiling: Tiles, tell: Tell) -> Tensor:
+        """If a device's memory runs out, the unfinished items start again in smaller pieces."""
+        count, _, *shape = self.items.shape
+        result, finished = None, 0
+        while True:
+            try:
+                if not finished and tiling.is_whole(count, shape):
+                    result = self._owned(self._called(slice(None), None))
+                    tell(1)
+                    return result
+                result = torch.empty_like(self.items) if result is None else result
+                for done in self._fill(result, finished, tiling, tell):
+                    finished = done
+                return result
+            except torch.OutOfMemoryError:
+                smaller = tiling.smaller(self.model, count - finished, shape, self.spectra is None)
+                if smaller is None:
+                    raise
+            tiling = smaller
+
+    def _fill(self, result: Tensor, start: int, tiling: Tiles, tell: Tell) -> Iterator[int]:
+        """Write the items from `start` on, and yield how many are finished."""
+        count, _, *shape = self.items.shape
+        together = tiling.together(shape)
+        cuts = list(tiles(shape, tiling.edge(shape), tiling.halo, traits_of(self.model).alignment))
+        for first in range(start, count, together):
+            part = slice(first, stop := min(count, first + together))
+            for number, (read, keep, write) in enumerate(cuts, 1):
+                result[part][write] = self._called(part, read)[keep]
+                tell((first + (stop - first) * number / len(cuts)) / count)
+            yield stop
+
+    def _called(self, part: slice, read: Region | None) -> Tensor:
+        def cut(values: Tensor) -> Tensor:
+            return values if read is None else values[part][read]
+
+        traits = traits_of(self.model)
+        extras = dict(self.solver) if traits.iterative else {}
+        if self.starts is not None:
+            extras["init"] = cut(self.starts)
+        if self.spectra is not None:
+            own = self.spectra[part]
+            extras["spectrum"] = own[0] if len(own) == 1 or (own == own[0]).all() else own
+        sigma = narrowed(self.levels, [part])
+
+        def run(noisy: Tensor) -> Tensor:
+            # A user's function may work in place, and `noisy` may be the user's image.
+            given = noisy if traits.reach else noisy.clone()
+            return _checked(as_float(self.model(given, sigma, **extras)), noisy.shape).to(noisy)
+
+        return run(cut(self.items)) if traits.iterative else by_parts(run, cut(self.items))
+
+    def _owned(self, result: Tensor) -> Tensor:
+        """Callers write into the result, so it must be no view of the input or of a constant."""
+        places = [each.untyped_storage().data_ptr() for each in (result, self.items)]
+        fresh = traits_of(self.model).reach and places[0] != places[1] and result.is_contiguous()
+        return result if fresh else result.clone(memory_format=torch.contiguous_format)
 
 
-def _checked(model: Any, noisy: Tensor, sigma: Tensor, extras: dict[str, Any]) -> Tensor:
-    def run(part: Tensor) -> Tensor:
-        # A user's function may work in place, and `noisy` may be the user's image.
-        denoised = as_float(
-            model(part if traits_of(model).reach else part.clone(), sigma, **extras)
-        )
-        if denoised.shape != part.shape:
-            raise ValueError(
-                f"the model returned the shape {tuple(denoised.shape)} for {tuple(part.shape)}"
-            )
-        return denoised.to(part)
-
-    return run(noisy) if traits_of(model).iterative else by_parts(run, noisy)
+def _checked(denoised: Tensor, shape: Sequence[int]) -> Tensor:
+    if denoised.shape != shape:
+        raise ValueError(f"the model returned the shape {tuple(denoised.shape)} for {tuple(shape)}")
+    return denoised

@@ -5,6 +5,7 @@ import functools
 import os
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..core.files import PathLike
@@ -18,13 +19,23 @@ from ..nn.operator import AnalysisOperator
 
 Choice = Denoiser | AnalysisOperator | PathLike | None
 Resolved = Denoiser | Speed
-FRAMES = default_model(deep=True, frames=True)
+
+_SHIPPED: dict[int, Any] = {}  # by identity; their weights never change, so copies stay true
 
 
 @functools.cache
 def shipped(name: str) -> Any:
     """A shipped model that is loaded once, and never handed to the user."""
-    return FrameDenoiser(*map(shipped, name.split(AND))) if AND in name else load(name)
+    with torch.inference_mode(False):
+        model = FrameDenoiser(*map(shipped, name.split(AND))) if AND in name else load(name)
+    _SHIPPED[id(model)] = model
+    return model
+
+
+@functools.cache
+def _shipped_on(identity: int, device: torch.device, dtype: torch.dtype) -> Any:
+    with torch.inference_mode(False):
+        return copy.deepcopy(_SHIPPED[identity]).to(device, dtype)
 
 
 def resolve(choice: Choice) -> Any:
@@ -41,39 +52,43 @@ def resolve(choice: Choice) -> Any:
     return ProximalDenoiser(model) if isinstance(model, AnalysisOperator) else model
 
 
+def require_suits(model: Resolved, channels: int, spatial_dims: int) -> None:
+    """Raise unless the model can take an image with these channels and axes."""
+    traits = traits_of(model)
+    if is_speed(model) and spatial_dims == 1:
+        raise ValueError("no shipped model is for signals with one axis; learn one and pass it")
+    if (traits.spatial_dims or spatial_dims) > spatial_dims:
+        raise ValueError(
+            f"the model is for {traits.spatial_dims} spatial axes, but the image has {spatial_dims}"
+        )
+    if traits.channels not in (None, 1, channels):
+        raise ValueError(
+            f"the model is for {traits.channels} channels, but the image has {channels}"
+        )
+
+
 def batch_for(
     images: Tensor, model: Resolved, spatial_dims: int | None, *, finite: bool = True
 ) -> Tensor:
     """`images` as (B, C, *spatial) in at least single precision, if the model can take them."""
-    traits = traits_of(model)
-    dims = (traits.spatial_dims or 2) if spatial_dims is None else spatial_dims
+    dims = (traits_of(model).spatial_dims or 2) if spatial_dims is None else spatial_dims
     batch = as_batch(images, dims, finite=finite)
-    if is_speed(model) and dims == 1:
-        raise ValueError("no shipped model is for signals with one axis; learn one and pass it")
-    if (traits.spatial_dims or dims) > dims:
-        raise ValueError(
-            f"the model is for {traits.spatial_dims} spatial axes, but the image has {dims}"
-        )
-    if traits.channels not in (None, 1, batch.shape[1]):
-        raise ValueError(
-            f"the model is for {traits.channels} channels, but the image has {batch.shape[1]}"
-        )
+    require_suits(model, batch.shape[1], dims)
     return batch.to(working_dtype(batch.dtype))
 
 
-def default_name(batch: Tensor, speed: Speed = None) -> str:
-    """The shipped network for (B, C, *spatial) whose axes have no names."""
-    deep = batch.ndim == 5 and batch.shape[2] > 1
-    return default_model(speed, colour=batch.shape[1] == 3, deep=deep)
-
-
 def placed(model: Resolved, batch: Tensor) -> Denoiser:
-    """The model, or the default, on the batch's device and in its precision."""
-    chosen: Any = shipped(default_name(batch, model)) if is_speed(model) else model
-    first, wanted = first_weight(chosen), (batch.device, batch.real.dtype)
-    if first is not None and (first.device, first.dtype) != wanted:
-        return copy.deepcopy(chosen).to(*wanted)
-    return chosen
+    """The model on the batch's device and in its precision. A speed picks one by the shape."""
+    chosen: Any = model
+    if is_speed(model):
+        deep = batch.ndim == 5 and batch.shape[2] > 1
+        chosen = shipped(default_model(model, colour=batch.shape[1] == 3, deep=deep))
+    first, wanted = first_weight(chosen), (batch.device, batch.dtype.to_real())
+    if first is None or (first.device, first.dtype) == wanted:
+        return chosen
+    if id(chosen) in _SHIPPED:
+        return _shipped_on(id(chosen), *wanted)
+    return copy.deepcopy(chosen).to(*wanted)
 
 
 def prepare(images: Tensor, choice: Choice, spatial_dims: int | None) -> tuple[Tensor, Denoiser]:

@@ -12,7 +12,13 @@ from ..models.protocol import first_weight, traits_of
 
 TOLERANCE = 3e-3  # in σ, on the probe
 _SHORT, _LONGEST, _BEYOND, _ACROSS = 16, 256, 24, {1: 1, 2: 96, 3: 24}
-_known: weakref.WeakKeyDictionary[nn.Module, tuple[Any, int]] = weakref.WeakKeyDictionary()
+_known: weakref.WeakKeyDictionary[nn.Module, dict[Any, int]] = weakref.WeakKeyDictionary()
+
+
+def halo_of(model: Any, *, white: bool) -> int:
+    """The overlap that tiles need, under white noise or under any."""
+    reach = measured_reach(model)
+    return reach if white else max(reach, measured_reach(model, blotchy(model)))
 
 
 @torch.no_grad()
@@ -26,12 +32,13 @@ def measured_reach(model: Any, spectrum: Tensor | None = None) -> int:
     if reach <= _SHORT or traits.iterative or weight is None or dims is None:
         return reach
     sums = torch.stack([p.sum() for p in model.parameters()] or [weight.sum()]).tolist()
-    key = sums, None if spectrum is None else spectrum.flatten().tolist()
-    if _known.get(model, (None,))[0] != key:
+    key = tuple(sums), None if spectrum is None else tuple(spectrum.flatten().tolist())
+    known = _known.setdefault(model, {})
+    if key not in known:
         extras = {} if spectrum is None else {"spectrum": spectrum.to(weight)}
         found = max(_along(model, axis, weight, extras) for axis in range(2, 2 + dims))
-        _known[model] = key, min(reach, math.ceil(found * traits.reach_margin))
-    return _known[model][1]
+        known[key] = min(reach, math.ceil(found * traits.reach_margin))
+    return known[key]
 
 
 def _along(model: Any, axis: int, like: Tensor, extras: dict[str, Tensor]) -> int:

@@ -4,8 +4,80 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from types import EllipsisType
+from typing import Any, NamedTuple, Self
+
+from torch import Tensor
+
+from ..kernels.choice import backend_for
+from ..models.protocol import traits_of
+from .reach import halo_of
 
 Region = tuple[EllipsisType | slice, ...]
+
+BATCH_VALUES = 2**20  # more at once is no faster
+_TILE_VALUES, _SHORTEST = 2**24, 16
+
+
+class Tiles(NamedTuple):
+    """How much a model gets at once: `most_pixels`, in tiles that overlap by `halo`.
+
+    A user's edge, `longest`, goes before that. Unless it `cuts`, every picture stays whole.
+    """
+
+    most_pixels: int
+    halo: int = 0
+    longest: int | None = None
+    cuts: bool = False
+
+    def edge(self, shape: Sequence[int]) -> int:
+        if not self.cuts:
+            return max(shape)
+        return min(self.longest or tile_edge(shape, self.halo, self.most_pixels), max(shape))
+
+    def together(self, shape: Sequence[int]) -> int:
+        """How many pictures of this shape go into one call."""
+        return max(1, min(self.most_pixels, BATCH_VALUES) // math.prod(shape))
+
+    def is_whole(self, count: int, shape: Sequence[int]) -> bool:
+        """Whether one call takes all these pictures."""
+        return self.edge(shape) == max(shape) and self.together(shape) >= count
+
+    def smaller(self, model: Any, count: int, shape: Sequence[int], white: bool) -> Self | None:
+        """About half as much at once, or None if there is no less."""
+        if (together := min(count, self.together(shape))) > 1:
+            return self._replace(most_pixels=together // 2 * math.prod(shape))
+        edge = self.edge(shape)
+        if traits_of(model).reach is None or edge <= _SHORTEST:
+            return None
+        halo = self.halo if self.cuts else halo_of(model, white=white)
+        return self._replace(halo=halo, longest=max(_SHORTEST, edge * 2 // 3), cuts=True)
+
+
+def tiles_for(
+    model: Any, shape: Sequence[int], like: Tensor, longest: int | None, *, white: bool
+) -> Tiles:
+    """For a batch (B, C, *spatial) with the device and type of `like`, and `white` noise or not."""
+    traits = traits_of(model)
+    if longest and traits.reach is None:
+        raise ValueError("tiles need the model's reach; give it that attribute, or leave tile out")
+    dims = traits.spatial_dims or len(shape) - 2
+    cost = (traits.channels or shape[1]) * traits.working_copies
+    cost *= traits.stored_responses if stores_responses(model, like) else 1
+    # Much of a cube is halo, so a large volume gets tiles of up to a fifth of its own size.
+    budget = max(_TILE_VALUES, math.prod(shape) // 5 if dims == 3 else 0)
+    most_pixels, seen = budget // cost, shape[-dims:]
+    too_large = longest < max(seen) if longest else math.prod(seen) > most_pixels
+    if traits.reach is None or not too_large:
+        return Tiles(most_pixels)
+    return Tiles(most_pixels, halo_of(model, white=white), longest, cuts=True)
+
+
+def stores_responses(model: Any, like: Tensor) -> bool:
+    """Whether no fused kernel serves the model here, so that it needs far more memory."""
+    like = like.real if like.is_complex() else like
+    if own_answer := getattr(model, "stores_responses", None):
+        return bool(own_answer(like))
+    return backend_for(like) == "reference"
 
 
 def region(slices: Iterable[slice]) -> Region:
@@ -16,7 +88,7 @@ def region(slices: Iterable[slice]) -> Region:
 def tile_edge(shape: Sequence[int], halo: int, most_pixels: int) -> int:
     """The longest edge whose tiles, halo included, fit `most_pixels`; at least twice the halo."""
     edge = max(shape)
-    while edge > 2 * halo + 16 and math.prod(min(n, edge + 2 * halo) for n in shape) > most_pixels:
+    while edge > 2 * halo + _SHORTEST and math.prod(min(n, edge + 2 * halo) for n in shape) > most_pixels:
         edge = edge * 15 // 16
     return edge
 

@@ -15,7 +15,8 @@ from distributed import Client, LocalCluster
 from helpers import assert_smoother, correlated, truncate
 
 import csaol_torch as cs
-from csaol_torch.restore.large import blocks, streaming
+from csaol_torch.restore.large import store_work
+from csaol_torch.noise import samples
 
 
 @pytest.fixture
@@ -91,16 +92,16 @@ def test_a_hyperstack_becomes_ome_zarr(tmp_path, stack, denoised):
 
 def test_a_stopped_run_goes_on_unless_a_setting_changed(tmp_path, store, wide, csaol, monkeypatch):
     command = "denoise", store, "--out", (out := tmp_path / "b.zarr"), "--tile", 256
-    work = streaming._Work.__call__
+    work = store_work.StoreWork.__call__
 
-    def stopping(self, index, region):
+    def stopping(self, index, tell):
         if index == 2:
             raise KeyboardInterrupt
-        return work(self, index, region)
+        return work(self, index, tell)
 
     for flags, resumed in (((), True), (("--strength", 2), False)):
         with monkeypatch.context() as patch:
-            patch.setattr(streaming._Work, "__call__", stopping)
+            patch.setattr(store_work.StoreWork, "__call__", stopping)
             csaol(*command, *flags, status=130)
         assert ("2 of them from an earlier run" in csaol(*command).out) == resumed
         assert np.abs(zarr.open(out)[:] - cs.denoise(wide).numpy()).max() < 0.2
@@ -111,7 +112,7 @@ def test_a_stopped_run_goes_on_unless_a_setting_changed(tmp_path, store, wide, c
 def test_a_damaged_chunk_leaves_nothing(store, refused, monkeypatch):
     truncate(store / "c" / "0" / "9")
     refused(store, "cannot read")
-    monkeypatch.setattr(blocks.Arrangement, "sample", lambda *_: [(slice(96), slice(128))])
+    monkeypatch.setattr(samples, "parts", lambda *_: [(0, (slice(96), slice(128)))])
     refused(store, "cannot read")
 
 

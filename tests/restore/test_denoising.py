@@ -4,7 +4,7 @@ from helpers import assert_near, network, operator
 
 import csaol_torch as cs
 from csaol_torch.kernels import memory
-from csaol_torch.restore import applying
+from csaol_torch.restore import tiling
 
 MODELS = [None, "operator-v1"]
 
@@ -55,7 +55,7 @@ def test_tiles_equal_the_whole(make, shape, monkeypatch):
     model, y = make(), torch.rand(shape).cumsum(-1)
     wanted = cs.denoise(y, 0.3, model)
     assert_near(cs.denoise(y, 0.3, model, tile=20), wanted)
-    monkeypatch.setattr(applying, "_TILE_VALUES", 100)
+    monkeypatch.setattr(tiling, "_TILE_VALUES", 100)
     monkeypatch.setattr(memory, "_LARGE", 100)
     assert_near(cs.denoise(y, 0.3, model), wanted)
 

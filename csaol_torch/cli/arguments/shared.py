@@ -39,7 +39,7 @@ def model(add: Add) -> None:
     add(
         "--model",
         type=text,
-        help="a file or a shipped name; a fast one that suits the image if unset",
+        help="fast, best, a shipped name or a file; one that suits the image if unset",
     )
     add("--strength", type=float, default=1.0, help="above 1 smooths more")
     running(add)

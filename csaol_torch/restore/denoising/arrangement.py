@@ -1,27 +1,27 @@
-"""From named axes to the batches that the denoisers take."""
+"""From an image's axes to the batches that the denoisers take, and back."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from torch import Tensor
 
 from ...core.axes import checked
-from ...core.tensors import require_positive
-from ...noise import samples
+from ...core.tensors import require_layout, require_positive, shaped
 
 Spacing = Mapping[str, float] | Sequence[float] | None
+Region = tuple[slice, ...]
 _CUBIC = 2.0  # voxels up to this many times as deep as wide are always taken as a volume
 
 
 @dataclass(frozen=True)
 class Arrangement:
-    """Which axes count separate `series`, images that share their `noise`, `channels` and `space`.
+    """Which axes count separate `series`, images with `shared` noise, `channels` and `space`.
 
     The first of three spatial axes is time if `frames`. Unless the volume is `solid`, its slices
-    may be too far apart to help each other.
+    may be too far apart to help each other. `axes` has their letters, if they have any.
     """
 
     series: tuple[int, ...]
@@ -31,6 +31,7 @@ class Arrangement:
     colour: bool
     frames: bool = False
     solid: bool = True
+    axes: str = ""
 
     @classmethod
     def named(cls, axes: str, shape: Sequence[int], spacing: Spacing = None) -> Self:
@@ -40,23 +41,23 @@ class Arrangement:
             return tuple(n for letter in letters for n, name in enumerate(axes) if name == letter)
 
         depth = [axis for axis in where("ZT") if shape[axis] > 1 and "Y" in axes][:1]
-        space, frames = [*depth, *sorted(where("YX"))], bool(depth) and axes[depth[0]] == "T"
-        known = [steps[axes[axis]] for axis in space if axes[axis] in steps and not frames]
+        space = [*depth, *sorted(where("YX"))]
+        frames = bool(depth) and axes[depth[0]] == "T"
+        known = [] if frames else [steps[axes[axis]] for axis in space if axes[axis] in steps]
         solid = len(known) == 3 and max(known) <= _CUBIC * min(known)
-        if len(known) == 3 and not solid:
+        if len(known) == 3 and not solid:  # the coarse axis goes first
             space.insert(0, space.pop(known.index(max(known))))
         channels = where("CS")
         colour = [(axes[axis], shape[axis]) for axis in channels if shape[axis] > 1] == [("S", 3)]
         shared = tuple(axis for axis in where("TZ") if axis not in space)
-        return cls(where("P"), shared, channels, tuple(space), colour, frames, solid)
+        return cls(where("P"), shared, channels, tuple(space), colour, frames, solid, axes)
 
     @classmethod
     def plain(cls, shape: Sequence[int], dims: int) -> Self:
-        """For (*spatial), (C, *spatial) or (B, C, *spatial)."""
-        if not 0 <= len(shape) - dims <= 2:
-            raise ValueError(f"the shape {tuple(shape)} needs axes= to name its axes")
+        """For (*spatial), (C, *spatial) or (B, C, *spatial). Each image is a series."""
+        require_layout(shape, dims)
         leading = tuple(range(len(shape) - dims))
-        return cls((), leading[:-1], leading[-1:], tuple(range(len(leading), len(shape))), True)
+        return cls(leading[:-1], (), leading[-1:], tuple(range(len(leading), len(shape))), True)
 
     @property
     def _order(self) -> list[int]:
@@ -68,34 +69,60 @@ class Arrangement:
         return [math.prod(shape[axis] for axis in group) for group in groups]
 
     def arranged(self, values: Tensor) -> Tensor:
-        return values.permute(self._order).reshape(self.sizes(values.shape))
+        """As (series, images, channels, *space)."""
+        return self.batched(values).reshape(self.sizes(values.shape))
+
+    def batched(self, values: Tensor) -> Tensor:
+        """As (B, C, *space), with the images of one series after those of another."""
+        series, images, *rest = self.sizes(values.shape)
+        ordered = values if self._order == sorted(self._order) else values.permute(self._order)
+        return shaped(ordered, [series * images, *rest])
 
     def restored(self, values: Tensor, shape: Sequence[int]) -> Tensor:
-        """The inverse of `arranged`."""
-        whole = values.reshape([shape[axis] for axis in self._order])
+        """The inverse of `arranged` and of `batched`."""
+        whole = shaped(values, [shape[axis] for axis in self._order])
+        if self._order == sorted(self._order):
+            return whole
         return whole.permute(np.argsort(self._order).tolist())
 
-    def sample(self, shape: Sequence[int], series: int) -> Iterator[tuple[slice, ...]]:
-        """The regions that one series' noise is fitted on."""
-        _, count, channels, *sizes = self.sizes(shape)
-        for image, cuts in samples.parts(count, channels, sizes):
-            region: dict[int, Any] = dict(zip(self.space, cuts, strict=True))
-            for group, index in ((self.series, series), (self.shared, image)):
-                places = np.unravel_index(index, [shape[axis] for axis in group])
-                region |= {a: slice(int(n), int(n) + 1) for a, n in zip(group, places, strict=True)}
-            yield tuple(region.get(axis, slice(None)) for axis in range(len(shape)))
+    def stored_region(self, shape: Sequence[int], series: int, region: Region) -> Region:
+        """Where a region (images, *space) of a series lies along the image's own axes."""
+        images, *cuts = region
+        found = dict(zip(self.space, cuts, strict=True))
+        for group, first, last in (
+            (self.series, series, series),
+            (self.shared, images.start, images.stop - 1),
+        ):
+            sizes = [shape[axis] for axis in group]
+            ends = zip(np.unravel_index(first, sizes), np.unravel_index(last, sizes), strict=True)
+            for axis, (low, high) in zip(group, ends, strict=True):
+                found[axis] = slice(int(low), int(high) + 1)
+        return tuple(found.get(axis, slice(0, size)) for axis, size in enumerate(shape))
+
+    def place(self, shape: Sequence[int], starts: Sequence[int]) -> list[int]:
+        """The (series, image, channel, *space) of the value at `starts` along the image's axes."""
+        place = []
+        for group in (self.series, self.shared, self.channels):
+            index = 0
+            for axis in group:
+                index = index * shape[axis] + starts[axis]
+            place.append(index)
+        return [*place, *(starts[axis] for axis in self.space)]
 
 
 def steps_of(axes: str, spacing: Spacing) -> dict[str, float]:
+    """The steps by letter, from a mapping, or from a list for the spatial axes or for all."""
     space = [letter for letter in axes if letter in "ZYX"]
+    if spacing is None:
+        return {}
     if isinstance(spacing, Mapping):
         steps = {letter.upper(): float(step) for letter, step in spacing.items()}
-    elif spacing is not None and len(spacing) not in (len(space), len(axes)):
+    elif len(spacing) in (len(space), len(axes)):
+        names = space if len(spacing) == len(space) else axes
+        steps = dict(zip(names, map(float, spacing), strict=True))
+    else:
         raise ValueError(
             f"spacing has {len(spacing)} steps, but the spatial axes are {''.join(space)}"
         )
-    else:
-        names = space if spacing is None or len(spacing) == len(space) else axes
-        steps = dict(zip(names, map(float, () if spacing is None else spacing), strict=False))
     require_positive(**{f"the spacing of {letter}": step for letter, step in steps.items()})
     return steps

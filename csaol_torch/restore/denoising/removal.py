@@ -1,149 +1,24 @@
-"""Remove the noise that a `NoiseModel` describes: stabilise, screen, denoise, invert."""
+"""Remove noise that is even already, under its spectrum, its channels' covariance and its map."""
 
 import dataclasses
 import functools
-import math
-import statistics
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...core import cosines, filling
 from ...models.protocol import Denoiser, traits_of
-from ...noise.clipping import Limits
-from ...noise.families.photons import Photons
 from ...noise.model import NoiseModel
-from ...noise.pixels import hot_pixels
 from ..applying import apply
-from .residuals import Residual, residual_of
-
-_FEW_PHOTONS = 3
-
-
-class Options(NamedTuple):
-    """With `screens`, hot pixels are sought; with `bounded`, results respect the data's bounds."""
-
-    strength: float
-    screens: bool
-    repair: bool
-    bounded: bool
-    judged: bool
-    running: dict[str, Any]
-
-
-class Removal(NamedTuple):
-    image: Tensor
-    hot_pixels: int
-    residuals: list[Residual]
-
-
-def remove(
-    batch: Tensor,
-    valid: Tensor | None,
-    noises: Sequence[NoiseModel],
-    model: Denoiser,
-    options: Options,
-) -> Removal:
-    """Denoise a real batch, each image under its own model. Pixels not `valid` come back as is."""
-    stable, levels = _stabilised(batch, noises)
-    if valid is not None:
-        stable = torch.cat(
-            [_closed(*pair) for pair in zip(stable.split(1), valid.split(1), strict=True)]
-        )
-    hot = {}
-    for (image, channel), level in _channels(levels) if options.screens else ():
-        sigma_map = noises[image].sigma_map
-        level *= 1 if sigma_map is None else float(sigma_map.max())
-        places, around = hot_pixels(stable[image, channel], level)
-        if len(places):
-            stable = (
-                stable.clone(memory_format=torch.contiguous_format) if stable is batch else stable
-            )
-            stable[image, channel].view(-1)[places] = around
-            hot[image, channel] = places
-    result = denoise_stable(
-        stable, options.strength * levels, noises, model, **options.running
-    ).contiguous()
-    aims = [statistics.fmean((*noise.margins, 1)) for noise in noises]
-    residuals = [
-        residual_of(
-            stable[n], result[n], aims[n] * levels[n], noise, valid if valid is None else valid[n]
-        )
-        for n, noise in enumerate(noises if options.judged else ())
-    ]
-    del stable
-    for n, noise in enumerate(noises):
-        if noise.sigmas is None:
-            result[n] = noise.invert(result[n])
-        for channel, (target, source) in enumerate(zip(result[n], batch[n], strict=True)):
-            law = noise.laws[channel % len(noise.laws)]
-            if not levels[n, channel] or not options.strength:
-                target.copy_(source)
-            elif options.bounded:
-                known = None if valid is None else valid[n, channel]
-                _bound(target, source, known, law, noise.limits[channel % len(noise.limits)])
-                _keep_light(target, source, known, law)
-    for index, places in () if options.repair else hot.items():
-        result[index].view(-1)[places] = batch[index].reshape(-1)[places]
-    if valid is not None:
-        torch.where(valid, result, batch, out=result)
-    return Removal(result, sum(map(len, hot.values())), residuals)
-
-
-def _channels(levels: Tensor) -> list[tuple[tuple[int, int], float]]:
-    rows = levels.flatten(1).tolist()
-    return [((n, c), level) for n, row in enumerate(rows) for c, level in enumerate(row) if level]
-
-
-def _stabilised(batch: Tensor, noises: Sequence[NoiseModel]) -> tuple[Tensor, Tensor]:
-    """A batch whose noise is even, and that noise's level as (B, C, 1, …). It may be `batch`."""
-    levels = stable_levels(batch, noises)
-    for level, noise in zip(levels, noises, strict=True):
-        if noise.sigmas:  # plain Gaussian noise stays in the image's units
-            level.view(-1).copy_(levels.new_tensor(noise.sigmas))
-    if all(noise.sigmas for noise in noises):
-        return batch, levels
-    parts = [y if n.sigmas else n.stabilize(y) for y, n in zip(batch, noises, strict=True)]
-    return torch.stack(parts) if len(parts) > 1 else parts[0][None], levels
 
 
 def stable_levels(batch: Tensor, noises: Sequence[NoiseModel]) -> Tensor:
     """The level after `NoiseModel.stabilize`, as (B, C, 1, …): 1, or 0 where there is no noise."""
-    rows = [[float(getattr(law, "sigma", 1) > 0) for law in noise.laws] for noise in noises]
+    rows = [[float(not law.noiseless) for law in noise.laws] for noise in noises]
     rows = [row * (batch.shape[1] // len(row)) for row in rows]
     return batch.real.new_tensor(rows).view(*batch.shape[:2], *[1] * (batch.ndim - 2))
-
-
-def _closed(image: Tensor, valid: Tensor) -> Tensor:
-    result = torch.where(valid, image, 0).contiguous()
-    for channel, known in zip(result.split(1, 1), valid.split(1, 1), strict=True):
-        channel.copy_(filling.filled(channel, known))
-    return result
-
-
-def _bound(result: Tensor, noisy: Tensor, valid: Tensor | None, law: Any, limits: Limits) -> None:
-    """Keep a channel within its clipping, and magnitudes and counts positive."""
-    values = noisy if valid is None else noisy[valid]
-    if values.numel():
-        least, most = map(float, values.aminmax())
-        low = max(min(limits[0], least), 0 if least >= 0 else -math.inf)
-        result.clamp_(low, max(limits[1], most))
-        # The transform flattens what lies far below the law's zero, which no noise reaches.
-        if least < (lost := law.zero - 3 * getattr(law, "gain", 0)):
-            torch.where(noisy < lost, noisy, result, out=result)
-
-
-def _keep_light(result: Tensor, noisy: Tensor, valid: Tensor | None, law: Any) -> None:
-    """With few photons, a small error in the gain biases the inverse. The data's sum has none."""
-    if not isinstance(law, Photons):
-        return
-    have, want = ((x if valid is None else x[valid]).mean() - law.zero for x in (result, noisy))
-    if 0 < have < _FEW_PHOTONS * law.gain and noisy.min() >= law.zero - 0.1 * law.gain:
-        least = result.min()
-        result.sub_(least).mul_(1 + (want - have) / (have + law.zero - least + 1e-6 * have))
-        result.add_(least)
 
 
 def denoise_stable(

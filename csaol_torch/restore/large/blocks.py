@@ -1,122 +1,159 @@
-"""An array that is too large for memory, cut into blocks that are denoised under common plans."""
+"""An array that is too large for memory, cut into blocks that run their series' plan."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
 
-from ...core.tensors import Level, as_float
+from ...core.tensors import as_float
 from ...kernels.memory import give_back
-from ...models.protocol import Denoiser, traits_of
-from ...noise import choice
+from ...models.protocol import traits_of
 from ...noise.model import NoiseModel
-from .. import model_choice
-from ..denoising.arrangement import Arrangement
-from ..denoising.plans import Plan, levels, plan_for, screened
-from ..reach import blotchy, measured_reach
+from ..denoising.arrangement import Arrangement, Region
+from ..denoising.corrections.base import Halo
+from ..denoising.piece import Piece
+from ..denoising.plan import Plan
+from ..denoising.planning import plan_for
+from ..denoising.report import Denoised
+from ..denoising.request import Request
+from ..denoising.series import Series
+from ..progress import Tell, silent
 
+Read = Callable[[Region], np.ndarray]
+
+GRID = 8  # what is read starts at a multiple of this, and so on the grid of the shipped models
 _MOST_CHANNELS, _STEP = 4, 16
 _BLOCK_VALUES = {1: 3 * 2**22, 2: 3 * 2**22, 3: 6e6}  # a volume's stages hold twice the copies
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Blocks:
-    """What all blocks share. `settings` go to `Plan.run`."""
+    """What all blocks share. Regions and halos here follow the array's own axes.
+
+    `stated` has each series' noises, if the user gave them. Results have the type `dtype`.
+    """
 
     shape: tuple[int, ...]
     layout: Arrangement
-    sigma: Level | None
-    noise: choice.Noise
-    model: Denoiser | None
-    settings: dict[str, Any]
-    device: torch.device | str = "cpu"
+    request: Request
+    stated: list[tuple[NoiseModel, ...]]
+    dtype: np.dtype
+    device: torch.device | str
 
-    def __post_init__(self) -> None:
-        given = levels(self.sigma, self.layout, self.shape)[0]
-        mapped = getattr(choice.understood(self.noise), "sigma_map", None) is not None
-        if mapped or (given is not None and (given.ndim > 2 or len(given) > 1)):
+    @classmethod
+    def of(
+        cls,
+        shape: Sequence[int],
+        dtype: np.dtype,
+        layout: Arrangement,
+        request: Request,
+        device: torch.device | str = "cpu",
+    ) -> Self:
+        dtype = np.result_type(dtype, np.float32)
+        request = request.fitted_to(layout, shape, _like(dtype, device))
+        stated = request.stated_noises(layout, shape)
+        if any(noise.sigma_map is not None for noises in stated for noise in noises):
             raise ValueError("in chunks, sigma is one number or one for each channel, and no map")
-        if self.model is not None and traits_of(self.model).reach is None:
+        if callable(request.model) and traits_of(request.model).reach is None:
             raise ValueError("chunks need the model's reach; give it that attribute")
+        return cls(tuple(shape), layout, request, stated, dtype, device)
 
     @property
     def series(self) -> range:
-        return range(self.layout.sizes(self.shape)[0])
+        return range(len(self.stated))
 
-    def plan(self, series: int, parts: Sequence[Any]) -> Plan:
-        """From the values of the regions that `Arrangement.sample` gives."""
-        sample = [screened(part, None, self.settings["nodata"], self.layout) for part in parts]
-        sigma = levels(self.sigma, self.layout, self.shape)[series]
-        return plan_for(sample, self.layout, sigma, self.noise, self.model, complete=True)
+    def series_at(self, region: Region) -> int:
+        return self.layout.place(self.shape, [cut.start for cut in region])[0]
 
-    def halos(self, plans: Sequence[Plan] = ()) -> tuple[list[int], int]:
-        """For each axis, and the multiple at which a block must start.
+    def plan(self, number: int, read: Read) -> Plan:
+        """The plan of one series, which reads what it needs."""
 
-        Without plans, they serve any that could come.
-        """
-        dims, colour = len(self.layout.space), self.layout.sizes(self.shape)[2] == 3
-        names = ["rgb-v2"] * (colour and self.layout.colour) + ["grey-v2"]
-        if dims == 3:
-            deep = model_choice.FRAMES if self.layout.frames else "volume-v2"
-            names = [deep, *names * (not self.layout.solid)]
-        candidates = {plan.model for plan in plans} - {None} or {self.model} - {None}
-        halos, grain = [0] * len(self.shape), 1
-        for model in candidates or map(model_choice.shipped, names):
-            traits = traits_of(model)
-            reach = max(measured_reach(model), measured_reach(model, blotchy(model)))
-            for axis in self.layout.space[-(traits.spatial_dims or dims) :]:
-                halos[axis] = max(halos[axis], reach)
-            grain = math.lcm(grain, traits.alignment)
-        return [-(-halo // grain) * grain for halo in halos], grain
+        def reader(region: Region) -> Piece:
+            stored = self.layout.stored_region(self.shape, number, region)
+            return self._piece(read(stored), stored, "cpu")
+
+        sizes, like = tuple(self.layout.sizes(self.shape)[1:]), _like(self.dtype, self.device)
+        return plan_for(self.request, Series(reader, sizes, self.layout, like, self.stated[number]))
+
+    def halos(self, needed: Sequence[Halo]) -> list[int]:
+        """For each of the array's axes, the widest of these halos along (images, *space)."""
+        images, *space = (max(widths) for widths in zip(*needed, strict=True))
+        halos = dict.fromkeys(self.layout.shared, images)
+        for axis, width in zip(self.layout.space, space, strict=True):
+            halos[axis] = math.ceil(width / GRID) * GRID
+        return [halos.get(axis, 0) for axis in range(len(self.shape))]
+
+    def widened(self, region: Region, halos: Sequence[int]) -> Region:
+        """What is read for a block."""
+        wide = []
+        for axis, (cut, halo, size) in enumerate(zip(region, halos, self.shape, strict=True)):
+            start = max(0, cut.start - halo)
+            start -= start % GRID if halo and axis in self.layout.space else 0
+            wide.append(slice(start, min(size, cut.stop + halo)))
+        return tuple(wide)
 
     def whole_axes(self) -> tuple[int, ...]:
         """The channels stay together, unless there are many that nothing ties."""
-        layout, noise = self.layout, choice.understood(self.noise)
+        layout, request = self.layout, self.request
         tied = (
             layout.colour
             or len(layout.channels) > 1
-            or traits_of(self.model).channels not in (None, 1)
+            or traits_of(request.model).channels not in (None, 1)
+            or getattr(request.noise, "mixing", None) is not None
         )
-        tied |= isinstance(noise, NoiseModel) and noise.mixing is not None
         return layout.channels if tied or layout.sizes(self.shape)[2] <= _MOST_CHANNELS else ()
 
     def edges(self, halos: Sequence[int]) -> list[int]:
         """The largest blocks that fit the memory with their halos."""
-        free = {*self.layout.space, *self.whole_axes()}
-        edges = [size if axis in free else 1 for axis, size in enumerate(self.shape)]
+        cuttable = [*self.layout.space, *(axis for axis in self.layout.shared if halos[axis])]
+        whole = {*cuttable, *self.whole_axes()}
+        edges = [size if axis in whole else 1 for axis, size in enumerate(self.shape)]
 
-        def read(axis: int) -> int:
-            return min(self.shape[axis], edges[axis] + 2 * halos[axis])
+        def values_read() -> int:
+            sides = zip(self.shape, edges, halos, strict=True)
+            return math.prod(min(size, edge + 2 * halo) for size, edge, halo in sides)
 
-        while math.prod(map(read, range(len(edges)))) > _BLOCK_VALUES[len(self.layout.space)]:
-            # An axis without a halo is cut for free.
-            axes = [a for a in self.layout.space if edges[a] > (2 * _STEP if halos[a] else 1)]
+        while values_read() > _BLOCK_VALUES[len(self.layout.space)]:
+            axes = [axis for axis in cuttable if edges[axis] > (2 * _STEP if halos[axis] else 1)]
             if not axes:
                 break
+            # The cut that adds the least halo comes first. An axis without one is cut for free.
             axis = max(axes, key=lambda a: edges[a] / (halos[a] + 1e-6))
             smaller = edges[axis] * 15 // 16
             edges[axis] = smaller // _STEP * _STEP if halos[axis] else smaller
         return edges
 
     def denoised(
-        self, values: np.ndarray, starts: Sequence[int], plans: Sequence[Plan], **more: Any
-    ) -> Any:
-        """The report on a block that begins at `starts`, with its image in the block's layout."""
-        layout = self.layout
-        series = np.ravel_multi_index(
-            [starts[a] for a in layout.series] or [0], [self.shape[a] for a in layout.series] or [1]
-        )
-        plan, block = plans[int(series)], as_float(values).to(self.device)
-        if layout.channels and not self.whole_axes():
-            (axis,) = layout.channels
-            plan = plan.for_channels(slice(starts[axis], starts[axis] + values.shape[axis]))
-        batch = layout.arranged(block)[0]
-        if not batch.isfinite().any() or (batch == batch.flatten()[0]).all():
-            return values.astype(np.result_type(values.dtype, np.float32)), None
+        self, values: np.ndarray, wide: Region, region: Region, plan: Plan, tell: Tell = silent
+    ) -> Denoised:
+        """From the `values` of `wide`: the report on the `region` within it, as a NumPy array."""
+        piece, inner = self._piece(values, wide, self.device), within(region, wide)
+        if _is_blank(piece) and all(step.generic for step in plan.corrections):
+            return Denoised.of(values[inner].astype(self.dtype), [plan], [])
         give_back()
-        found = plan.run(batch, **self.settings, **more)
+        result = self.layout.restored(plan.run(piece, tell), values.shape)[inner].cpu().numpy()
         give_back()
-        return layout.restored(found.image, block.shape).cpu().numpy(), found
+        return Denoised.of(result, [plan], [piece.findings])
+
+    def _piece(self, values: np.ndarray, region: Region, device: torch.device | str) -> Piece:
+        batch = self.layout.batched(as_float(np.asarray(values, self.dtype)).to(device))
+        _, image, channel, *space = self.layout.place(self.shape, [cut.start for cut in region])
+        return Piece(batch, (image, *space), tuple(range(channel, channel + batch.shape[1])))
+
+
+def within(region: Region, wide: Region) -> Region:
+    """`region`, counted from the start of `wide`."""
+    pairs = zip(region, wide, strict=True)
+    return tuple(slice(cut.start - outer.start, cut.stop - outer.start) for cut, outer in pairs)
+
+
+def _like(dtype: np.dtype, device: torch.device | str) -> torch.Tensor:
+    return torch.from_numpy(np.zeros(1, dtype)).to(device)
+
+
+def _is_blank(piece: Piece) -> bool:
+    values = piece.values
+    return not values.isfinite().any() or bool((values == values.flatten()[0]).all())

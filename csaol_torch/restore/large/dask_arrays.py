@@ -1,4 +1,4 @@
-"""`denoise` for Dask arrays. Nothing is computed until the result is, not even the noise's fit."""
+"""`denoise` for Dask arrays. Nothing is computed until the result is, not even the plan."""
 
 import warnings
 from collections.abc import Sequence
@@ -8,69 +8,107 @@ import dask
 import dask.array
 import numpy as np
 
+from ...models.defaults import default_model, is_speed
 from ...noise.model import NoiseWarning
-from ..denoising.plans import Plan, broadcast_mask
-from .blocks import Blocks
+from .. import model_choice
+from ..denoising.arrangement import Arrangement, Region
+from ..denoising.memory import broadcast_mask
+from ..denoising.plan import Plan, model_halo
+from ..denoising.report import Denoised
+from ..denoising.request import Request
+from .blocks import GRID, Blocks, within
 
 
-def denoise_lazily(noisy: Any, blocks: Blocks, mask: Any) -> Any:
-    values = noisy.astype(dtype := np.result_type(noisy.dtype, np.float32))
+def denoise_lazily(noisy: Any, layout: Arrangement, request: Request, mask: Any) -> Any:
+    """A task plans each series, and a task runs each chunk with its neighbours' borders."""
+    blocks = Blocks.of(noisy.shape, noisy.dtype, layout, request)
+    values = noisy.astype(blocks.dtype)
     if mask is not None:
         if not dask.is_dask_collection(mask):
             broadcast_mask(mask, noisy.shape)
             mask = np.asarray(mask)
-        values = dask.array.where(mask != 0, values, np.nan).astype(dtype)
-    plans = dask.delayed(list)(
-        [
-            dask.delayed(_plan)(
-                blocks, n, [values[cut] for cut in blocks.layout.sample(noisy.shape, n)]
-            )
-            for n in blocks.series
-        ]
-    )
-    halos, grain = blocks.halos()
-    halos = [halo if halo < size else size for halo, size in zip(halos, noisy.shape, strict=True)]
-    values = values.rechunk(_chunks(values, blocks, halos, grain))
-    depth = {axis: halo * (values.numblocks[axis] > 1) for axis, halo in enumerate(halos)}
-    starts = [np.cumsum([0, *sizes]).tolist() for sizes in values.chunks]
-    wide = dask.array.overlap.overlap(values, depth, "none", allow_rechunk=False)
-    result = wide.map_blocks(_block, plans, blocks=blocks, starts=starts, meta=np.empty(0, dtype))
-    result = dask.array.overlap.trim_internal(result, depth, "none").rechunk(noisy.chunks)
-    return result if mask is None else dask.array.where(mask != 0, result, noisy).astype(dtype)
+        values = dask.array.where(mask != 0, values, np.nan).astype(blocks.dtype)
+    halos = [min(pair) for pair in zip(_likely_halos(blocks), noisy.shape, strict=True)]
+    chunked = values.rechunk(_chunks(values, blocks, halos))
+    depth = {axis: halo * (chunked.numblocks[axis] > 1) for axis, halo in enumerate(halos)}
+    work = dask.delayed(_Work(values, blocks, chunked.chunks, depth), traverse=False)
+    wide = dask.array.overlap.overlap(chunked, depth, "none", allow_rechunk=False)
+    meta = np.empty([0] * noisy.ndim, blocks.dtype)
+    result = dask.array.map_blocks(
+        _block, wide, _plans(work, blocks), work, chunks=chunked.chunks, meta=meta
+    ).rechunk(noisy.chunks)
+    if mask is None:
+        return result
+    return dask.array.where(mask != 0, result, noisy).astype(blocks.dtype)
 
 
-def _chunks(values: Any, blocks: Blocks, halos: Sequence[int], grain: int) -> tuple[Any, ...]:
-    """The array's own where they serve: aligned, and several times as long as their halo."""
-    chunks = []
-    for axis, (size, own, most) in enumerate(
-        zip(values.shape, values.chunksize, blocks.edges(halos), strict=True)
-    ):
-        if axis not in blocks.layout.space:
-            edge = most
-        else:
-            edge = -(-max(min(max(own, 4 * halos[axis]), most), halos[axis]) // grain) * grain
-        count, rest = divmod(size, edge)
-        sizes = [edge] * count + [rest] * bool(rest)
-        if count and 0 < rest < halos[axis]:
-            sizes[-2:] = [edge + rest]
-        chunks.append(tuple(sizes))
-    return tuple(chunks)
+class _Work:
+    """What the tasks share. They cannot know beforehand what a plan will read, so it holds the
+    array itself, and computes such regions on demand."""
+
+    def __init__(self, array: Any, blocks: Blocks, chunks: Any, depth: dict[int, int]) -> None:
+        self.array, self.blocks, self.depth = array, blocks, depth
+        self.starts = [np.cumsum([0, *sizes]).tolist() for sizes in chunks]
+
+    def read(self, region: Region) -> np.ndarray:
+        return np.asarray(self.array[region].compute())
+
+    def warn(self, report: Denoised) -> None:
+        for message in report.warnings if self.blocks.request.blind else report.notes:
+            warnings.warn(message, NoiseWarning, stacklevel=1)
 
 
-def _plan(blocks: Blocks, series: int, parts: Sequence[np.ndarray]) -> Plan:
-    plan = blocks.plan(series, parts)
-    for doubt in getattr(plan.noise, "doubts", ()):
-        warnings.warn(f"the noise fit is doubtful: {doubt}", NoiseWarning, stacklevel=1)
-    return plan
+def _plans(work: Any, blocks: Blocks) -> Any:
+    """An array with a plan for each series, so that a chunk waits only for its own."""
+    shape = [n if axis in blocks.layout.series else 1 for axis, n in enumerate(blocks.shape)]
+    places = dask.array.zeros(shape, chunks=1, dtype=bool)
+    return places.map_blocks(_plan, work, meta=np.empty([0] * len(shape), object))
+
+
+def _plan(place: np.ndarray, work: _Work, block_id: Sequence[int]) -> np.ndarray:
+    number = work.blocks.series_at(tuple(slice(n, n + 1) for n in block_id))
+    return np.full(place.shape, work.blocks.plan(number, work.read), object)
 
 
 def _block(
-    values: np.ndarray,
-    plans: Sequence[Plan],
-    *,
-    blocks: Blocks,
-    starts: Sequence[Sequence[int]],
-    block_id: Sequence[int],
+    values: np.ndarray, plans: np.ndarray, work: _Work, block_id: Sequence[int]
 ) -> np.ndarray:
-    origin = [each[index] for each, index in zip(starts, block_id, strict=True)]
-    return blocks.denoised(values, origin, plans, judge=False)[0]
+    plan: Plan = plans.item()
+    pairs = zip(work.starts, block_id, strict=True)
+    region = tuple(slice(starts[index], starts[index + 1]) for starts, index in pairs)
+    given = work.blocks.widened(region, list(work.depth.values()))
+    wide = work.blocks.widened(region, work.blocks.halos([plan.halo()]))
+    suffices = all(a.start <= b.start and b.stop <= a.stop for a, b in zip(given, wide, strict=True))
+    values = values[within(wide, given)] if suffices else work.read(wide)
+    report = work.blocks.denoised(values, wide, region, plan)
+    work.warn(report)
+    return report.image
+
+
+def _likely_halos(blocks: Blocks) -> list[int]:
+    """Those of the models that a plan could choose. A plan that needs more reads it itself."""
+    layout, speed = blocks.layout, blocks.request.model
+    models, dims = [speed], len(layout.space)
+    if is_speed(speed):
+        colour = layout.colour and layout.sizes(blocks.shape)[2] == 3
+        depths = {False} if dims < 3 else {True, layout.solid}
+        names = {default_model(speed, colour=colour, deep=d, frames=layout.frames) for d in depths}
+        models = list(map(model_choice.shipped, names))
+    white = blocks.request.sigma is not None
+    return blocks.halos([model_halo(model, dims, white=white) for model in models])
+
+
+def _chunks(values: Any, blocks: Blocks, halos: Sequence[int]) -> tuple[Any, ...]:
+    """The array's own where they serve: aligned, and several times as long as their halo."""
+    chunks = []
+    for axis, most in enumerate(blocks.edges(halos)):
+        edge, halo = most, halos[axis]
+        if axis in blocks.layout.space:
+            edge = max(min(max(values.chunksize[axis], 4 * halo), most), halo)
+            edge = -(-edge // GRID) * GRID if halo else edge
+        count, rest = divmod(values.shape[axis], edge)
+        sizes = [edge] * count + [rest] * bool(rest)
+        if count and 0 < rest < halo:
+            sizes[-2:] = [edge + rest]
+        chunks.append(tuple(sizes))
+    return tuple(chunks)

@@ -1,36 +1,34 @@
 """Denoise a file of any size into a Zarr store, block by block, and go on after a stop."""
 
-import hashlib
-import json
-import shutil
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import contextlib
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from tqdm.auto import tqdm
 
-from ...core.extras import needed
-from ...core.files import PathLike, atomic, check_writable, replace_folder
+from ...core.files import PathLike, check_writable
 from ...core.tensors import Level
 from ...io.formats import zarr as stores
-from ...io.info import ImageInfo
 from ...io.layouts import warn_of_losses
 from ...io.named import Image
-from ...io.reading import reading
-from ...io.values import cast, ruined_by_rounding
+from ...io.values import ruined_by_rounding
 from ...io.writing import check_format
-from ...noise import choice
+from ...noise import choice, samples
 from ...noise.model import NoiseModel
 from .. import model_choice
 from ..denoising.arrangement import Arrangement
-from ..denoising.plans import Plan
+from ..denoising.plan import Plan
+from ..denoising.request import Request
+from ..progress import Progress, Tell, portion, telling
 from .blocks import Blocks
+from .cluster import on_cluster
+from .journal import Journal, digest, identity_of, stamp_of
+from .store_work import Source, StoreWork, chunks_for
 
-Region = tuple[slice, ...]
+_FAINT = 10  # whole numbers above this lose little
 
 
 class Streamed(NamedTuple):
@@ -41,58 +39,6 @@ class Streamed(NamedTuple):
     blocks: int
     resumed: int
     warnings: list[str]
-
-
-@dataclass(frozen=True)
-class _Work:
-    """All that a worker needs. It reads and writes the files itself."""
-
-    source: Any
-    image: Image
-    blocks: Blocks
-    plans: list[Plan]
-    halos: list[int]
-    grain: int
-    target: ImageInfo
-    array: Path
-    done: Path
-
-    def __call__(self, index: int, region: Region) -> list[str]:
-        wide = tuple(
-            slice(max(0, cut.start - halo) // self.grain * self.grain, cut.stop + halo)
-            if halo
-            else cut
-            for cut, halo in zip(region, self.halos, strict=True)
-        )
-        source = self.image.stored() if self.source is None else self.source
-        with reading(self.image.info.path):
-            values = np.asarray(source[wide])
-        result, found = self.blocks.denoised(values, [cut.start for cut in wide], self.plans)
-        inner = (
-            slice(a.start - b.start, a.stop - b.start) for a, b in zip(region, wide, strict=True)
-        )
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            stored = cast(
-                result[tuple(inner)], self.target.dtype, self.target.path, self.image.info.nodata
-            )
-        order = _stored_order(self.image, self.target)
-        array = needed("zarr", "zarr", "Zarr stores").open_array(self.array)
-        stored = stored.transpose([*order, *sorted(set(range(stored.ndim)) - set(order))])
-        array[tuple(region[axis] for axis in order)] = stored.reshape(stored.shape[: len(order)])
-        notes = [str(each.message) for each in caught] + (found.warnings if found else [])
-        with atomic(self.done / str(index)) as temporary:
-            temporary.write_text(json.dumps(notes), encoding="utf-8")
-        return notes
-
-
-def _stored_order(image: Image, target: ImageInfo) -> list[int]:
-    """For each axis of the store, the image's. Another format's axes of length 1 are left out."""
-    if image.info.format == stores.NAME:
-        return list(range(len(image.shape)))
-    info, shown = image.info, image.shown
-    leading = [a for a in info.order[: -info.spatial_dims] if info.sizes[a] > 1]
-    planned = [shown.index(a) for a in (*leading, *info.order[-info.spatial_dims :])]
-    return [planned[axis] for axis in stores.order_of(target)]
 
 
 def denoise_to_zarr(
@@ -109,141 +55,113 @@ def denoise_to_zarr(
     tile: int | None = None,
     device: torch.device | str = "cpu",
     scheduler: str | None = None,
-    progress: bool = False,
+    progress: Progress = False,
 ) -> Streamed:
     """`denoise` an `Image` into a Zarr store, with a block at a time in memory.
 
     The work lies in a hidden folder beside `path` until it is whole, and the same call goes on from
-    there after a stop. `tile` is a block's edge. `scheduler` is the address of a `dask.distributed`
-    cluster whose workers see the same files; without it, this process does the work.
+    there after a stop, an error, or an exception from `progress`. `tile` is a block's edge.
+    `scheduler` is the address of a `dask.distributed` cluster whose workers see the same files;
+    without it, this process does the work.
     """
-    path, info = Path(path).absolute(), image.info
+    request = Request.of(
+        sigma, model, noise, strength=strength, nodata=nodata, repair=repair, tile=tile
+    )
+    return stream(
+        image, path, request, dtype=dtype, device=device, scheduler=scheduler, progress=progress
+    )[0]
+
+
+def stream(
+    image: Image,
+    path: PathLike,
+    request: Request,
+    *,
+    dtype: Any,
+    device: torch.device | str,
+    scheduler: str | None,
+    progress: Progress,
+) -> tuple[Streamed, list[Plan]]:
+    """`denoise_to_zarr`, and the plans that it ran."""
+    path, info, longest = Path(path).absolute(), image.info, request.tile
     if not path.name.lower().endswith(stores.SUFFIXES) or image.mask() is not None:
         raise ValueError(f"only an image without a mask is streamed, and to a .zarr, not to {path}")
     check_writable(path / "_")
-    settings = {
-        "strength": strength,
-        "repair": repair,
-        "nodata": info.nodata if nodata is None else nodata,
-    }
-    layout, chosen = (
-        Arrangement.named(image.axes, image.shape, image.spacing),
-        model_choice.resolve(model),
-    )
-    blocks = Blocks(image.shape, layout, sigma, noise, chosen, settings, device)
-    source = image.stored()
-    with reading(info.path):
-        samples = [
-            [source[cut] for cut in layout.sample(image.shape, n)] for n in blocks.series[:1]
-        ]
-        plans = [
-            blocks.plan(
-                n, [source[cut] for cut in layout.sample(image.shape, n)] if n else samples[0]
-            )
-            for n in blocks.series
-        ]
-    notes, (halos, grain) = [], blocks.halos(plans)
-    target = check_format(path, like=info, dtype=dtype)
-    if dtype is None and target.dtype.kind in "iu" and _is_faint(blocks, plans, samples[0]):
-        notes.append(f"{path} is float32, since {target.dtype} would lose the faint light")
-        target = check_format(path, like=info, dtype=np.float32)
-    del samples
-    warn_of_losses(info, target)
-    edges = [
-        min(e, tile) if tile and h else e for e, h in zip(blocks.edges(halos), halos, strict=True)
-    ]
-    order = _stored_order(image, target)
-    chunks = stores.usual_chunks(target)
-    for axis, planned in zip(order, stores.order_of(target), strict=True):
-        chunks[planned] = min(chunks[planned], edges[axis])
-        if edges[axis] < image.shape[axis]:  # no two blocks may write to one chunk
-            edges[axis] -= edges[axis] % chunks[planned]
+    nodata = info.nodata if request.nodata is None else request.nodata
+    request = dataclasses.replace(request, nodata=nodata, tile=None, judge=True)
+    layout, source = Arrangement.named(image.axes, image.shape, image.spacing), Source(image)
+    blocks = Blocks.of(image.shape, source.dtype, layout, request, device)
+    journal, notes = Journal.beside(path), []
 
-    folder = path.with_name(f".{path.name}.unfinished")
-    job = _fingerprint(image, plans, [settings, str(target.dtype), edges, halos])
-    array = _prepared(folder, job, target, chunks)
-    held = source if type(source) is np.ndarray else None
-    work = _Work(held, image, blocks, plans, halos, grain, target, array, folder / "done")
-    regions = dict(enumerate(stores.regions(image.shape, edges)))
-    waiting = {n: region for n, region in regions.items() if not (work.done / str(n)).exists()}
-    resumed = len(regions) - len(waiting)
-    try:
-        finished = (
-            _on_cluster(work, waiting, scheduler)
-            if scheduler
-            else map(work, waiting, waiting.values())
-        )
-        for _ in tqdm(
-            finished,
-            "denoising",
-            len(regions),
-            initial=resumed,
-            unit=" blocks",
-            disable=not progress,
-        ):
-            pass
-    except ValueError:  # the input is at fault, so another run would fail too
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
-    notes += [note for n in regions for note in json.loads((work.done / str(n)).read_bytes())]
-    stores.fill_pyramid(folder / "store", target)
-    replace_folder(folder / "store", path)
-    shutil.rmtree(folder)
-    noises = [plan.noise for plan in plans if isinstance(plan.noise, NoiseModel)]
-    name = plans[0].name or ("rgb-v2" if chosen is None else type(chosen).__name__)
-    return Streamed(noises, name, len(regions), resumed, _merged(notes))
+    with telling(progress, int(np.prod(image.shape))) as tell:
+        plans = [blocks.plan(number, source.read) for number in blocks.series]
+        target = check_format(path, like=info, dtype=dtype)
+        if dtype is None and target.dtype.kind in "iu" and _is_faint(blocks, plans[0], source):
+            notes.append(f"{path} is float32, since {target.dtype} would lose the faint light")
+            target = check_format(path, like=info, dtype=np.float32)
+        warn_of_losses(info, target)
+
+        halos = blocks.halos([plan.halo() for plan in plans])
+        pairs = zip(blocks.edges(halos), halos, strict=True)
+        edges = [min(edge, longest) if longest and halo else edge for edge, halo in pairs]
+        job = digest([identity_of(image), _decided(plans), str(target.dtype), edges, halos])
+        chunks = chunks_for(image, target, edges)
+        array = journal.opened(job, lambda store: stores.create(store, target, chunks))
+        work = StoreWork(source, blocks, plans, halos, edges, target, array, journal, stamp_of(image))
+        try:
+            resumed = _run(work, scheduler, tell)
+        except ValueError:
+            journal.drop_if_empty()
+            raise
+        tell(1)
+
+    count = len(work.regions)
+    notes += [note for n in range(count) if (entry := journal.entry(n)) for note in entry.notes]
+    stores.fill_pyramid(journal.store, target)
+    journal.finish(path)
+    names = ", ".join(sorted({plan.name for plan in plans}))
+    return Streamed([plan.noise for plan in plans], names, count, resumed, _merged(notes)), plans
 
 
-def _is_faint(blocks: Blocks, plans: Sequence[Plan], parts: Sequence[np.ndarray]) -> bool:
+def _decided(plans: Sequence[Plan]) -> list[Any]:
+    """What the plans do, whatever the models are called. Each model's weights come once."""
+    models = {id(plan.model): plan.model for plan in plans}
+    numbers = [list(models).index(id(plan.model)) for plan in plans]
+    steps = [(plan.noises, plan.corrections, plan.strength) for plan in plans]
+    return [list(models.values()), numbers, steps]
+
+
+def _run(work: StoreWork, scheduler: str | None, tell: Tell) -> int:
+    """Do the blocks that are not done, and return how many an earlier run had left."""
+    count = len(work.regions)
+    waiting = [block for block in range(count) if not work.is_done(block)]
+    done = resumed = count - len(waiting)
+    tell(done / count)
+    if scheduler and waiting:
+        results = on_cluster(work, waiting, scheduler)
+    else:
+        shares = ((done + n) / count for n in range(len(waiting)))
+        tells = (portion(tell, share, share + 1 / count) for share in shares)
+        results = (work(block, own) for block, own in zip(waiting, tells, strict=True))
+    with contextlib.closing(results):
+        for number, unchanged in enumerate(results, 1):
+            resumed += unchanged
+            tell((done + number) / count)
+    return resumed
+
+
+def _is_faint(blocks: Blocks, plan: Plan, source: Source) -> bool:
     """Whether whole numbers would ruin the result, judged by the brightest part of the sample."""
-    part = max(parts, key=lambda each: np.abs(each).mean())
-    if np.abs(part).mean() > 10:
-        return False
-    starts = [0] * part.ndim
-    return ruined_by_rounding(blocks.denoised(np.asarray(part), starts, plans, judge=False)[0])
-
-
-def _fingerprint(image: Image, plans: Sequence[Plan], settings: Any) -> str:
-    """Changes with the input's files, the noise, the weights and every setting."""
-    digest, root = (
-        hashlib.sha256(repr([image.axes, image.shape, settings]).encode()),
-        image.info.path,
-    )
-    for file in sorted(root.rglob("*")) if root.is_dir() else [root]:
-        if file.is_file():
-            digest.update(repr((file.name, file.stat().st_size, file.stat().st_mtime_ns)).encode())
-    for plan in plans:
-        digest.update(repr((plan.sigma, plan.noise, plan.name)).encode())
-        for weights in getattr(plan.model, "parameters", tuple)():
-            digest.update(weights.detach().cpu().double().numpy().tobytes())
-    return digest.hexdigest()
-
-
-def _prepared(folder: Path, job: str, target: ImageInfo, chunks: Sequence[int]) -> Path:
-    """The array of an unfinished run of this very job, or else of a new one."""
-    record = folder / f"{job}.txt"
-    if not record.exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        (folder / "done").mkdir(parents=True)
-        array = stores.create(folder / "store", target, chunks)
-        with atomic(record) as temporary:
-            temporary.write_text(str(array.relative_to(folder)), encoding="utf-8")
-    return folder / record.read_text(encoding="utf-8")
-
-
-def _on_cluster(work: _Work, regions: dict[int, Region], address: str) -> Iterator[list[str]]:
-    distributed = needed("distributed", "cluster", "a scheduler")
-    dask = needed("dask", "cluster", "a scheduler")
-    with distributed.Client(address, set_as_default=False) as client:
-        shared = dask.delayed(work, traverse=False)
-        futures = client.compute([shared(n, region) for n, region in regions.items()])
-        for future in distributed.as_completed(futures, loop=client.loop):
-            try:
-                yield future.result()
-            except distributed.KilledWorker as error:
-                raise OSError(
-                    f"a block keeps killing its worker; try a smaller tile: {error}"
-                ) from error
+    _, count, channels, *sizes = blocks.layout.sizes(blocks.shape)
+    brightest, region = -1.0, ()
+    for number, cuts in samples.parts(count, channels, sizes):
+        space = (slice(*cut.indices(size)[:2]) for cut, size in zip(cuts, sizes, strict=True))
+        part = blocks.layout.stored_region(blocks.shape, 0, (slice(number, number + 1), *space))
+        if (brightness := np.abs(source.read(part)).mean()) > _FAINT:
+            return False
+        if brightness > brightest:
+            brightest, region = brightness, part
+    return ruined_by_rounding(blocks.denoised(source.read(region), region, region, plan).image)
 
 
 def _merged(notes: Sequence[str]) -> list[str]:

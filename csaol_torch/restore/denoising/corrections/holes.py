@@ -1,0 +1,36 @@
+"""The model needs a value at every pixel, so missing ones get a smooth stand-in."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from ....core import filling
+from ..piece import Piece
+from ..request import Request
+from ..series import Series
+from .base import Correction
+
+
+@dataclass(frozen=True)
+class Holes(Correction):
+    """Closes the holes in the stabilised values. Whichever step marked them puts them back."""
+
+    name, generic = "holes closed", True
+
+    @classmethod
+    def planned(cls, request: Request, series: Series) -> Self | None:
+        whole = series.sample_is_all and all(piece.valid is None for piece in series.sample)
+        return None if whole else cls()
+
+    def apply(self, piece: Piece) -> Piece:
+        if piece.valid is None:
+            return piece
+        closed = torch.where(piece.valid, piece.values, 0).contiguous()
+        for image, valid in zip(closed.split(1), piece.valid.split(1), strict=True):
+            for channel, known in zip(image.split(1, 1), valid.split(1, 1), strict=True):
+                channel.copy_(filling.filled(channel, known))
+        return piece.but(values=closed)
+
+    def words(self) -> str:
+        return ""

@@ -1,0 +1,79 @@
+"""What passes through the corrections: some values, and where in the whole they lie."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from ...core.tensors import narrowed
+from ...noise.model import NoiseModel
+from .arrangement import Region
+from .residuals import Residual
+
+
+@dataclass
+class Findings:
+    """What a run met on its way, for the report. `warnings` are whole sentences for the user.
+
+    `hot` has the flat indices of the hot pixels among the stabilised values.
+    """
+
+    ignored: int = 0
+    hot: Tensor | None = None
+    residuals: list[Residual] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """`values` are (images, channels, *space): a whole series, or a block with its halo.
+
+    They may be the user's own, so nothing writes into them. `origin` is the (image, *space) of the
+    first value, and `channels` are the numbers of those that are here. Both count on the canvas
+    that the corrections so far have left. `valid` is False where a value is no measurement, or
+    None. `init` is a solver's first guess.
+
+    While a plan runs, `noises` has each image's. From the stabilising step inwards they are for
+    just these channels, and `levels`, (images, channels, 1, …), is the σ of the even noise.
+    """
+
+    values: Tensor
+    origin: tuple[int, ...]
+    channels: tuple[int, ...]
+    valid: Tensor | None = None
+    init: Tensor | None = None
+    noises: tuple[NoiseModel, ...] = ()
+    levels: Tensor | None = None
+    findings: Findings = field(default_factory=Findings)
+
+    @classmethod
+    def whole(cls, batch: Tensor, valid: Tensor | None = None, init: Tensor | None = None) -> Self:
+        return cls(batch, (0,) * (batch.ndim - 1), tuple(range(batch.shape[1])), valid, init)
+
+    @property
+    def region(self) -> Region:
+        """Where it lies, as (images, *space). This cuts a frame or a table to fit the piece."""
+        sizes = len(self.values), *self.values.shape[2:]
+        return tuple(slice(a, a + size) for a, size in zip(self.origin, sizes, strict=True))
+
+    def but(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def cut(self, region: Region) -> Self:
+        """A part of it, by slices along (images, *space) that count from its own first value."""
+        cuts = region[0], slice(None), *region[1:]
+        parts = {
+            name: narrowed(tensor, cuts)
+            for name in ("values", "valid", "init")
+            if (tensor := getattr(self, name)) is not None
+        }
+        origin = tuple(a + (cut.start or 0) for a, cut in zip(self.origin, region, strict=True))
+        return self.but(origin=origin, findings=Findings(), **parts)
+
+    def with_nan(self) -> Tensor:
+        """The values, with NaN where they are not valid."""
+        if self.valid is None:
+            return self.values
+        return torch.where(self.valid, self.values, torch.nan)

@@ -1,0 +1,87 @@
+"""Images that get one plan, as the planning sees them, wherever they are stored."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from torch import Tensor
+
+from ...noise import samples
+from ...noise.model import NoiseModel
+from .arrangement import Arrangement, Region
+from .piece import Piece
+
+if TYPE_CHECKING:
+    from .corrections.base import Correction
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """`reader` gives any region (images, *space) of what is `stored` as (images, C, *space).
+
+    `like` has the device and the type that the run will have. `noises` is empty until the noise is
+    known, and then has one for all images or one for each. `corrections` are those planned so far.
+    """
+
+    reader: Callable[[Region], Piece]
+    stored: tuple[int, ...]
+    layout: Arrangement
+    like: Tensor
+    noises: tuple[NoiseModel, ...] = ()
+    corrections: tuple["Correction", ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(images, C, *space) after the corrections."""
+        return functools.reduce(lambda s, c: c.shape_after(s), self.corrections, self.stored)
+
+    def read(self, region: Region) -> Piece:
+        """A region of what is stored, after the corrections. It costs a read each time."""
+        return functools.reduce(lambda p, c: c.apply(p), self.corrections, self.reader(region))
+
+    @functools.cached_property
+    def sample_regions(self) -> list[Region]:
+        """Single images or parts of them. They are the same in memory, on Dask and streamed."""
+        count, channels, *sizes = self.stored
+        return [
+            (slice(n, n + 1), *(slice(*c.indices(s)[:2]) for c, s in zip(cuts, sizes, strict=True)))
+            for n, cuts in samples.parts(count, channels, sizes)
+        ]
+
+    @functools.cached_property
+    def sample(self) -> list[Piece]:
+        """Those regions, after the corrections. They are read once."""
+        return [self.read(region) for region in self.sample_regions]
+
+    @property
+    def sample_is_all(self) -> bool:
+        count, _, *sizes = self.stored
+        covered = (math.prod(cut.stop - cut.start for cut in each) for each in self.sample_regions)
+        return len(self.sample_regions) == count and set(covered) == {math.prod(sizes)}
+
+    def informative(self) -> list[int]:
+        """The numbers of the sample's pieces that are not blank, or else of the first."""
+        if len(self.sample_regions) == 1:
+            return [0]
+        return samples.informative([piece.with_nan() for piece in self.sample])
+
+    def after(self, correction: "Correction") -> Self:
+        """The series as the next correction, or the fit of the noise, will see it."""
+        later = dataclasses.replace(
+            self,
+            layout=correction.layout_after(self.layout),
+            noises=tuple(map(correction.noise_after, self.noises)),
+            corrections=(*self.corrections, correction),
+        )
+        if "sample" in vars(self):
+            vars(later)["sample"] = [correction.apply(piece) for piece in self.sample]
+        return later
+
+    def with_noises(self, noises: tuple[NoiseModel, ...]) -> Self:
+        later = dataclasses.replace(self, noises=noises)
+        if "sample" in vars(self):
+            vars(later)["sample"] = self.sample
+        return later

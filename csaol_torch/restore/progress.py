@@ -1,0 +1,43 @@
+"""Tell how far a long job has come, on a bar or to a function."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tqdm.auto import tqdm
+
+Progress = bool | Callable[[int, int], Any]
+Tell = Callable[[float], None]  # takes the share of some work that is done, from 0 to 1
+
+_BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+
+
+def silent(share: float) -> None:
+    """The `Tell` that tells nobody."""
+
+
+def portion(tell: Tell, start: float, stop: float) -> Tell:
+    """The `Tell` of the part of the work that lies between these shares."""
+    return lambda share: tell(start + share * (stop - start))
+
+
+@contextmanager
+def telling(progress: Progress, total: int) -> Iterator[Tell]:
+    """A function hears `(done, total)` from 0 to `total`, and cancels the job by raising."""
+    if not progress:
+        yield silent
+        return
+    hidden, done = callable(progress), 0
+    with tqdm(None, "denoising", total, False, disable=hidden, delay=1, bar_format=_BAR) as bar:
+
+        def tell(share: float) -> None:
+            nonlocal done
+            gained = max(0, round(share * total) - done)
+            done += gained
+            if callable(progress):
+                progress(done, total)
+            else:
+                bar.update(gained)
+
+        tell(0)
+        yield tell
