@@ -81,12 +81,15 @@ def results():
     }
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    described = {
+def described():
+    return {
         "names": {k: v for n in cs.__all__ for k, v in members(n).items()},
         "paths": import_paths(),
         "commands": {command: flags(command) for command in COMMANDS},
     }
-    (folder / "interface.json").write_text(json.dumps(described), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    (folder / "interface.json").write_text(json.dumps(described()), encoding="utf-8")
     save_file({n: r.contiguous() for n, r in results().items()}, folder / "shipped.safetensors")

@@ -1,9 +1,11 @@
-"""Programs written against the release of format 1 keep working, with the same results."""
+"""Programs written against the releases of formats 1 and 2 keep working, with the same results."""
 
 import functools
 import importlib
 import json
+import shutil
 
+import format_2
 import interface
 import pytest
 from helpers import FORMAT_1, assert_near
@@ -11,11 +13,16 @@ from safetensors.torch import load_file
 
 import csaol_torch as cs
 
-RELEASED = json.loads((FORMAT_1 / "interface.json").read_text("utf-8"))
+FORMAT_2 = FORMAT_1.with_name("format-2")
 
 
-def test_every_name_takes_the_arguments_that_it_took():
-    for name, before in RELEASED["names"].items():
+@pytest.fixture(params=[FORMAT_1, FORMAT_2], ids=["format-1", "format-2"])
+def released(request):
+    return json.loads((request.param / "interface.json").read_text("utf-8"))
+
+
+def test_every_name_takes_the_arguments_that_it_took(released):
+    for name, before in released["names"].items():
         item = functools.reduce(getattr, name.split("."), cs)
         if before is None:
             continue
@@ -27,16 +34,19 @@ def test_every_name_takes_the_arguments_that_it_took():
         assert required[1] - required[0] <= {"args", "kwargs"}, name
 
 
-def test_every_documented_import_path_gives_its_name():
-    for path in RELEASED["paths"]:
+def test_every_documented_import_path_gives_its_name(released):
+    for path in released["paths"]:
         module, name = path.rsplit(".", 1)
         found = getattr(importlib.import_module(f"csaol_torch.{module}"), name)
         assert found is getattr(cs, name, found), path
 
 
-@pytest.mark.parametrize("command", RELEASED["commands"])
-def test_every_flag_is_there_with_its_default_and_no_new_one_is_required(command):
-    before, now = RELEASED["commands"][command], interface.flags(command)
+def test_every_flag_is_there_with_its_default_and_no_new_one_is_required(released):
+    for command, before in released["commands"].items():
+        check_flags(command, before, interface.flags(command))
+
+
+def check_flags(command, before, now):
     fitted = {"--noise"} if "denoise" in command else set()  # its default became the blind fit
     assert [name for name in now if name[0] != "-"] == [name for name in before if name[0] != "-"]
     for name, (default, _) in before.items():
@@ -48,3 +58,24 @@ def test_the_v1_models_give_what_they_gave():
     found = interface.results()
     for name, wanted in load_file(FORMAT_1 / "shipped.safetensors").items():
         assert_near(found[name], wanted, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "results",
+    [format_2.network_results, format_2.noise_results, lambda _: format_2.shipped_results()],
+    ids=["model files", "noise files", "shipped models"],
+)
+def test_format_2_gives_what_it_gave(results):
+    recorded = load_file(FORMAT_2 / "results.safetensors")
+    for name, found in results(FORMAT_2).items():
+        assert (found - recorded[name]).abs().max() < 0.02, name
+
+
+def test_a_checkpoint_of_format_2_resumes(tmp_path):
+    path, steps = shutil.copy(FORMAT_2 / "denoiser.checkpoint", tmp_path), []
+    result = cs.train_denoiser(
+        format_2.new_network("adaptive"), format_2.colour()[1], checkpoint=path, resume=True,
+        callback=lambda step, _: steps.append(step), **format_2.TRAINING,
+    )  # fmt: skip
+    assert steps == [4, 5]
+    assert_near(result.losses, load_file(FORMAT_2 / "results.safetensors")["losses"], 1e-3)

@@ -9,12 +9,12 @@ from jsonargparse import Namespace
 from ..core import provenance
 from ..core.theory import diagnose
 from ..data.patches import PatchStream
-from ..io.images import image_info, read_image
+from ..io.named import open_series
+from ..models.defaults import default_model, is_speed
 from ..models.files import load
 from ..models.protocol import operators_of
 from ..models.registry import arguments_of
-from ..noise.fitting import fit_noise
-from ..noise.pixels import without_nodata
+from ..restore.denoising.survey import shared_noise
 from .common import all_files
 from .outputs import JSON, ONNX, PLOT, check_outputs
 
@@ -29,27 +29,19 @@ def noise(options: Namespace) -> None:
 
         plots.require_format(out)
     check_outputs({out: JSON if saving else PLOT} if out else {}, options.overwrite, files)
-    first = image_info(files[0])
+    first = open_series(files[0], axes=options.axes)[0]
     most = min(_MOST_FILES, _MOST_VALUES // math.prod(first.shape) + 1)
-    images = []
-    for info in map(image_info, files[:: math.ceil(len(files) / most)]):
-        if (info.channels, info.spatial_dims) != (first.channels, first.spatial_dims):
-            raise ValueError(
-                f"{first.path} has shape {first.shape} and {info.path} {info.shape}, so they "
-                "cannot share one noise model"
-            )
-        nodata = info.nodata if options.nodata is None else options.nodata
-        images.append(without_nodata(read_image(info.path, finite=False), nodata))
-    found = fit_noise(
-        images, spatial_dims=first.spatial_dims, family=options.family, varying=options.varying
-    )
+    images = [
+        open_series(file, axes=options.axes)[0] for file in files[:: math.ceil(len(files) / most)]
+    ]
+    found, example = shared_noise(images, options.family, options.nodata, options.varying)
     for doubt in found.doubts:
         warnings.warn(f"the noise fit is doubtful: {doubt}", stacklevel=1)
     print(json.dumps(found.to_dict()) if options.json else found)
     if saving:
         found.save(out)
     elif out:
-        plots.write(plots.noise(found, images[0]), out)
+        plots.write(plots.noise(found, example), out)
     if out and not options.json:
         print(f"wrote {out}")
 
@@ -57,7 +49,7 @@ def noise(options: Namespace) -> None:
 def show(options: Namespace) -> None:
     from .. import plots
 
-    model, files = load(options.model), all_files(options.images or ())
+    model, files = load(_named(options.model)), all_files(options.images or ())
     check_outputs(
         {options.out: PLOT} if options.out else {}, options.overwrite, [options.model, *files]
     )
@@ -78,7 +70,10 @@ def show(options: Namespace) -> None:
         patches = PatchStream(files, operators[0].patch_shape, batch_size=20_000).take(1)
     for index, op in enumerate(operators, 1):
         coherence, condition, cosparsity = diagnose(op, patches)
-        facts = f"coherence {coherence:.3f}, condition number {condition:.3g}"
+        facts = f"coherence {coherence:.3f}"
+        # A dense stage's copy has only its filters' parts on one plane, which need not span it.
+        if op.separable or any(op is module for module in model.modules()):
+            facts += f", condition number {condition:.3g}"
         if cosparsity is not None:
             facts += f", co-sparsity {cosparsity:.1f} of {op.filter_count}"
         print(facts if op is model else f"stage {index}: {facts}")
@@ -91,5 +86,10 @@ def export(options: Namespace) -> None:
     from ..models.export import export_onnx
 
     check_outputs({options.out: ONNX}, options.overwrite, [options.model])
-    least = export_onnx(options.model, options.out)
+    least = export_onnx(_named(options.model), options.out)
     print(f"wrote {options.out}, for images of at least {least} pixels a side")
+
+
+def _named(model: str) -> str:
+    """With no image to suit, a speed stands for its model for grey pictures."""
+    return default_model(model) if is_speed(model) else model

@@ -14,10 +14,10 @@ from ..core.tensors import require_positive
 from ..io.images import read_image
 from ..io.named import Image
 from ..models.defaults import is_speed
-from ..restore.denoising.request import Request
 from ..noise.choice import understood
 from ..restore.denoising import denoise_with_report
 from ..restore.denoising.arrangement import steps_of
+from ..restore.denoising.request import Request
 from . import reports
 from .jobs import Job
 from .messages import say

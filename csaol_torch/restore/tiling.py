@@ -88,7 +88,10 @@ def region(slices: Iterable[slice]) -> Region:
 def tile_edge(shape: Sequence[int], halo: int, most_pixels: int) -> int:
     """The longest edge whose tiles, halo included, fit `most_pixels`; at least twice the halo."""
     edge = max(shape)
-    while edge > 2 * halo + _SHORTEST and math.prod(min(n, edge + 2 * halo) for n in shape) > most_pixels:
+    while (
+        edge > 2 * halo + _SHORTEST
+        and math.prod(min(n, edge + 2 * halo) for n in shape) > most_pixels
+    ):
         edge = edge * 15 // 16
     return edge
 

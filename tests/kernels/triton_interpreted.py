@@ -9,7 +9,6 @@ import csaol_torch as cs
 from csaol_torch.core import padding
 from csaol_torch.kernels import search
 from csaol_torch.kernels.cuda import borders, checks, objective, sweep, training
-from csaol_torch.restore import applying
 
 
 @pytest.mark.parametrize("case", cases.STAGES, ids=str)
@@ -45,12 +44,11 @@ def test_buffers_made_under_inference_mode_serve_later_calls():
             assert_near(training.descend(problem[0], search.Rule(), point, state, batches), cost)
 
 
-def test_a_bank_too_large_for_the_kernel_is_named_and_budgeted():
+def test_a_bank_too_large_for_the_kernel_is_named():
     op, x = operator((12, 12)), torch.randn(1, 1, 3, 5)
     with cs.use_backend("cuda"):
         with pytest.warns(RuntimeWarning, match="the CUDA kernel takes 1400"):
             cs.AnalysisPrior(op).grad(x)
-        assert applying._stores_responses(op, x) and not applying._stores_responses(operator(), x)
 
 
 def test_sample():

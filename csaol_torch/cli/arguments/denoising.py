@@ -30,6 +30,7 @@ def noise(add: Add) -> None:
     add("--family", type=text, default="auto", help="gaussian, poisson-gaussian, curve or rician")
     add("--varying", action="store_true", help="also fit a smooth map of sigma over the frame")
     shared.nodata(add)
+    shared.axes(add)
     shared.writing(add)
 
 

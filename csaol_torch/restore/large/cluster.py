@@ -8,7 +8,9 @@ from typing import Any
 from ...core.extras import needed
 
 
-def on_cluster(work: Callable[[Any], Any], tasks: Iterable[Any], address: str) -> Generator[Any, None, None]:
+def on_cluster(
+    work: Callable[[Any], Any], tasks: Iterable[Any], address: str
+) -> Generator[Any, None, None]:
     """The results of `work` for each task, as they come. `work` itself is sent once."""
     distributed = needed("distributed", "cluster", "a scheduler")
     dask = needed("dask", "cluster", "a scheduler")

@@ -78,7 +78,9 @@ def _block(
     region = tuple(slice(starts[index], starts[index + 1]) for starts, index in pairs)
     given = work.blocks.widened(region, list(work.depth.values()))
     wide = work.blocks.widened(region, work.blocks.halos([plan.halo()]))
-    suffices = all(a.start <= b.start and b.stop <= a.stop for a, b in zip(given, wide, strict=True))
+    suffices = all(
+        a.start <= b.start and b.stop <= a.stop for a, b in zip(given, wide, strict=True)
+    )
     values = values[within(wide, given)] if suffices else work.read(wide)
     report = work.blocks.denoised(values, wide, region, plan)
     work.warn(report)

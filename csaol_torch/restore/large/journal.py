@@ -18,7 +18,7 @@ _ZARR_HEADERS = "zarr.json", ".zattrs", ".zarray"
 
 
 class Entry(NamedTuple):
-    """A finished block: the `stamp` of the input's files, a digest of the `values`, and warnings."""
+    """A finished block: the `stamp` of the input's files, a digest of the `values`, warnings."""
 
     stamp: str | None
     values: str
@@ -74,7 +74,15 @@ def identity_of(image: Image) -> list[Any]:
     headers = [info.path / name for name in _ZARR_HEADERS]
     described = [header.read_bytes() for header in headers if header.is_file()]
     names = info.metadata.get("channel_names")
-    return [info.path.resolve(), info.series, image.axes, image.shape, info.spacing, names, described]
+    return [
+        info.path.resolve(),
+        info.series,
+        image.axes,
+        image.shape,
+        info.spacing,
+        names,
+        described,
+    ]
 
 
 def stamp_of(image: Image) -> str | None:

@@ -107,7 +107,9 @@ def stream(
         job = digest([identity_of(image), _decided(plans), str(target.dtype), edges, halos])
         chunks = chunks_for(image, target, edges)
         array = journal.opened(job, lambda store: stores.create(store, target, chunks))
-        work = StoreWork(source, blocks, plans, halos, edges, target, array, journal, stamp_of(image))
+        work = StoreWork(
+            source, blocks, plans, halos, edges, target, array, journal, stamp_of(image)
+        )
         try:
             resumed = _run(work, scheduler, tell)
         except ValueError:

@@ -39,7 +39,7 @@ class Correction(ABC):
         return piece
 
     def revert(self, result: Tensor, before: Piece, after: Piece) -> Tensor:
-        """The way out: from a `result` like `after`, which it may overwrite, to one like `before`."""
+        """The way out: from a `result` like `after`, free to overwrite, to one like `before`."""
         return result
 
     def around(self, piece: Piece, inner: Inner) -> Tensor:

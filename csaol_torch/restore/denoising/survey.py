@@ -1,0 +1,71 @@
+"""The noise that several files share, fitted as `denoise` fits that of one."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ...core.tensors import require_finite
+from ...io.named import Image
+from ...noise.choice import choose_noise
+from ...noise.model import NoiseModel
+from .arrangement import Arrangement
+from .corrections.missing import Missing
+from .memory import arranged, series_of
+from .planning import as_stored, corrected, fitted_noise
+from .request import Request
+from .series import Series
+
+_MOST_SERIES = 32
+
+
+@torch.no_grad()
+def shared_noise(
+    images: Sequence[Image], family: str, nodata: float | None, varying: bool
+) -> tuple[NoiseModel, Tensor]:
+    """Also returns the first (C, *space) of them, with NaN where it is missing."""
+    every = [pair for image in images for pair in _series_in(image, family, nodata)]
+    request, first = every[0]
+    for image in images[1:]:
+        if _outline(image) != _outline(images[0]):
+            one, other = (
+                f"{i.info.path} has shape {i.shape} as {i.axes}" for i in (images[0], image)
+            )
+            raise ValueError(f"{one} and {other}, so they cannot share one noise model")
+    example = _first_image(request, first)
+    if len(every) == 1 and not varying:
+        series = corrected(request, first)
+        return as_stored(fitted_noise(request, series), series), example
+    # Corrections may differ between the files, so the fit leaves out their repeats itself.
+    every = every[:: len(every) // (_MOST_SERIES + 1) + 1]
+    if varying:
+        parts = [_first_image(*pair) for pair in every]
+    else:
+        marked = [series.after(Missing(own.nodata, fill=False)) for own, series in every]
+        parts = [piece.with_nan()[0] for series in marked for piece in series.sample]
+    colour, frames = first.layout.colour, first.layout.frames
+    return choose_noise(parts, family, colour=colour, frames=frames, varying=varying), example
+
+
+def _layout(image: Image) -> Arrangement:
+    return Arrangement.named(image.axes, image.shape, image.spacing)
+
+
+def _outline(image: Image) -> tuple[int, int]:
+    """The numbers of channels and of spatial axes."""
+    _, _, channels, *space = _layout(image).sizes(image.shape)
+    return channels, len(space)
+
+
+def _series_in(image: Image, family: str, nodata: float | None) -> list[tuple[Request, Series]]:
+    request = Request.of(None, None, family, nodata=image.info.nodata if nodata is None else nodata)
+    values, layout = image.read(), _layout(image)
+    if not values.isfinite().any():
+        require_finite(values, str(image.info.path))
+    whole, (count, images, *_) = arranged(values, layout, image.mask()), layout.sizes(image.shape)
+    return [(request, series_of(whole, layout, number, images)) for number in range(count)]
+
+
+def _first_image(request: Request, series: Series) -> Tensor:
+    region = slice(0, 1), *(slice(0, size) for size in series.stored[2:])
+    return Missing(request.nodata, fill=False).apply(series.read(region)).with_nan()[0]
