@@ -46,9 +46,8 @@ def test_buffers_made_under_inference_mode_serve_later_calls():
 
 def test_a_bank_too_large_for_the_kernel_is_named():
     op, x = operator((12, 12)), torch.randn(1, 1, 3, 5)
-    with cs.use_backend("cuda"):
-        with pytest.warns(RuntimeWarning, match="the CUDA kernel takes 1400"):
-            cs.AnalysisPrior(op).grad(x)
+    with cs.use_backend("cuda"), pytest.warns(RuntimeWarning, match="the CUDA kernel takes 1400"):
+        cs.AnalysisPrior(op).grad(x)
 
 
 def test_sample():

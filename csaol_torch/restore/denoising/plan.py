@@ -13,7 +13,7 @@ from ...models.protocol import Denoiser, traits_of
 from ...noise.model import NoiseModel
 from ..progress import Tell, silent
 from ..reach import halo_of
-from ..tiling import Tiles
+from ..tiling import Tiles, region
 from .corrections.base import Correction, Halo, Inner
 from .piece import Piece
 from .removal import denoise_stable
@@ -59,7 +59,7 @@ class Plan:
         levels = piece.levels if self.strength == 1 else self.strength * piece.levels
         running = {"tile": self.tiles, "tell": tell, "init": piece.init, **self.solver}
         result = denoise_stable(values, levels, piece.noises, self.model, **running)
-        return result[(..., *(slice(a, None) for a in added))] if any(added) else result
+        return result[region(slice(a, None) for a in added)] if any(added) else result
 
     def halo(self) -> Halo:
         """What a block needs around it along (images, *space), to give what the whole would."""

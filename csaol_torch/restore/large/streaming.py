@@ -155,7 +155,7 @@ def _run(work: StoreWork, scheduler: str | None, tell: Tell) -> int:
 def _is_faint(blocks: Blocks, plan: Plan, source: Source) -> bool:
     """Whether whole numbers would ruin the result, judged by the brightest part of the sample."""
     _, count, channels, *sizes = blocks.layout.sizes(blocks.shape)
-    brightest, region = -1.0, ()
+    brightest, region = -1.0, tuple[slice, ...]()
     for number, cuts in samples.parts(count, channels, sizes):
         space = (slice(*cut.indices(size)[:2]) for cut, size in zip(cuts, sizes, strict=True))
         part = blocks.layout.stored_region(blocks.shape, 0, (slice(number, number + 1), *space))
