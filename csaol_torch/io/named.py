@@ -71,6 +71,10 @@ class Image:
 
     def mask(self) -> Tensor | None:
         """False where the file's own mask marks a pixel as missing; None if it has no mask."""
+        if from_pixels := getattr(formats()[self.info.format], "mask", None):
+            with reading(self.info.path):
+                valid = from_pixels(self.info)
+            return None if valid is None else torch.from_numpy(valid).view(self.shape)
         if (valid := self.info.metadata.get("mask")) is None:
             return None
         spread = [

@@ -42,14 +42,17 @@ def cast(
         )
     limits = np.iinfo(dtype)
     rounded = np.rint(values, dtype=np.result_type(values.dtype, dtype, np.float32))
-    if clipped := np.count_nonzero(rounded < limits.min) + np.count_nonzero(rounded > limits.max):
-        warnings.warn(
-            f"{clipped} values were clipped to {limits.min}..{limits.max} in {path}", stacklevel=4
-        )
+    clipped = np.count_nonzero(rounded < limits.min) + np.count_nonzero(rounded > limits.max)
+    warn_of_clipping(int(clipped), limits.min, limits.max, path)
     rounded.clip(limits.min, limits.max, out=rounded)
     if nodata is not None:
         rounded[(rounded == nodata) & (values != nodata)] += 1 if nodata < limits.max else -1
     return rounded.astype(dtype)
+
+
+def warn_of_clipping(count: int, least: int, most: int, path: Path) -> None:
+    if count:
+        warnings.warn(f"{count} values were clipped to {least}..{most} in {path}", stacklevel=5)
 
 
 def _narrowed(values: np.ndarray, dtype: np.dtype, path: Path) -> np.ndarray:

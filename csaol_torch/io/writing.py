@@ -61,6 +61,8 @@ def require_one_file(series: Sequence[ImageInfo]) -> ImageInfo:
     if len(series) != 1 and not (series and hasattr(formats()[series[0].format], "encode_series")):
         target = series[0].path if series else "a file"
         raise ValueError(f"{target} cannot hold {len(series)} series; write a .ome.tif file")
+    if require_together := getattr(formats()[series[0].format], "require_together", None):
+        require_together(series)
     return series[0]
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pydicom
 import pytest
 from helpers import assert_smoother, truncate
-from pydicom.uid import CTImageStorage, generate_uid
+from pydicom.uid import CTImageStorage, EnhancedMRImageStorage, ParametricMapStorage, generate_uid
 
 import csaol_torch as cs
 
@@ -74,3 +74,114 @@ def test_a_missing_slice_is_noticed(tmp_path, stack):
     write_series(tmp_path, stack)[3].unlink()
     with pytest.warns(UserWarning, match="1.5 to 3 mm apart"):
         cs.open_image(tmp_path)
+
+
+def item(**attributes):
+    cards = pydicom.Dataset()
+    cards.update(attributes)
+    return [cards]
+
+
+def write_enhanced(path, frames, places, times, parts=None):
+    cards = item(SOPClassUID=EnhancedMRImageStorage, SeriesInstanceUID=generate_uid())[0]
+    cards.ImageType = kind = ["ORIGINAL", "PRIMARY", "T1", "NONE"]
+    cards.SharedFunctionalGroupsSequence = item(
+        PlaneOrientationSequence=item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0])
+    )
+    cards.PerFrameFunctionalGroupsSequence = [
+        item(
+            PlanePositionSequence=item(ImagePositionPatient=[0, 0, 2 * int(place)]),
+            FrameContentSequence=item(TemporalPositionIndex=int(time) + 1),
+            MRImageFrameTypeSequence=item(FrameType=kind, ComplexImageComponent=part),
+        )[0]
+        for place, time, part in zip(places, times, parts or ["MAGNITUDE"] * 8, strict=True)
+    ]
+    cards.set_pixel_data(frames, "MONOCHROME2", 12)
+    cards.save_as(path, enforce_file_format=True)
+    return path
+
+
+def changed(file, **attributes):
+    (cards := pydicom.dcmread(file)).update(attributes)
+    cards.save_as(file)
+
+
+def test_an_enhanced_file_is_sorted_and_written_in_its_own_order(tmp_path, stack):
+    order = np.array([5, 0, 3, 6, 1, 7, 2, 4])
+    image = cs.open_image(write_enhanced(tmp_path / "a.dcm", stack[order], order % 4, order // 4))
+    assert (image.axes, image.spacing["Z"]) == ("TZYX", 2)
+    assert np.array_equal(image.read(), stack.reshape(2, 4, 40, 48))
+    cs.write_image(tmp_path / "b.dcm", image.with_values(image.read() + 1))
+    assert np.array_equal(
+        (new := pydicom.dcmread(tmp_path / "b.dcm")).pixel_array, stack[order] + 1
+    )
+    kinds = [g.MRImageFrameTypeSequence[0].FrameType for g in new.PerFrameFunctionalGroupsSequence]
+    assert all(kind == ["DERIVED", "PRIMARY", "T1", "NONE"] for kind in [new.ImageType, *kinds])
+
+
+def test_magnitude_and_phase_are_series_of_their_own(tmp_path, stack, refused):
+    parts, places = ["MAGNITUDE", "PHASE"] * 4, np.arange(8) // 2
+    path = write_enhanced(tmp_path / "a.dcm", stack, places, 0 * places, parts)
+    for n, file in enumerate(write_series(folder := tmp_path / "scan", stack)):
+        kind = ["ORIGINAL", "PRIMARY", parts[n][0], "ND"]
+        changed(file, ImageType=kind, ImagePositionPatient=[0, 0, n // 2])
+    assert [image.axes for image in cs.open_series(folder)] == ["ZYX"] * 2
+    refused(folder, "needs a folder", "scan.dcm")
+    magnitude, phase = cs.open_series(path)
+    assert np.array_equal(magnitude.read(), stack[::2]) and np.array_equal(
+        phase.read(), stack[1::2]
+    )
+    cs.write_image(out := tmp_path / "b.dcm", [magnitude.with_values(magnitude.read() + 1), phase])
+    assert (pydicom.dcmread(out).pixel_array - stack).mean((1, 2)).tolist() == [1, 0] * 4
+
+
+def test_a_range_of_padding_is_left_alone_and_gains_no_pixel(tmp_path, stack, denoised):
+    stack[0, :10] = np.arange(48) % 8
+    (file,) = write_series(tmp_path / "scan", stack[:1])
+    cards = pydicom.dcmread(file)
+    cards.add_new("PixelPaddingValue", "US", 0)
+    cards.add_new("PixelPaddingRangeLimit", "US", 7)
+    cards.save_as(file)
+    assert np.array_equal((image := cs.open_image(file)).valid(), stack[0] > 7)
+    result = pydicom.dcmread(denoised(file)).pixel_array
+    assert np.array_equal(result[:10], stack[0, :10])
+    assert_smoother(result[10:], stack[0, 10:])
+    cs.write_image(out := tmp_path / "b.dcm", image.with_values(np.full((40, 48), -1021.0)))
+    assert np.array_equal(pydicom.dcmread(out).pixel_array, np.where(stack[0] > 7, 8, 3))
+
+
+def test_values_beyond_the_stored_bits_are_counted(tmp_path, stack):
+    image = cs.open_image(write_series(tmp_path / "scan", stack[:3])[0].parent)
+    values = image.read().clone()
+    values[::2, 0, :4] = 5000
+    with pytest.warns(UserWarning, match=r"8 values were clipped to 0\.\.4095 in .*out"):
+        cs.write_image(tmp_path / "out", image.with_values(values))
+    assert cs.read_image(tmp_path / "out").max() == 4095 - 1024
+
+
+@pytest.mark.parametrize("name, dtype", [("FloatPixelData", "f4"), ("DoubleFloatPixelData", "f8")])
+def test_floating_pixels_are_read_and_written(tmp_path, stack, name, dtype):
+    values = (stack[0] / 7).astype(dtype)
+    cards = item(
+        SOPClassUID=ParametricMapStorage, SOPInstanceUID=generate_uid(), Rows=40, Columns=48
+    )[0]
+    cards.update(
+        {"SamplesPerPixel": 1, "BitsAllocated": 8 * values.itemsize, name: values.tobytes()}
+    )
+    cards.PhotometricInterpretation = "MONOCHROME2"
+    cards.save_as(path := tmp_path / "a.dcm", implicit_vr=True, enforce_file_format=True)
+    assert np.array_equal((image := cs.open_image(path)).read(), values)
+    cs.write_image(out := tmp_path / "b.dcm", image.with_values(values / 2))
+    assert np.array_equal(pydicom.dcmread(out).pixel_array, values / 2)
+
+
+ENCODINGS = """MR_small_bigendian MR_small_implicit MR_small_RLE rtdose rtdose_expb liver_1frame
+image_dfl SC_rgb_small_odd_big_endian SC_ybr_full_422_uncompressed SC_rgb_rle_32bit_2frame"""
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ENCODINGS.split())
+def test_every_encoding_that_is_read_is_written(tmp_path, name):
+    path = pydicom.data.get_testdata_file(f"{name}.dcm", download=False)
+    cs.write_image(out := tmp_path / "a.dcm", cs.open_image(path))
+    assert np.array_equal(pydicom.dcmread(out).pixel_array, pydicom.dcmread(path).pixel_array)

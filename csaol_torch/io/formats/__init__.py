@@ -16,7 +16,9 @@ class Format(Protocol):
 
     - `HOLDS`: what it takes over from other formats; see `io.layouts`.
     - `require_fits(info)` to refuse a planned file, and `loses(info)` to name what that will lack.
-    - `series(path)` and `encode_series(path, pairs)`, if a file may hold several images.
+    - `series(path)` and `encode_series(path, pairs)`, if a file may hold several images,
+      and `require_together(infos)` to refuse some.
+    - `mask(info)`: False where a stored value is missing, if that takes the pixels to tell.
     - `opened(info)`: an array that is read as it is sliced, or None.
     - `owns(folder)`: the entries that make a folder one of its images; and `folder_rule(info)`,
       "replace" or "merge", if `encode` fills a folder.
