@@ -169,3 +169,23 @@ def test_no_valid_value_is_rounded_onto_nodata(tmp_path):
     )
     cs.write_image(out := tmp_path / "b.tif", np.array([[0, 0.3, 99]]), like=path)
     assert tifffile.imread(out).tolist() == [[0, 1, 99]]
+
+
+@pytest.mark.parametrize("kind", [{"ome": True}, {"ome": True, "bigtiff": True}, {"imagej": True}])
+def test_a_file_cut_anywhere_is_refused_or_read_as_it_was(tmp_path, stack, kind):
+    values, metadata = stack[:6, :8, :8].reshape(3, 2, 8, 8), {"axes": "TCYX", "Info": "notes"}
+    tifffile.imwrite(path := tmp_path / "a.tif", values, metadata=metadata, **kind)
+    whole = path.read_bytes()
+    for size in range(4, len(whole), 37):
+        path.write_bytes(whole[:size])
+        try:
+            image = cs.open_image(path)
+            assert np.array_equal(image.read(), values) and image.axes == "TCYX"
+        except ValueError as error:
+            assert "a.tif" in str(error)
+
+
+def test_an_ome_description_that_breaks_off_is_refused(tmp_path, stack, refused):
+    tifffile.imwrite(path := tmp_path / "a.ome.tif", stack, metadata={"axes": "TYX"})
+    tifffile.tiffcomment(path, tifffile.tiffcomment(path)[:-60])
+    refused(path, "OME-XML is truncated")

@@ -1,7 +1,6 @@
 """A TIFF's series, their headers and their values."""
 
 import logging
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from ...info import ImageInfo
-from . import cfa, tags
+from . import cfa, damage, geo, tags
 
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _GREY = ("MINISBLACK", "MINISWHITE", "CFA")
@@ -30,6 +29,7 @@ def _open(path: Path) -> Iterator[tifffile.TiffFile]:
     (logger := logging.getLogger("tifffile")).addFilter(hidden)
     try:
         with tifffile.TiffFile(path) as file:
+            damage.require_description(file)
             yield file
     finally:
         logger.removeFilter(hidden)
@@ -126,7 +126,9 @@ def _named(axes: str, shape: tuple[int, ...], colour: bool) -> str:
 
 def _chosen(file: tifffile.TiffFile, info: ImageInfo) -> list[Any]:
     found = _images(file) if info.series is None else [_images(file)[info.series]]
-    _require_whole(file, found, info)
+    damage.require_pixels(file, found, info)
+    for each in found:
+        geo.fill_holes_with_nodata(each.keyframe, info.nodata)
     return found
 
 
@@ -176,31 +178,3 @@ def _as_rgb(array: np.ndarray, page: Any, axis: int) -> np.ndarray:
     r, b = y + cr * (2 - 2 * red), y + cb * (2 - 2 * blue)
     samples[..., :3] = np.rint(np.stack([r, (y - red * r - blue * b) / green, b], -1)).clip(0, top)
     return array
-
-
-def _require_whole(file: tifffile.TiffFile, found: list[Any], info: ImageInfo) -> None:
-    if missing := [path.name for path in info.members if not path.exists()]:
-        raise ValueError(f"{len(missing)} of the files it belongs with are missing: {missing[0]}")
-    handle, layout = file.filehandle, file.tiff
-    handle.seek(file.pages.next_page_offset or 0)
-    link = handle.read(layout.offsetsize)
-    promised = (file.imagej_metadata or {}).get("images", 1)
-    slices = math.prod(
-        n for n, a in zip(info.stored_shape, info.axes, strict=True) if a not in "YXS"
-    )
-    if link != bytes(layout.offsetsize) or slices < promised:
-        raise ValueError("it is truncated: some of its pages are missing")
-    # GDAL leaves out tiles that are all nodata, on purpose.
-    sparse = "the georeference" in info.kept or info.nodata is not None
-    for each in found:
-        if each.dataoffset is not None:
-            if each.dataoffset + each.nbytes > each.keyframe.parent.filehandle.size:
-                raise ValueError("it is truncated: some of its pixels are missing")
-            continue
-        for page in each.pages:
-            if page is None:
-                raise ValueError("some of the planes that its description lists are missing")
-            pieces = list(zip(page.dataoffsets, page.databytecounts, strict=False))
-            whole = sparse or all(offset and size for offset, size in pieces)
-            if not whole or len(pieces) < math.prod(page.keyframe.chunked):
-                raise ValueError("some of its strips or tiles are missing")

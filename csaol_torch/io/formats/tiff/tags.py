@@ -8,16 +8,17 @@ import numpy as np
 import tifffile
 
 from ...units import in_one_unit
-from . import cfa, ome
+from . import cfa, geo, ome
 
-NODATA, _GDAL_METADATA = 42113, 42112
+_GDAL_METADATA = 42112
 _GEOREFERENCE = {33550, 33922, 34264, 34735, 34736, 34737, 50844}
 # Texts, the position on the page, XMP and IPTC. None of them depends on how the pixels are stored.
 _NOTES = {269, 271, 272, 285, 286, 287, 306, 315, 316, 700, 33432, 33723, _GDAL_METADATA}
 # Tags above 1000 that are rewritten or read in another way.
-_HANDLED = {32997, 32998, 34412, 34675, 50674, 50838, 50839, NODATA, *cfa.TAGS}
+_HANDLED = {32997, 32998, 34412, 34675, 50674, 50838, 50839, geo.NODATA, *cfa.TAGS}
 _LAYOUT_KEYS = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")
-SIDECARS = (".tfw", ".tifw", ".wld", ".prj", ".tif.aux.xml", ".tif.msk")
+# Without one of these, a file would be misread or lose its meaning.
+ESSENTIAL = {270, 320, *_HANDLED, *_GEOREFERENCE, _GDAL_METADATA}
 
 
 def orientation(page: Any) -> int:
@@ -60,15 +61,17 @@ def described(file: tifffile.TiffFile, found: list[Any]) -> dict[str, Any]:
     elif page.description:
         metadata["description"] = page.description
         kept.append("the description")
-    masks = [each for each in file.series if each.keyframe.is_mask]
-    if masks and masks[0].shape == (page.imagelength, page.imagewidth):
-        metadata["mask"] = masks[0].asarray() != 0
+    beside, masks = geo.sidecars(path), [each for each in file.series if each.keyframe.is_mask]
+    mask = masks[0].asarray() != 0 if masks else geo.mask(beside)
+    if mask is not None and mask.shape == (page.imagelength, page.imagewidth):
+        metadata["mask"] = mask
         kept.append("the mask")
     if len(found[0].levels) > 1:
         lost.append("the reduced resolutions")
-    beside = [path.with_suffix(suffix) for suffix in SIDECARS]
-    if sidecars := [sidecar for sidecar in beside if sidecar.exists()]:
-        metadata["sidecars"] = path, sidecars
+    if (nodata := geo.nodata(page, beside)) is not None:
+        metadata["nodata"] = nodata
+    if beside.keys() - {".msk"}:
+        metadata["sidecars"] = beside
         kept.append("the georeference")
     spacing, unit = in_one_unit({a: step for a, step in steps.items() if a in found[0].axes})
     return {
@@ -90,8 +93,6 @@ def _of_page(page: Any) -> tuple[dict[str, Any], list[str], list[str]]:
     metadata: dict[str, Any] = {"options": options, "tags": []}
     if page.resolutionunit == tifffile.RESUNIT.INCH and resolution[0] not in (1, 72, 96):
         metadata["dpi"] = resolution
-    if (nodata := page.tags.valueof(NODATA)) is not None:
-        metadata["nodata"] = float(nodata)
     if page.iccprofile:
         metadata["icc_profile"] = page.iccprofile
     kept, lost = [], []

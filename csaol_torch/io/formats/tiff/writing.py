@@ -118,7 +118,7 @@ def _options(info: ImageInfo) -> dict[str, Any]:
     options |= metadata.get("options", {}) | {"iccprofile": metadata.get("icc_profile")}
     options["extratags"] = list(metadata.get("tags", ()))
     if info.nodata is not None:
-        options["extratags"].append((tags.NODATA, "s", 0, f"{info.nodata:.17g}", True))
+        options["extratags"].append((geo.NODATA, "s", 0, f"{info.nodata:.17g}", True))
     if info.mosaic:
         options["extratags"] += cfa.tags(info.mosaic)
     # Unsigned values were inverted as they were read.
