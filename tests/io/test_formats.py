@@ -113,3 +113,59 @@ def test_a_missing_library_is_named_with_its_extra(tmp_path, monkeypatch, refuse
     monkeypatch.setitem(sys.modules, module, None)
     (path := tmp_path / f"a.{suffix}").write_bytes(b"")
     refused(path, "pip install")
+
+
+@pytest.mark.parametrize("flags, value", [(0, 200), (8, 200), (1, -56), (None, -56)])
+def test_mrc_bytes_have_the_sign_that_imod_states(tmp_path, flags, value):
+    mrcfile.new(path := tmp_path / "a.mrc", np.full((4, 6, 8), -56, "i1")).close()
+    if flags is not None:
+        with path.open("r+b") as file:
+            file.seek(152)
+            file.write(np.array([1146047817, flags], "<i4").tobytes())
+    assert ((image := cs.open_image(path)).read() == value).all()
+    cs.write_image(out := tmp_path / "b.mrc", image)
+    assert (cs.read_image(out) == value).all()
+    assert out.read_bytes()[1024:] == path.read_bytes()[1024:]
+
+
+@pytest.mark.parametrize("axes, name", [("TYX", "b.mrcs"), ("TYX", "b.mrc"), ("ZYX", "b.MRCS")])
+def test_frames_become_an_mrc_image_stack(tmp_path, stack, axes, name):
+    metadata = {"axes": axes, "unit": "nm"}
+    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, resolution=(2, 2), metadata=metadata)
+    cs.write_image(out := tmp_path / name, cs.open_image(tmp_path / "a.tif"))
+    assert mrcfile.validate(out)
+    with mrcfile.open(out) as file:
+        assert file.is_image_stack() and file.voxel_size.x == 5
+
+
+@pytest.mark.parametrize(
+    "names, science",
+    [
+        ("SIGNAL SKY", [1, 2]),
+        ("EXPOSURE1 EXPOSURE2", [1, 2]),
+        ("SEGMAP BKG FLAT SCI", [4]),
+        ("FLUX IVAR SCI_ERR EXPMAP EXPOSURE WEIGHTS BKG_SUB", [1, 7]),
+    ],
+)
+def test_fits_extensions_are_told_by_whole_words(tmp_path, names, science):
+    units = [fits.ImageHDU(np.zeros((4, 4)), name=name) for name in names.split()]
+    fits.HDUList([fits.PrimaryHDU(), *units]).writeto(path := tmp_path / "a.fits")
+    assert [image.info.series for image in cs.open_series(path)] == science
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i4", "f4"])
+def test_packed_fits_stays_packed_and_loses_nothing(tmp_path, stack, dtype):
+    science = fits.CompImageHDU(stack[0].astype(dtype), fits.Header({"BUNIT": "adu"}), name="SCI")
+    errors = fits.CompImageHDU(stack[1] / np.float32(7), name="ERR")
+    fits.HDUList([fits.PrimaryHDU(), science, errors]).writeto(path := tmp_path / "a.fits.fz")
+    values = (stack[2] / 3).astype(dtype)
+    cs.write_image(out := tmp_path / "b.fits.fz", cs.open_image(path).with_values(values))
+    with fits.open(out) as new:
+        assert all(isinstance(unit, fits.CompImageHDU) for unit in new[1:])
+        assert np.array_equal(new["SCI"].data, values) and new["SCI"].header["BUNIT"] == "adu"
+        assert np.array_equal(new["ERR"].data, fits.getdata(path, "ERR"))
+    fits.writeto(plain := tmp_path / "c.fits", values, fits.Header({"BUNIT": "adu"}))
+    cs.write_image(out, cs.open_image(plain))
+    with fits.open(out) as new:
+        assert isinstance(new[1], fits.CompImageHDU) and new[1].header["BUNIT"] == "adu"
+        assert np.array_equal(new[1].data, values)

@@ -16,14 +16,21 @@ from ..info import SPATIAL, ImageInfo
 NAME = "fits"
 SUFFIXES = (".fits", ".fit", ".fts", ".fits.gz", ".fz")
 HOLDS = ("mosaic",)
-# Extensions that describe an image's pixels: errors, weights, flags and distortions.
-_ANCILLARY = re.compile(
-    r"ERR|VAR|STAT|SIG|RMS|UNCERT|NOISE|WHT|WEIGHT|WMAP|DQ|QUAL|MASK|FLAG|BPM|CON$|CTX|AREA"
-    r"|^SAMP|^TIME|^EXP|WCSDVARR|D2IMARR|WAVE|PSF"
+# The words in the names of extensions that describe an image's pixels, and of calibration frames.
+_DESCRIBING = re.compile(
+    r"(ERR|ERROR|I?VAR|INVVAR|VARIANCE|COVAR|STAT|SIG|SIGMA|STD|STDDEV|RMS|UNC|UNCERT|UNCERTAINTY"
+    r"|R?NOISE|WHT|WGT|WEIGHT|W(?=MAP)|(PIXEL|GROUP)?DQ|QUAL|QUALITY|(BIT|PIX)?MASK|MSK|FLAG|BPM"
+    r"|BADPIX|CON|CTX|CONTEXT|COVERAGE|AREA|N?SAMP|(EXP)?TIME|EXP(?=MAP)|WCSDVARR|D2IMARR|WAVE"
+    r"|WAVELENGTH|PSF|SEG|SEGM|SEGMENTATION)(S|MAP|IMG)?"
 )
+_CALIBRATING = re.compile(r"(BKG|BKGD|BACKGROUND|FLAT|FLATFIELD|DARK|BIAS)(MAP|IMG)?")
+_CALIBRATED = {"SUB", "SUBTRACTED", "CORR", "CORRECTED"}
 # Capture programs differ in their names for the offsets of a colour mosaic.
 _ROW_OFFSETS, _COLUMN_OFFSETS = ("YBAYROFF", "BAYOFFY"), ("XBAYROFF", "BAYOFFX")
+_AXES = {"STOKES": "C", "RGB": "C", "TIME": "T", "UTC": "T"}  # by CTYPE
 _STORAGE = ("BSCALE", "BZERO", "BLANK", "DATAMIN", "DATAMAX", "CHECKSUM", "DATASUM")
+# The units that are copied are neither scaled nor compressed anew.
+_AS_STORED = {"do_not_scale_image_data": True, "disable_image_compression": True}
 
 
 def _fits() -> Any:
@@ -41,10 +48,23 @@ def _open(path: Path) -> Iterator[Any]:
 def series(path: Path) -> list[ImageInfo]:
     with _open(path) as units:
         images = [n for n, unit in enumerate(units) if unit.is_image and len(unit.shape) > 1]
-        science = [n for n in images if not _ANCILLARY.search(units[n].name)] or images[:1]
+        science = [n for n in images if _is_science(units[n].name)]
+        science = science or [n for n in images if units[n].name == units[images[0]].name]
         if not science:
             raise ValueError("it holds no image")
         return [_header(path, units, index) for index in science]
+
+
+def _is_science(name: str) -> bool:
+    """
+    >>> [_is_science(name) for name in ("SIGNAL", "VAR_POISSON", "EXPOSURE2", "FLAT1", "BKG_SUB")]
+    [True, False, True, False, True]
+    """
+    words = re.findall("D2IMARR|[A-Z]+", name.upper())
+    # Without a number, it is a map of the exposure time.
+    describing = name.upper() in ("EXP", "EXPOSURE") or any(map(_DESCRIBING.fullmatch, words))
+    calibrating = any(map(_CALIBRATING.fullmatch, words)) and not _CALIBRATED.intersection(words)
+    return not (describing or calibrating)
 
 
 def header(path: Path) -> ImageInfo:
@@ -59,16 +79,11 @@ def _header(path: Path, units: Any, index: int) -> ImageInfo:
     long = [axis for axis, size in enumerate(shape[:-2]) if size > 1]
     axes = "".join("Z" if [axis] == long[-1:] else "C" for axis in range(len(shape) - 2))
     kinds = [str(cards.get(f"CTYPE{len(shape) - axis}", "")) for axis in range(len(shape) - 2)]
-    named = "".join(
-        "C"
-        if kind in ("STOKES", "RGB")
-        else "T"
-        if kind in ("TIME", "UTC")
-        else a.replace("C", "P")
-        for a, kind in zip(axes, kinds, strict=True)
-    )
+    named = "".join(map(_AXES.get, kinds, axes.replace("C", "P")))
+    compressed = isinstance(unit, _fits().CompImageHDU)
+    metadata = {"header": cards, "source": path, "compressed": compressed}
     return ImageInfo(
-        path, NAME, dtype, shape, axes + SPATIAL[1:], metadata={"header": cards, "source": path},
+        path, NAME, dtype, shape, axes + SPATIAL[1:], metadata=metadata,
         named=named + "YX", series=index, kept=("the FITS headers and extensions",), guessed=True,
         mosaic=_mosaic(cards if "BAYERPAT" in cards else units[0].header, shape),
     )  # fmt: skip
@@ -121,20 +136,40 @@ def encode(path: Path, stored: np.ndarray, info: ImageInfo) -> None:
 
 
 def encode_series(path: Path, parts: Sequence[tuple[np.ndarray, ImageInfo]]) -> None:
-    fits, source = _fits(), parts[0][1].metadata.get("source")
-    if source is None:
-        units = [fits.PrimaryHDU(parts[0][0]), *(fits.ImageHDU(each) for each, _ in parts[1:])]
-        for unit, (_, info) in zip(units, parts, strict=True):
-            _note_mosaic(unit.header, info)
-        fits.HDUList(units).writeto(path)
-        return
-    with fits.open(source, do_not_scale_image_data=True, lazy_load_hdus=False) as units:
-        for stored, info in parts:
-            cards = info.metadata["header"].copy()
-            for name in _STORAGE:
-                cards.remove(name, ignore_missing=True)
-            _note_mosaic(cards, info)
-            cards.add_history("Pixel values written by csaol_torch")
-            units[info.series] = (fits.ImageHDU if info.series else fits.PrimaryHDU)(stored, cards)
-        checked = "CHECKSUM" in parts[0][1].metadata["header"]
-        units.writeto(path, output_verify="silentfix+ignore", checksum=checked)
+    fits, first = _fits(), parts[0][1]
+    source, packed = first.metadata.get("source"), _is_packed(first.path)
+    with fits.open(source, **_AS_STORED) if source else fits.HDUList() as old:
+        units = dict(enumerate(old))
+        for number, (stored, info) in enumerate(parts):
+            index = info.series if source and info.series is not None else number
+            # A .fz that is written as .fits is unpacked; other compressed units stay so.
+            stays_compressed = source and info.metadata["compressed"] and not _is_packed(source)
+            if packed or stays_compressed:
+                units[index] = _compressed(stored, _cards_for(info))
+            else:
+                units[index] = (fits.ImageHDU if index else fits.PrimaryHDU)(
+                    stored, _cards_for(info)
+                )
+        empty = [] if isinstance(units[0], fits.PrimaryHDU) else [fits.PrimaryHDU()]
+        checked = "CHECKSUM" in first.metadata.get("header", ())
+        new = fits.HDUList([*empty, *units.values()])
+        new.writeto(path, output_verify="silentfix+ignore", checksum=checked)
+
+
+def _is_packed(path: Path) -> bool:
+    return path.suffix.lower() == ".fz"
+
+
+def _cards_for(info: ImageInfo) -> Any:
+    cards = _fits().Header(info.metadata.get("header", ()), copy=True)
+    for name in _STORAGE:
+        cards.remove(name, ignore_missing=True)
+    _note_mosaic(cards, info)
+    cards.add_history("Pixel values written by csaol_torch")
+    return cards
+
+
+def _compressed(stored: np.ndarray, cards: Any) -> Any:
+    """Without loss: by default, floats would be rounded to a fraction of their noise."""
+    method = "RICE_1" if stored.dtype.kind in "iu" and stored.itemsize < 8 else "GZIP_2"
+    return _fits().CompImageHDU(stored, cards, compression_type=method, quantize_level=0)
