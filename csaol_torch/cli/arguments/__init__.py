@@ -4,10 +4,11 @@ import argparse
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import Namespace
 
 from ... import __version__
 from . import denoising, inspecting, inverse, training
+from .configs import Parser
 from .shared import Add
 
 
@@ -52,7 +53,7 @@ def parse(argv: list[str]) -> tuple[str, Namespace]:
     top.add_argument("--version", action="version", version=f"csaol_torch {__version__}")
     top.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of those below")
     name = top.parse_args(argv[:1] or ["--help"]).command
-    parser = ArgumentParser(
+    parser = Parser(
         prog=f"csaol {name}",
         description=COMMANDS[name].summary,
         exit_on_error=False,
