@@ -62,6 +62,7 @@ def for_each_file(files: list[Path], action: Callable[[Path], None], quiet: bool
         try:
             action(file)
         except (*MISTAKES, torch.OutOfMemoryError) as problem:
-            report("error", problem if file.name in str(problem) else f"{file}: {problem}")
+            names_a_file = getattr(problem, "filename", None) or file.name in str(problem)
+            report("error", problem if names_a_file else f"{file}: {problem}")
             failures += 1
     return failures

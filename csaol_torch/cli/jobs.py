@@ -1,5 +1,6 @@
 """Where each input of a restoring command goes, and how its result is written."""
 
+import errno
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from jsonargparse import Namespace
 
+from ..core.files import shortened, writing
 from ..core.tensors import require_non_negative
 from ..io.folders import contents, image_files
 from ..io.formats import claimant, suffixes
@@ -15,6 +17,7 @@ from ..io.formats.tiff.writing import ONLY_READ
 from ..io.named import Image, open_series
 from ..io.values import ruined_by_rounding
 from ..io.writing import check_format, require_one_file, write_image
+from ..models.defaults import is_speed
 from ..models.files import load
 from . import reports
 from .common import choose_device, for_each_file
@@ -23,6 +26,8 @@ from .outputs import IMAGE, Kind, check_outputs, check_store, is_remembered, rem
 
 Restore = Callable[[Image], Image]
 _NOT_WORTH_A_WORD = ("thumbs.db", "desktop.ini", "dicomdir")
+_NO_ROOM = errno.EFBIG, errno.ENOSPC, errno.EDQUOT
+_REPORT_ENDING = len(".99999.residual.png")
 
 
 class Job:
@@ -34,11 +39,12 @@ class Job:
         require_non_negative(strength=options.strength)
         self.options, self.device = options, choose_device(options.device)
         self.dtype = _dtype(options.dtype)
-        self.model = None if options.model is None else load(options.model, device=self.device)
+        named = options.model is not None and not is_speed(options.model)
+        self.model = load(options.model, device=self.device) if named else options.model
         source, out, folder = options.input, options.out, options.get("report")
         files = image_files(source)
         inner = [path.resolve() for path in (out, folder) if path and self._inside(path)]
-        skipped = {f for f in files if any(f.resolve().is_relative_to(path) for path in inner)}
+        skipped = {f for f in files if _lies_in(f, inner)}
         # A store, or a series that goes into one file, is a single image.
         single = not source.is_dir() or (
             files == [source] and (_is_store(source) or _is_image(out))
@@ -49,31 +55,21 @@ class Job:
             raise ValueError(f"{source} has no images outside {out}")
         into = not single or (out.is_dir() and not _is_image(out) and not _is_store(out))
         self.targets = {f: _writable(out / name) if into else out for f, name in names.items()}
-        self.reports = {
-            f: folder / (n if n.name else f.resolve().name) for f, n in names.items() if folder
-        }
+        self.reports = {f: _report_stem(folder, f, name) for f, name in names.items() if folder}
         self.covered: dict[Path, Path] = {}
+        self._pending: list[Callable[[], None]] = []
         self._check(skipped)
         if not single:
-            self._name_others(
-                [
-                    f
-                    for f in contents(source).others
-                    if not any(f.resolve().is_relative_to(p) for p in inner)
-                ]
-            )
+            self._name_others([f for f in contents(source).others if not _lies_in(f, inner)])
 
     def _check(self, skipped: set[Path]) -> None:
         options, outputs = self.options, dict[Path, Kind]()
         if len(set(self.targets.values())) < len(self.targets):
             raise ValueError(f"two files of {options.input} would get one name in {options.out}")
         for source, target in self.targets.items():
-            if target.name.lower().endswith(".zarr"):
-                check_store(
-                    target,
-                    options.overwrite,
-                    [*self.targets, *(f for f in skipped if not is_remembered(f))],
-                )
+            if _names_a_store(target):
+                unknown = [file for file in skipped if not is_remembered(file)]
+                check_store(target, options.overwrite, [*self.targets, *unknown])
             elif source.is_dir() and not _is_image(target):
                 outputs |= {target / file.name: IMAGE for file in _files_of(source)}
             else:
@@ -104,6 +100,10 @@ class Job:
             for file in [written] if _is_store(written) else _files_of(written):
                 remember(file)
 
+    def afterwards(self, action: Callable[[], None]) -> None:
+        """Do this once the present file's result is written, so that a failure cannot cost it."""
+        self._pending.append(action)
+
     def run(self, restore: Restore, stream: Callable[[Image, Path], None] | None = None) -> int:
         """`stream` serves where the target is a Zarr store."""
         failures = for_each_file(
@@ -120,20 +120,36 @@ class Job:
         if source in self.covered:
             report("note", f"{source} is part of {self.covered[source]}, and is written with it")
             return
+        self._pending.clear()
         images, target = open_series(source, axes=self.options.get("axes")), self.targets[source]
         require_one_file(
             [check_format(target, like=each.info, dtype=self.dtype) for each in images]
         )
         members = {file for each in images for file in each.info.members} - {source}
-        if not source.is_dir():
+        if not source.is_dir() and not _names_a_store(target):
             check_outputs({target: IMAGE}, self.options.overwrite, (), members)
-        if stream and target.name.lower().endswith(".zarr"):
-            stream(images[0], target)
+        if stream and _names_a_store(target) and images[0].mask() is None:
+            with writing(target, only=_NO_ROOM):
+                stream(images[0], target)
         else:
             results = [restore(each.with_values(each.read().to(self.device))) for each in images]
             write_image(target, results, dtype=self.dtype or _floats_if_faint(results, target))
         self.covered |= dict.fromkeys(members, source)
         self.note(target)
+        while self._pending:
+            self._pending.pop(0)()
+
+
+def _lies_in(file: Path, folders: list[Path]) -> bool:
+    return any(file.resolve().is_relative_to(folder) for folder in folders)
+
+
+def _report_stem(folder: Path, file: Path, name: Path) -> Path:
+    return folder / name.parent / shortened(name.name or file.resolve().name, _REPORT_ENDING)
+
+
+def _names_a_store(path: Path) -> bool:
+    return path.name.lower().endswith(".zarr")
 
 
 def _is_store(path: Path) -> bool:
@@ -145,9 +161,9 @@ def _is_image(path: Path) -> bool:
 
 
 def _files_of(image: Path) -> list[Path]:
-    return (
-        [image] if not image.is_dir() else [] if _is_store(image) else claimant(image).owns(image)
-    )
+    if not image.is_dir():
+        return [image]
+    return [] if _is_store(image) else claimant(image).owns(image)
 
 
 def _writable(path: Path) -> Path:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from ..core.files import check_writable
+from ..core.files import check_writable, check_writable_folder, writing
 from ..io.formats import zarr as stores
 from ..models.files import is_model_file
 from ..noise.model import FORMAT
@@ -68,7 +68,7 @@ def check_outputs(
 
 def check_store(path: Path, overwrite: bool, originals: Iterable[Path]) -> None:
     """The same rule for a Zarr store, which is a folder and is replaced whole."""
-    check_writable(path / "_")
+    check_writable_folder(path)
     if not path.is_dir() or not any(path.iterdir()):
         return
     if not stores.owns(path):
@@ -95,8 +95,9 @@ def _digest(path: Path) -> str:
 
 def remember(path: Path) -> None:
     """Note a result that lies in a folder of originals, so that a second run may replace it."""
-    with path.with_name(_RECORD).open("a", encoding="ascii") as record:
-        record.write(f"{_digest(path)}\n")
+    record = path.with_name(_RECORD)
+    with writing(record), record.open("a", encoding="ascii") as file:
+        file.write(f"{_digest(path)}\n")
 
 
 def is_remembered(path: Path) -> bool:

@@ -1,66 +1,149 @@
 """Write a file whole or not at all."""
 
 import errno
+import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 
+_LONGEST_NAME, _LONGEST_SUFFIX = 255, 12  # bytes, on the common file systems; characters
+
 
 def check_writable(path: PathLike) -> None:
     """Raise now the error that writing `path` would raise after a long computation."""
-    path = Path(path)
+    _check_place(path := Path(path))
     if path.is_dir():
         raise IsADirectoryError(errno.EISDIR, "is a folder, but a file name is needed", str(path))
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
+
+
+def check_writable_folder(path: PathLike, *, merge: bool = False) -> None:
+    """The same for a folder that is replaced whole, or with `merge` for one that gets new files."""
+    path = Path(path)
+    _check_place(path / "_" if merge and os.path.isdir(path) else path)
+    if path.exists() and not path.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, "is a file, but a folder is needed", str(path))
+
+
+def _check_place(path: Path) -> None:
+    """Permissions do not tell of quotas, full disks or network shares, so a byte is written."""
+    if any(len(os.fsencode(name)) > _LONGEST_NAME for name in path.parts):
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), str(path))
+    folder = next(filter(os.path.lexists, path.absolute().parents), path)
     if not folder.is_dir():
         raise NotADirectoryError(errno.ENOTDIR, "is a file, so nothing can go in it", str(folder))
-    if not os.access(folder, os.W_OK):
-        raise PermissionError(errno.EACCES, "no permission to write here", str(folder))
+    try:
+        with tempfile.TemporaryFile(buffering=0, prefix=".", dir=folder) as probe:
+            probe.write(b"\0")
+    except OSError as error:
+        reason = f"nothing can be written in {folder}: {error.strerror}"
+        raise OSError(error.errno, reason, str(path)) from None
+
+
+def shortened(name: str, spare: int) -> str:
+    """`name`, or its start and a digest of it if `spare` more bytes would make it too long.
+
+    >>> shortened("a.tif", 20), len(shortened("a" * 250, 20))
+    ('a.tif', 235)
+    """
+    whole = os.fsencode(name)
+    if len(whole) + spare <= _LONGEST_NAME:
+        return name
+    digest = f"~{hashlib.sha256(whole).hexdigest()[:8]}"
+    while len(os.fsencode(name + digest)) + spare > _LONGEST_NAME:
+        name = name[:-1]
+    return name + digest
+
+
+@contextmanager
+def writing(path: PathLike, only: Container[int | None] | None = None) -> Iterator[None]:
+    """A failure of the file system in this block names `path`, if its number is among `only`."""
+    try:
+        yield
+    except OSError as error:
+        if only is not None and error.errno not in only:
+            raise
+        reason = os.strerror(error.errno) if error.errno else error
+        raise OSError(error.errno, f"could not be written: {reason}", str(path)) from error
 
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """A temporary name with the same extension, renamed to `path` if the block succeeds."""
-    path = Path(path)
-    check_writable(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{secrets.token_hex(6)}{''.join(path.suffixes[-2:])}")
+    check_writable(path := Path(path))
+    suffixes = [suffix for suffix in path.suffixes[-2:] if len(suffix) <= _LONGEST_SUFFIX]
+    temporary = path.with_name(_hidden_name() + "".join(suffixes))
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with _with_room_left(temporary):
+                yield temporary
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def _with_room_left(file: Path) -> Iterator[None]:
+    """Encoders in C take a short write for a whole one, or report it without its cause.
+
+    A file that was cut short, by a full disk or by a limit, has no room for one more byte.
+    """
+
+    def require_room() -> None:
+        with file.open("r+b", buffering=0) as stream:
+            size = stream.seek(0, os.SEEK_END)
+            stream.write(b"\0")
+            stream.truncate(size)
+
     try:
-        yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+        yield
+    except Exception:
+        if file.exists():
+            require_room()
+        raise
+    require_room()
 
 
 @contextmanager
 def atomic_folder(path: PathLike, *, merge: bool = False) -> Iterator[Path]:
     """A temporary folder that replaces `path` if the block succeeds, or whose files join it."""
-    path = Path(path).absolute()
-    check_writable(path / "_")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = (path if merge and path.is_dir() else path.parent) / f".{secrets.token_hex(6)}"
-    temporary.mkdir()
-    try:
-        yield temporary
-        if temporary.parent == path:
-            for file in temporary.iterdir():
-                file.replace(path / file.name)
-        else:
-            replace_folder(temporary, path)
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
+    check_writable_folder(path, merge=merge)
+    folder = Path(path).absolute()
+    joining = merge and folder.is_dir()
+    temporary = (folder if joining else folder.parent) / _hidden_name()
+    with writing(path):
+        temporary.mkdir(parents=True)
+        try:
+            yield temporary
+            if joining:
+                for file in temporary.iterdir():
+                    file.replace(folder / file.name)
+            else:
+                replace_folder(temporary, folder)
+        finally:
+            shutil.rmtree(temporary, ignore_errors=True)
 
 
 def replace_folder(new: Path, path: Path) -> None:
-    old = path.with_name(f".{secrets.token_hex(6)}")
-    if path.exists():
-        path.rename(old)
-    new.rename(path)
+    old = path.with_name(_hidden_name())
+    try:
+        if path.exists():
+            path.rename(old)
+        new.rename(path)
+    except BaseException:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        raise
     shutil.rmtree(old, ignore_errors=True)
+
+
+def _hidden_name() -> str:
+    return f".{secrets.token_hex(6)}"

@@ -1,5 +1,6 @@
 """PNG, JPEG, BMP and WebP, through Pillow; 16-bit PNG through libpng, since Pillow drops bits."""
 
+import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -122,4 +123,8 @@ def encode(path: Path, stored: np.ndarray, info: ImageInfo) -> None:
         options["pnginfo"] = PngImagePlugin.PngInfo()
         for key, value in options.pop("text", {}).items():
             options["pnginfo"].add_text(key, value)
-        Image.fromarray(stored).save(path, quality=95, subsampling=0, lossless=True, **options)
+        # Given a file, Pillow's encoders do not notice a short write.
+        kind, encoded = Image.registered_extensions()[path.suffix.lower()], io.BytesIO()
+        options |= {"quality": 95, "subsampling": 0, "lossless": True}
+        Image.fromarray(stored).save(encoded, kind, **options)
+        path.write_bytes(encoded.getbuffer())
