@@ -6,10 +6,10 @@ from typing import Any
 from jsonargparse import Namespace
 from torch import Tensor
 
-from ..core.tensors import require_finite
-from ..io.named import Image, open_image
+from ..io.named import Image
 from ..noise.pixels import without_nodata
 from ..restore import inverse
+from .blurs import Blurs
 from .jobs import Job
 from .restoring import known_pixels, noise_of
 
@@ -30,14 +30,10 @@ def inpaint(options: Namespace) -> int:
 
 
 def deblur(options: Namespace) -> int:
-    noise, psf = noise_of(options), open_image(options.kernel)
-    require_finite(values := psf.read(), str(options.kernel))
+    noise, blurs = noise_of(options), Blurs(options)
 
     def restore(y: Tensor, image: Image, **settings: Any) -> Tensor:
-        # A small array has no names for its axes, and for a volume three of them are space.
-        deep = psf.info.guessed and values.ndim == 3 == image.info.spatial_dims
-        kernel = values if deep else psf.flattened(values).mean(0)
-        return inverse.deblur(y, kernel, noise=noise, **settings)
+        return inverse.deblur(y, blurs.of(image), noise=noise, **settings)
 
     return _solve(options, restore)
 

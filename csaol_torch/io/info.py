@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .units import LENGTHS
+
 SPATIAL = "ZYX"
 # By EXIF orientation: the axes to mirror, after those above 4 have swapped rows and columns.
 FLIPS = {2: (-1,), 3: (-2, -1), 4: (-2,), 6: (-1,), 7: (-2, -1), 8: (-2,)}
@@ -97,6 +99,13 @@ class ImageInfo:
     def nodata(self) -> float | None:
         """The value that the file declares as missing, if any."""
         return self.metadata.get("nodata")
+
+    @property
+    def micrometres(self) -> dict[str, float]:
+        """The steps in space whose unit is known, in µm."""
+        if self.unit is None:
+            return self.metadata.get("pixel_size", {})
+        return {a: step * LENGTHS[self.unit][1] for a, step in self.spacing.items() if a in SPATIAL}
 
     def unpack(self, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The stored array as upright colour and alpha, each (C, *spatial)."""

@@ -17,16 +17,21 @@ class Blur(Physics):
     """Takes a scene to its convolution with `kernel`, on a frame of this `shape`.
 
     The kernel's centre is at size // 2, and its sum is scaled to 1. The scene is all that the frame
-    can see: it is larger by `margins`, and `frame` is the index that cuts them off.
+    can see: it is larger by `margins`, and `frame` is the index that cuts them off. With
+    `per_channel`, the kernel's first axis counts the scene's channels.
 
     >>> Blur(torch.ones(3), (2,)).A(torch.tensor([0.0, 3, 6, 3])).round()
     tensor([3., 4.])
     """
 
-    def __init__(self, kernel: Array, shape: Sequence[int]) -> None:
-        self.kernel = _unit_kernel(as_float(kernel), tuple(shape))
-        self.margins = [(k - 1 - k // 2, k // 2) for k in self.kernel.shape]
-        wholes = [n + k - 1 for n, k in zip(shape, self.kernel.shape, strict=True)]
+    def __init__(self, kernel: Array, shape: Sequence[int], *, per_channel: bool = False) -> None:
+        if per_channel:
+            self.kernel = torch.stack([unit_kernel(each, len(shape)) for each in as_float(kernel)])
+        else:
+            self.kernel = unit_kernel(as_float(kernel), len(shape))
+        self.taps = self.kernel.shape[-len(shape) :]
+        self.margins = [(k - 1 - k // 2, k // 2) for k in self.taps]
+        wholes = [n + k - 1 for n, k in zip(shape, self.taps, strict=True)]
         self.frame: Any = (
             ...,
             *(slice(a, a + n) for (a, _), n in zip(self.margins, shape, strict=True)),
@@ -47,7 +52,7 @@ class Blur(Physics):
         return self._filtered(x, self._spectrum)[self._seen]
 
     def A_adjoint(self, y: Tensor) -> Tensor:
-        shifted = padding.pad(y, [(k - 1, 0) for k in self.kernel.shape], "zeros")
+        shifted = padding.pad(y, [(k - 1, 0) for k in self.taps], "zeros")
         return self._filtered(shifted, self._spectrum.conj())[self._scene]
 
     def preconditioner(self, rho: Tensor) -> Map:
@@ -55,14 +60,13 @@ class Blur(Physics):
         return lambda residual: self._filtered(residual, gains)[self._scene]
 
 
-def _unit_kernel(kernel: Tensor, sizes: tuple[int, ...]) -> Tensor:
+def unit_kernel(kernel: Tensor, dims: int) -> Tensor:
+    """With `dims` axes and the sum 1, or an error that says why it is no blur."""
     given = tuple(kernel.shape)
-    while kernel.ndim > len(sizes) and len(kernel) == 1:
+    while kernel.ndim > dims and len(kernel) == 1:
         kernel = kernel[0]
-    if kernel.ndim != len(sizes) or kernel.is_complex() or not kernel.numel():
-        raise ValueError(
-            f"the kernel has shape {given}, but must be real and have {len(sizes)} axes"
-        )
+    if kernel.ndim != dims or kernel.is_complex() or not kernel.numel():
+        raise ValueError(f"the kernel has shape {given}, but must be real and have {dims} axes")
     require_finite(kernel, "the kernel")
     if kernel.sum().abs() <= 1e-5 * kernel.abs().sum():
         raise ValueError("the kernel sums to zero, so it is no blur")

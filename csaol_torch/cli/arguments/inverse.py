@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from . import shared
-from .shared import Add
+from .shared import Add, text
 
 
 def _solving(add: Add) -> None:
@@ -21,4 +21,26 @@ def inpaint(add: Add) -> None:
 def deblur(add: Add) -> None:
     shared.restoring(add, "estimated if unset")
     _solving(add)
-    add("--kernel", required=True, type=Path, help="the blur, as an image or a .npy file")
+    add("--kernel", type=Path, help="the blur, as an image or a .npy file; else the optics give it")
+    add("--na", type=float | None, help="the objective's numerical aperture; the file's if unset")
+    add(
+        "--wavelength",
+        nargs="+",
+        type=float,
+        help="of the emitted light in nm, or one for each channel; the file's if unset",
+    )
+    add("--kind", type=text, help="widefield or confocal; the file's if unset, or else widefield")
+    add(
+        "--index",
+        type=float | None,
+        help="the immersion's refractive index; the file's if unset, or the usual one for the NA",
+    )
+    add("--excitation", nargs="+", type=float, help="a confocal's exciting light, as --wavelength")
+    add("--pinhole", type=float | None, help="a confocal's, in Airy units; a point if unset")
+    add(
+        "--spacing",
+        nargs="+",
+        type=float,
+        help="the pixel's size in µm: one number, Y X, or Z Y X; the file's if unset",
+    )
+    shared.axes(add)

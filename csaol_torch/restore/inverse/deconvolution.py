@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,9 +17,9 @@ from ...noise import choice
 from ...noise.choice import Noise
 from ...noise.model import NoiseModel
 from ...noise.white import estimate_noise
-from ...physics.blur import Blur
+from ...physics import psf
+from ...physics.blur import Blur, unit_kernel
 from ...physics.bounded import InRoots, NonNegative, PoissonGaussian
-from ...physics.psf import without_offset
 from ...physics.terms import DataTerm, photon_laws, weighting
 from .. import model_choice
 from .splitting import Options, Schedule, contrast, in_tiles, solve, unit_of
@@ -33,7 +34,7 @@ _RINGING = 0.01  # of the light, below zero
 @torch.no_grad()
 def deblur(
     image: Array,
-    kernel: Array,
+    kernel: Array | Sequence[Array],
     sigma: Level | None = None,
     model: model_choice.Choice = None,
     *,
@@ -50,8 +51,9 @@ def deblur(
     """Undo a convolution with `kernel`, whose centre is at size // 2 and whose sum is scaled to 1.
 
     The scene just outside the frame is estimated too, so nothing is assumed about the borders and
-    they do not ring. A measured kernel loses its camera offset, with a warning. One of three axes
-    makes the image a volume, and one of two deblurs a stack frame by frame.
+    they do not ring. A measured kernel loses its camera offset, and one that is centred at its
+    corner is recentred, with a warning. One of three axes makes the image a volume, and one of two
+    deblurs a stack frame by frame. A list has a kernel for each channel.
 
     With neither `sigma` nor `noise`, white noise is estimated. `noise="auto"` fits a sensor's, and
     "poisson-gaussian" uses the likelihood of photon counts. `nonnegative` forbids negative light;
@@ -61,24 +63,18 @@ def deblur(
     >>> deblur(torch.linspace(0, 1, 50).expand(40, 50), torch.ones(3, 5), sigma=0.01).shape
     torch.Size([40, 50])
     """
-    image, kernel, chosen = as_float(image), as_float(kernel), model_choice.resolve(model)
-    options = Options(strength, max_iterations, tolerance, callback)
-    if spatial_dims is None and is_speed(chosen) and kernel.ndim == 3 and len(kernel) > 1:
+    image, chosen = as_float(image), model_choice.resolve(model)
+    kernels = [as_float(each) for each in (kernel if _is_list_of_kernels(kernel) else [kernel])]
+    options, given = Options(strength, max_iterations, tolerance, callback), kernels[0].shape
+    if spatial_dims is None and is_speed(chosen) and len(given) == 3 and given[0] > 1:
         spatial_dims = 3
     batch = model_choice.batch_for(image, chosen, spatial_dims)
-    if kernel.ndim == 2 and batch.ndim == 5 or batch.ndim == 5 and kernel.shape[:-2] == (1,):
-        kernel = kernel.reshape(1, *kernel.shape[-2:])
+    if batch.ndim == 5 and len(given) > 1 and given[:-2] in ((), (1,)):  # frame by frame
+        kernels = [each.reshape(1, *each.shape[-2:]) for each in kernels]
         chosen = model_choice.shipped(default_model(chosen)) if is_speed(chosen) else chosen
     chosen, dims = model_choice.placed(chosen, batch), batch.ndim - 2
-    kernel = without_offset(
-        kernel.to(batch.device) if kernel.is_complex() else kernel.to(batch.real)
-    )
-    taps = Blur(kernel, (1,) * dims).kernel.shape
-    if any(k > n for k, n in zip(taps[-2:], batch.shape[2:][-2:], strict=True)):
-        raise ValueError(
-            f"the kernel has shape {tuple(kernel.shape)}, but must be no larger than the image, "
-            f"{tuple(batch.shape[2:])}"
-        )
+    kernel = _for_channels(kernels, batch)
+    taps = kernel.shape[1:]
     unit = unit_of(batch)
     if sigma is None and noise is None:
         sigma = estimate_noise(batch / unit, spatial_dims=dims, per_channel=True) * unit
@@ -97,6 +93,27 @@ def deblur(
     else:
         result = in_tiles(solved, batch, tile, max(taps) + (24 if dims < 3 else 8))
     return result.reshape(image.shape).to(image.dtype)
+
+
+def _is_list_of_kernels(kernel: Any) -> bool:
+    return isinstance(kernel, Sequence) and len(kernel) > 0 and isinstance(kernel[0], Array)
+
+
+def _for_channels(kernels: list[Tensor], batch: Tensor) -> Tensor:
+    """(1 or C, *taps), each with the sum 1."""
+    if len(kernels) not in (1, batch.shape[1]):
+        raise ValueError(f"there are {len(kernels)} kernels for {batch.shape[1]} channels")
+    ready = []
+    for given in kernels:
+        kernel = given.to(batch.device) if given.is_complex() else given.to(batch.real)
+        ready.append(kernel := unit_kernel(psf.cleaned(kernel), batch.ndim - 2))
+        if any(k > n for k, n in zip(kernel.shape[-2:], batch.shape[2:][-2:], strict=True)):
+            raise ValueError(
+                f"the kernel has shape {tuple(given.shape)}, but must be no larger than the image, "
+                f"{tuple(batch.shape[2:])}"
+            )
+        psf.warn_if_off_centre(kernel)
+    return psf.stacked(ready)
 
 
 def _rings(result: Tensor, data: Tensor, levels: Tensor | None, unit: float) -> bool:
@@ -137,7 +154,7 @@ class _Problem:
     def _solved(
         self, image: Tensor, start: Tensor, nonnegative: bool | None, options: Options
     ) -> Tensor:
-        blur, y = Blur(self.kernel, image.shape[2:]), image / self.unit
+        blur, y = Blur(self.kernel, image.shape[2:], per_channel=True), image / self.unit
         if nonnegative and y.is_complex():
             raise ValueError("a complex image cannot be nonnegative")
         laws = photon_laws(self.noises, y) if (blur.kernel >= 0).all() else None
@@ -171,7 +188,7 @@ class _Problem:
 
 def _with_the_light_of(y: Tensor, scene: Tensor, blur: Blur) -> Tensor:
     """Cutting off negative values adds light. A smooth factor takes it out where it went in."""
-    edge = max(8, math.ceil(max(blur.kernel.shape[-2:]) / 2))
+    edge = max(8, math.ceil(max(blur.taps[-2:]) / 2))
     want, have = (filling.averaged(x, edge).clamp(min=0) for x in (y, blur.A(scene)))
     small = 0.05 * have.mean(tuple(range(2, y.ndim)), keepdim=True) + 1e-30
     return scene * padding.pad((want + small) / (have + small), blur.margins, "replicate")

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from ...info import ImageInfo
+from ...units import LENGTHS
 
 TYPES = {"float32": "float", "float64": "double", "complex64": "complex"}
 TYPES |= {"complex128": "double-complex"}
@@ -28,8 +29,45 @@ def described(xml: str, indices: list[int]) -> tuple[dict[str, Any], dict[str, A
     metadata: dict[str, Any] = {"ome": xml, "ome_images": [images[n].get("ID") for n in indices]}
     if any(names := [channel.get("Name", "") for channel in pixels.findall("{*}Channel")]):
         metadata["channel_names"] = names
+    metadata["optics"] = _optics(root, images[indices[0]])
     files = [uuid.get("FileName") for uuid in root.iterfind(".//{*}TiffData/{*}UUID")]
     return metadata, steps, list(dict.fromkeys(filter(None, files)))
+
+
+def _optics(root: ElementTree.Element, image: ElementTree.Element) -> list[dict[str, Any]]:
+    """For each channel, what is stated of its objective and its light. Wavelengths are in nm."""
+    settings = next((each.attrib for each in image.findall("{*}ObjectiveSettings")), {})
+    objectives = [each.attrib for each in root.findall("{*}Instrument/{*}Objective")]
+    chosen = [each for each in objectives if each.get("ID") == settings.get("ID")] or objectives
+    objective = chosen[0] if len(chosen) == 1 else {}
+    lens = {
+        "na": _number(objective, "LensNA"),
+        "index": _number(settings, "RefractiveIndex"),
+        "immersion": objective.get("Immersion"),
+    }
+
+    def nanometres(channel: dict[str, str], name: str) -> float | None:
+        value, unit = _number(channel, name), LENGTHS.get(channel.get(f"{name}Unit", "nm"))
+        return value * unit[1] / LENGTHS["nm"][1] if value and unit else None
+
+    def light(channel: dict[str, str]) -> dict[str, Any]:
+        return {
+            "wavelength": nanometres(channel, "EmissionWavelength"),
+            "excitation": nanometres(channel, "ExcitationWavelength"),
+            "mode": channel.get("AcquisitionMode"),
+        }
+
+    channels = [each.attrib for each in image.findall("{*}Pixels/{*}Channel")]
+    return [lens | light(channel) for channel in channels or [{}]]
+
+
+def _number(attributes: dict[str, str], name: str) -> float | None:
+    """Programs write 0, -1 or a word for what they do not know."""
+    try:
+        value = float(attributes.get(name, ""))
+    except ValueError:
+        return None
+    return value if value > 0 else None
 
 
 def rewritten(parts: Sequence[tuple[np.ndarray, ImageInfo]]) -> bytes:

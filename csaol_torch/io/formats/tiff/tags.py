@@ -16,6 +16,8 @@ _GEOREFERENCE = {33550, 33922, 34264, 34735, 34736, 34737, 50844}
 _NOTES = {269, 271, 272, 285, 286, 287, 306, 315, 316, 700, 33432, 33723, _GDAL_METADATA}
 # Tags above 1000 that are rewritten or read in another way.
 _HANDLED = {32997, 32998, 34412, 34675, 50674, 50838, 50839, geo.NODATA, *cfa.TAGS}
+_MICROMETRES = {2: 25400, 3: 1e4, 4: 1e3, 5: 1}  # in each ResolutionUnit
+_LARGEST_PIXEL = 5  # µm; a coarser resolution is a printer's or a scanner's
 _LAYOUT_KEYS = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")
 # Without one of these, a file would be misread or lose its meaning.
 ESSENTIAL = {270, 320, *_HANDLED, *_GEOREFERENCE, _GDAL_METADATA}
@@ -93,6 +95,9 @@ def _of_page(page: Any) -> tuple[dict[str, Any], list[str], list[str]]:
     metadata: dict[str, Any] = {"options": options, "tags": []}
     if page.resolutionunit == tifffile.RESUNIT.INCH and resolution[0] not in (1, 72, 96):
         metadata["dpi"] = resolution
+    if unit in _MICROMETRES and min(resolution) > _MICROMETRES[unit] / _LARGEST_PIXEL:
+        across, down = (_MICROMETRES[unit] / count for count in resolution)
+        metadata["pixel_size"] = {"Y": down, "X": across}
     if page.iccprofile:
         metadata["icc_profile"] = page.iccprofile
     kept, lost = [], []
