@@ -31,6 +31,8 @@ def pooled(batch: Tensor, edge: int) -> Tensor:
 def enlarged(batch: Tensor, edge: int, sizes: torch.Size) -> Tensor:
     """The way back from `pooled`, by linear interpolation."""
     large = F.interpolate(batch, scale_factor=edge, mode=INTERPOLATIONS[len(sizes)])
+    if not torch.compiler.is_compiling() and large.shape[2:] == sizes:
+        return large
     return large[(slice(None), slice(None), *map(slice, sizes))]
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 Array = Tensor | np.ndarray
 Level = float | Sequence[float] | Array
 
+_PRECISE = torch.float32, torch.float64, torch.complex64, torch.complex128
 _LARGEST_SINGLE = 2**20  # beyond it, float32 has steps of more than an eighth of a count
 
 
@@ -31,7 +32,7 @@ def as_float(values: Any) -> Tensor:
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
     """`dtype`, with half precision raised to single."""
-    return torch.promote_types(dtype, torch.float32)
+    return dtype if dtype in _PRECISE else torch.promote_types(dtype, torch.float32)
 
 
 def sum_is_finite(values: Tensor) -> bool:
@@ -105,12 +106,15 @@ def per_channel(level: Level, batch: Tensor, name: str = "sigma") -> Tensor:
 
     A list that fits both the images and the channels is read as one value for each image.
     """
-    if isinstance(level, int | float):
+    dtype, shape = working_dtype(batch.real.dtype), (*batch.shape[:2], *[1] * (batch.ndim - 2))
+    if isinstance(level, int | float):  # made on the device, so that a CUDA graph can capture it
         require_non_negative(**{name: level})
-    dtype = working_dtype(batch.real.dtype)
+        return torch.full(shape, level, dtype=dtype, device=batch.device)
     if isinstance(level, np.ndarray):
         level = as_float(level)
     values = torch.as_tensor(level, dtype=dtype, device=batch.device)
+    if not torch.compiler.is_compiling() and values.shape == shape:
+        return values
     given, (count, channels, *spatial) = tuple(values.shape), batch.shape
     if values.ndim == 1 and len(values) == count:
         values = values[:, None]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core import cosines
+from .protocol import stores_responses
 
 
 class FrameDenoiser(nn.Module):
@@ -24,6 +25,9 @@ class FrameDenoiser(nn.Module):
         self.reach = volume.reach + picture.reach
         self.alignment = math.lcm(volume.alignment, picture.alignment)
         self.stored_responses = max(volume.stored_responses, picture.stored_responses)
+
+    def stores_responses(self, like: Tensor) -> bool:
+        return any(stores_responses(part, like) for part in (self.volume, self.picture))
 
     def forward(self, noisy: Tensor, sigma: Tensor, spectrum: Tensor | None = None) -> Tensor:
         smooth = self.volume(noisy, sigma, spectrum)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core import provenance
+from ..kernels.choice import backend_for
 from ..nn.operator import AnalysisOperator
 from ..noise.recorded import RecordedNoise
 
@@ -52,11 +53,22 @@ class Traits(NamedTuple):
     """Whether it has the keyword `spectrum`, as `AdaptiveDenoiser` has."""
 
     reach_margin: float = 1.0
-    """A factor on its measured reach, if it sees further in pictures than on the probe."""
+    """A factor on its measured reach, if it sees further in its own data than on the probe."""
 
 
 def traits_of(model: Any) -> Traits:
     return Traits(**{name: getattr(model, name) for name in Traits._fields if hasattr(model, name)})
+
+
+def stores_responses(model: Any, like: Tensor) -> bool:
+    """Whether no fused kernel serves the model here, so that it needs far more memory.
+
+    A model may answer with a method of this name.
+    """
+    like = like.real if like.is_complex() else like
+    if own_answer := getattr(model, "stores_responses", None):
+        return bool(own_answer(like))
+    return backend_for(like) == "reference"
 
 
 def recorded_noise(model: Any) -> RecordedNoise | None:

@@ -7,11 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core import cosines, filling, multilinear
+from ..core import cosines, multilinear
 from ..models.protocol import first_weight, traits_of
 
-TOLERANCE = 3e-3  # in σ, on the probe
+# In σ on the probe, by the number of axes. Real images then stay within 0.01 σ. A halo costs a
+# volume most, so there the margin is thinner.
+TOLERANCE = {1: 5e-3, 2: 5e-3, 3: 8e-3}
 _SHORT, _LONGEST, _BEYOND, _ACROSS = 16, 256, 24, {1: 1, 2: 96, 3: 24}
+_BAR = 12
 _known: weakref.WeakKeyDictionary[nn.Module, dict[Any, int]] = weakref.WeakKeyDictionary()
 
 
@@ -25,7 +28,8 @@ def halo_of(model: Any, *, white: bool) -> int:
 def measured_reach(model: Any, spectrum: Tensor | None = None) -> int:
     """The distance from a cut at which the result is within `TOLERANCE` of the uncut one.
 
-    The probe is noise on a faint, smooth picture: there the gates are open and smoothing is widest.
+    The probe is noise on bars as faint as the noise, which run across the cut. A network smooths
+    farthest along an edge that it can only just see.
     """
     traits, weight = traits_of(model), first_weight(model)
     reach, dims = traits.reach or 0, traits.spatial_dims
@@ -47,12 +51,14 @@ def _along(model: Any, axis: int, like: Tensor, extras: dict[str, Tensor]) -> in
     length, beyond = min(reach, _LONGEST // (dims - 1 or 1)), -(-_BEYOND // grain) * grain
     shape = [1, traits.channels or 1, *[_ACROSS[dims]] * dims]
     shape[axis] = length + beyond
-    noise, blotches = torch.randn(2, *shape, generator=generator, dtype=torch.float32, device="cpu")
-    picture = filling.averaged(blotches, 4)
-    probe, sigma = (noise + picture / picture.std()).to(like), like.new_ones([1] * len(shape))
+    probe = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
+    if dims > 1:
+        across = probe.movedim(3 if axis == 2 else 2, -1)
+        across += torch.arange(_ACROSS[dims], device="cpu") // _BAR % 2
+    probe, sigma = probe.to(like), like.new_ones([1] * len(shape))
     whole = model(probe, sigma, **extras).narrow(axis, beyond, length)
     errors = (model(probe.narrow(axis, beyond, length), sigma, **extras) - whole).abs()
-    wrong = (errors.movedim(axis, 0).flatten(1).amax(1) > TOLERANCE).nonzero()
+    wrong = (errors.movedim(axis, 0).flatten(1).amax(1) > TOLERANCE[dims]).nonzero()
     distance = int(wrong.max()) + 1 if len(wrong) else 0
     return reach if distance == length else distance
 
@@ -61,10 +67,7 @@ def blotchy(model: Any) -> Tensor | None:
     """The spectrum of strongly correlated noise, under which a network smooths most widely."""
     if not (traits := traits_of(model)).takes_spectrum:
         return None
+    dims = traits.spatial_dims or 2
     profile = torch.tensor([8, 6, 4, 2, 0.7, 0.2, 0.05], dtype=torch.float64, device="cpu")
-    cells = multilinear.kronecker(
-        [profile / (profile @ cosines.shares(1))] * (traits.spatial_dims or 2)
-    )
-    return cells.view([cosines.CELLS] * (traits.spatial_dims or 2)).expand(
-        traits.channels or 1, *[-1] * (traits.spatial_dims or 2)
-    )
+    cells = multilinear.kronecker([profile / (profile @ cosines.shares(1))] * dims)
+    return cells.view([cosines.CELLS] * dims).expand(traits.channels or 1, *[-1] * dims)

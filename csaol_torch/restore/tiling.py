@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from torch import Tensor
 
-from ..kernels.choice import backend_for
-from ..models.protocol import traits_of
+from ..models.protocol import stores_responses, traits_of
 from .reach import halo_of
 
 Region = tuple[EllipsisType | slice, ...]
@@ -70,14 +69,6 @@ def tiles_for(
     if traits.reach is None or not too_large:
         return Tiles(most_pixels)
     return Tiles(most_pixels, halo_of(model, white=white), longest, cuts=True)
-
-
-def stores_responses(model: Any, like: Tensor) -> bool:
-    """Whether no fused kernel serves the model here, so that it needs far more memory."""
-    like = like.real if like.is_complex() else like
-    if own_answer := getattr(model, "stores_responses", None):
-        return bool(own_answer(like))
-    return backend_for(like) == "reference"
 
 
 def region(slices: Iterable[slice]) -> Region:

@@ -124,6 +124,7 @@ def test_faint_counts_are_streamed_as_floats(tmp_path, scene, csaol):
     )
 
 
+@pytest.mark.slow
 def test_a_cluster_finishes_though_a_worker_is_killed(tmp_path, store, wide, csaol):
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     out, killed = tmp_path / "b.zarr", []

@@ -82,8 +82,7 @@ class Blocks:
         """For each of the array's axes, the widest of these halos along (images, *space)."""
         images, *space = (max(widths) for widths in zip(*needed, strict=True))
         halos = dict.fromkeys(self.layout.shared, images)
-        for axis, width in zip(self.layout.space, space, strict=True):
-            halos[axis] = math.ceil(width / GRID) * GRID
+        halos |= zip(self.layout.space, space, strict=True)
         return [halos.get(axis, 0) for axis in range(len(self.shape))]
 
     def widened(self, region: Region, halos: Sequence[int]) -> Region:

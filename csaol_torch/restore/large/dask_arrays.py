@@ -97,7 +97,8 @@ def _likely_halos(blocks: Blocks) -> list[int]:
         names = {default_model(speed, colour=colour, deep=d, frames=layout.frames) for d in depths}
         models = list(map(model_choice.shipped, names))
     white = blocks.request.sigma is not None
-    return blocks.halos([model_halo(model, dims, white=white) for model in models])
+    halos = blocks.halos([model_halo(model, dims, white=white) for model in models])
+    return [-(-halo // GRID) * GRID for halo in halos]
 
 
 def _chunks(values: Any, blocks: Blocks, halos: Sequence[int]) -> tuple[Any, ...]:

@@ -1,0 +1,186 @@
+"""One plan, in memory, on Dask and streamed."""
+
+import collections
+import dataclasses
+import json
+
+import dask.array as da
+import numpy as np
+import pytest
+import tifffile
+import torch
+from helpers import assert_near
+from stand_ins import Blur
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import csaol_torch as cs
+from csaol_torch.models.defaults import AND, SUITED
+from csaol_torch.models.files import shipped_models
+from csaol_torch.restore import model_choice
+from csaol_torch.restore.denoising import planning
+from csaol_torch.restore.denoising.corrections import hot_pixels
+from csaol_torch.restore.denoising.corrections.base import Correction
+
+
+def three_ways(values, axes, folder, *arguments, **options):
+    np.save(folder / "a.npy", values := np.asarray(values))
+    image, chunks = cs.open_image(folder / "a.npy", axes=axes), (*[1] * (values.ndim - 2), 16, 24)
+    streamed = cs.denoise_to_zarr(image, folder / "a.zarr", *arguments, tile=20, **options)
+    assert streamed.blocks > 3
+    lazy = cs.denoise(da.from_array(values, chunks), *arguments, axes=axes, **options)
+    report = cs.denoise_with_report(values, *arguments, axes=axes, **options)
+    assert [n.to_dict() for n in streamed.noises] == [n.to_dict() for n in report.noises]
+    for found in (lazy.compute(), cs.open_image(folder / "a.zarr").read()):
+        np.testing.assert_allclose(found, report.image, atol=2e-3)
+    return report
+
+
+@pytest.fixture
+def noisy(scene):
+    return cs.add_noise(scene[0, 100:148, 60:130] + 50, 10)
+
+
+def test_each_correction_gives_the_same_on_every_way(tmp_path, noisy):
+    noisy[7, 9], noisy[30, 40] = 5000, -1
+    rows = torch.arange(48).repeat_interleave(torch.arange(48) % 3 + 1)
+    values = torch.stack([noisy, noisy.flip(1), noisy])[:, rows]
+    report = three_ways(values, "CYX", tmp_path, None, Blur(), noise=(1.0, 20.0), nodata=-1)
+    assert "corrections: repeated channels and slices, stabilising" in str(report.plans[0])
+    assert report.hot_pixels == 2 and report.image.max() == 5000
+    assert torch.equal(report.image == -1, values == -1)
+
+
+@pytest.mark.filterwarnings("ignore::csaol_torch.NoiseWarning")
+def test_each_series_has_its_own_fit_on_every_way(tmp_path, noisy):
+    values = torch.stack([noisy, cs.add_noise(noisy, 30, seed=1)])
+    first, second = three_ways(values, "PYX", tmp_path, None, Blur(), noise="gaussian").noises
+    assert second.laws[0].sigma > 2 * first.laws[0].sigma
+    lazy = cs.denoise(da.from_array(values[:, None].numpy(), 30), model=Blur())
+    assert_near(lazy.compute(), cs.denoise(values[:, None], model=Blur()))
+
+
+def test_sigma_may_differ_by_time_and_channel_on_every_way(tmp_path, noisy):
+    values = noisy[:24] + torch.randn(2, 5, 24, 70)
+    three_ways(values, "TCYX", tmp_path, np.arange(5.0, 10), Blur())
+    by_time = np.reshape([5.0, 9.0], (2, 1, 1, 1))
+    three_ways(values[:, :2], "TZYX", tmp_path, by_time, Blur())
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Offsets(Correction):
+    """Takes off each column's mean, and shows the model its neighbour from far to the right."""
+
+    means: torch.Tensor
+    name = "offsets"
+
+    @classmethod
+    def planned(cls, request, series):
+        count, _, *sizes = series.stored
+        return cls(series.read(tuple(slice(0, n) for n in (count, *sizes))).values.mean((0, 1, 2)))
+
+    def apply(self, piece):
+        values = piece.values - self.means[piece.region[-1]]
+        return piece.but(values=values + torch.nn.functional.pad(values, [-15, 15]))
+
+    def widened(self, halo):
+        return *halo[:-1], halo[-1] + 15
+
+
+def test_a_new_correction_knows_where_its_block_lies(tmp_path, noisy, monkeypatch):
+    monkeypatch.setattr(planning, "BEFORE_THE_FIT", (Offsets,))
+    report = three_ways(noisy, "YX", tmp_path, 10, Blur())
+    assert abs(report.image.mean()) < 3 and "corrections: offsets" in str(report.plans[0])
+
+
+def test_hot_pixels_are_those_of_the_definition():
+    batch, sigmas = torch.randn(2, 2, 9, 11), np.array([1, 0, 1, 3.0])
+    batch[:, :, 0, 0] = batch[:, :, 4, 5] = batch[:, :, 4, 6] = batch[:, :, 8, 3] = 20
+    batch[:, :, 2, 9] = -30
+    windows = torch.nn.functional.pad(batch, [1] * 4, "reflect").unfold(2, 3, 1).unfold(3, 3, 1)
+    ring = windows.flatten(4)[..., [0, 1, 2, 3, 5, 6, 7, 8]].double().sort(4).values
+    low, high, sigma = ring[..., 1], ring[..., 6], torch.tensor(sigmas).view(2, 2, 1, 1)
+    excess = torch.maximum(batch - high, low - batch)
+    wanted = (excess > 5 * sigma) & (excess > 2.5 * (high - low + sigma)) & (sigma > 0)
+    places, medians = hot_pixels.find(batch, sigmas)
+    assert places.tolist() == wanted.flatten().nonzero()[:, 0].tolist() and len(places) > 10
+    assert_near(medians, ring[wanted][:, 3:5].mean(1))
+
+
+def test_the_table_names_shipped_models_and_a_speed_picks_from_it(noisy, tmp_path, csaol):
+    names = {part for row in SUITED.values() for name in row.values() for part in name.split(AND)}
+    assert names <= set(shipped_models())
+    for speed in (None, "fast", "best"):
+        report = cs.denoise_with_report(noisy, 10, speed)
+        assert report.model == SUITED["grey"][speed]
+        assert torch.equal(report.image, cs.denoise(noisy, 10, report.model))
+    cs.write_image(path := tmp_path / "a.tif", noisy)
+    printed = csaol("denoise", path, "--out", tmp_path / "b.tif", "--sigma", 10, "--model", "best")
+    assert f"model: {SUITED['grey']['best']}" in printed.out
+    assert "condition" not in csaol("show", "grey-large-v2").out
+    assert "condition" in csaol("show", "grey-v2").out
+
+
+@pytest.mark.parametrize("axes", ["CYX", "TYX", "SYX"])
+def test_the_commands_agree_on_a_files_noise(tmp_path, noisy, csaol, axes):
+    planes = [noisy, cs.add_noise(noisy, 20, seed=1), noisy if axes == "SYX" else 2 * noisy.flip(0)]
+    tifffile.imwrite(path := tmp_path / "a.tif", np.stack(planes), photometric="minisblack")
+    fitted = json.loads(csaol("noise", path, "--axes", axes, "--json").out)
+    report = cs.denoise_with_report(cs.open_image(path, axes=axes), model=Blur())
+    assert fitted == json.loads(json.dumps(report.noises[0].to_dict()))
+
+
+def test_progress_rises_to_its_total_and_can_cancel(noisy):
+    heard = []
+    cs.denoise(noisy.repeat(2, 1, 1, 1), 10, Blur(), tile=20, progress=lambda *p: heard.append(p))
+    assert heard == sorted(heard) and len(set(heard)) > 10
+    assert heard[0] == (0, 2 * noisy.numel()) and heard[-1] == (2 * noisy.numel(),) * 2
+
+    def cancel(done, total):
+        if done:
+            raise InterruptedError
+
+    before = noisy.clone()
+    with pytest.raises(InterruptedError):
+        cs.denoise(noisy, 10, Blur(), tile=20, progress=cancel)
+    assert torch.equal(noisy, before) and torch.is_grad_enabled()
+
+
+def test_pieces_shrink_when_the_memory_runs_out(noisy):
+    batch = noisy + torch.randn(5, 1, 48, 70)
+    for most in (2 * noisy.numel(), 900):
+        assert_near(cs.denoise(batch, 10, Blur(most)), cs.denoise(batch, 10, Blur()))
+    with pytest.raises(torch.OutOfMemoryError):
+        cs.denoise(batch, 10, Blur(50))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint32])
+def test_large_integers_keep_their_last_digits(noisy, dtype):
+    counts = noisy.round().numpy().astype(dtype)
+    assert_near(cs.denoise(counts + 10**9, 10, Blur()) - 10**9, cs.denoise(counts, 10, Blur()))
+
+
+class Counting(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = collections.Counter()
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        self.calls[function.__name__] += 1
+        return function(*arguments, **keywords or {})
+
+
+def test_a_given_sigma_adds_few_operations_to_the_models_own(noisy):
+    class Negation(Blur):
+        def __call__(self, noisy, sigma):
+            return -noisy
+
+    with Counting() as counted:
+        cs.denoise(noisy, 10.0, Negation())
+    assert counted.calls.total() <= 35 and counted.calls["_local_scalar_dense.default"] <= 1
+
+
+def test_a_shipped_model_is_converted_once_and_a_users_own_never_kept():
+    double, own = torch.zeros(1, 1, 4, 4).double(), cs.load("grey-v2")
+    assert model_choice.placed(None, double) is model_choice.placed(None, double)
+    assert model_choice.placed(own, double) is not model_choice.placed(own, double)
+    assert next(model_choice.placed(None, double.float()).parameters()).dtype == torch.float32
