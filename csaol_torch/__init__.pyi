@@ -56,6 +56,7 @@ from .physics.downsampling import Downsampling as Downsampling
 from .physics.linear import Physics as Physics
 from .physics.masking import Masking as Masking
 from .physics.mri import CartesianMRI as CartesianMRI
+from .physics.optics import optical_psf as optical_psf
 from .restore.denoising import denoise as denoise
 from .restore.denoising import denoise_with_report as denoise_with_report
 from .restore.denoising.report import Denoised as Denoised

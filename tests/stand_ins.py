@@ -4,9 +4,9 @@ import torch
 
 
 class Blur:
-    """A quick model with an exact reach, whose result shows its σ and where its grid lies."""
+    """A quick model of short reach, whose result shows its σ and where its grid lies."""
 
-    spatial_dims, channels, reach, alignment, takes_spectrum = 2, 1, 4, 2, True
+    spatial_dims, channels, reach, alignment, takes_spectrum = 2, 1, 5, 2, True
 
     def __init__(self, most=2**30):
         self.most = most

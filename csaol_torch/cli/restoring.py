@@ -17,6 +17,7 @@ from ..models.defaults import is_speed
 from ..noise.choice import understood
 from ..restore.denoising import denoise_with_report
 from ..restore.denoising.arrangement import steps_of
+from ..restore.denoising.report import Denoised
 from ..restore.denoising.request import Request
 from . import reports
 from .jobs import Job
@@ -45,17 +46,20 @@ def denoise(options: Namespace) -> int:
         for message in problems:
             warnings.warn(message if name in message else f"{name}: {message}", stacklevel=1)
 
+    def write_report(image: Image, found: Denoised) -> None:
+        stem, series = job.reports[image.info.path], image.info.series
+        files = reports.paths(Path(f"{stem}.{series}") if series else stem)
+        reports.write(files, image, found, model_name)
+        for path in files:
+            job.note(path)
+
     def restore(image: Image) -> Image:
         mask = None if known is None else image.unflattened(_spread(known, image))
         sigma = _sigma(options, image)
         found = denoise_with_report(spaced(image), sigma, mask=mask, progress=progress, **settings)
         tell(image, reports.summary(found, model_name), found.warnings)
-        if options.report:
-            stem, series = job.reports[image.info.path], image.info.series
-            files = reports.paths(Path(f"{stem}.{series}") if series else stem)
-            reports.write(files, image, found, model_name)
-            for path in files:
-                job.note(path)
+        if options.report:  # after the result, which a report that fails must not cost
+            job.afterwards(lambda: write_report(image, found))
         return image.with_values(found.image.read())
 
     def stream(image: Image, target: Path) -> None:

@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask.array as da
 import numpy as np
 import pytest
 import tifffile
@@ -33,6 +34,7 @@ def assert_denoised(path, values, sigma=10):
     assert_near(cs.open_image(path).read(), cs.denoise(values, sigma, Blur()))
 
 
+@pytest.mark.filterwarnings("ignore:.*does not carry over")
 @pytest.mark.parametrize("change", ["nothing", "series", "values", "sigma"])
 def test_only_the_very_same_job_resumes(tmp_path, values, change):
     with tifffile.TiffWriter(path := tmp_path / "a.ome.tif", ome=True) as file:
@@ -108,5 +110,7 @@ def test_a_cluster_gets_an_image_once_and_plans_a_dask_array(tmp_path, values):
         stream(cs.open_image(path), out := tmp_path / "b.zarr", scheduler=scheduler.address)
         assert wide.nbytes < sizes[0] < 2 * wide.nbytes
         assert_denoised(out, wide)
-        lazy = client.persist(cs.open_image(path).lazy().rechunk(128))
-        assert_near(cs.denoise(lazy, 10, Blur()).compute(), cs.denoise(wide, 10, Blur()))
+        doubled = wide.repeat(2, 1)  # its halo is wider than the graph foresees
+        for lazy in (da.from_array(doubled, 256), client.persist(da.from_array(doubled, 256))):
+            found = client.compute(cs.denoise(lazy, 10, Blur())).result(timeout=100)
+            assert_near(found, cs.denoise(doubled, 10, Blur()))

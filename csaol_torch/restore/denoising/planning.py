@@ -1,5 +1,6 @@
 """Decide, once for each series: the corrections, the noise, the model and the tiles."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
@@ -26,7 +27,7 @@ def plan_for(request: Request, stored: Series) -> Plan:
     """`stored` brings the noises that the user has stated, if any."""
     series = corrected(request, stored)
     if not series.noises:
-        series = series.with_noises((fitted_noise(request, series),))
+        series = dataclasses.replace(series, noises=(fitted_noise(request, series),))
     noise = stored.noises[0] if stored.noises else as_stored(series.noises[0], series)
     model, name = _model(request, series)
     inner = filter(None, (kind.planned(request, series) for kind in AFTER_THE_FIT))

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
 from torch import Tensor
@@ -32,6 +32,8 @@ class Series:
     like: Tensor
     noises: tuple[NoiseModel, ...] = ()
     corrections: tuple["Correction", ...] = ()
+    # The sample. Python 3.11's `cached_property` has one lock for all series, even while reading.
+    kept: list[Piece] = field(default_factory=list, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,19 +44,16 @@ class Series:
         """A region of what is stored, after the corrections. It costs a read each time."""
         return functools.reduce(lambda p, c: c.apply(p), self.corrections, self.reader(region))
 
-    @functools.cached_property
+    @property
     def sample_regions(self) -> list[Region]:
-        """Single images or parts of them. They are the same in memory, on Dask and streamed."""
-        count, channels, *sizes = self.stored
-        return [
-            (slice(n, n + 1), *(slice(*c.indices(s)[:2]) for c, s in zip(cuts, sizes, strict=True)))
-            for n, cuts in samples.parts(count, channels, sizes)
-        ]
+        return sample_regions(self.stored)
 
-    @functools.cached_property
+    @property
     def sample(self) -> list[Piece]:
         """Those regions, after the corrections. They are read once."""
-        return [self.read(region) for region in self.sample_regions]
+        if not self.kept:
+            self.kept.extend(map(self.read, self.sample_regions))
+        return self.kept
 
     @property
     def sample_is_all(self) -> bool:
@@ -70,18 +69,20 @@ class Series:
 
     def after(self, correction: "Correction") -> Self:
         """The series as the next correction, or the fit of the noise, will see it."""
-        later = dataclasses.replace(
+        return dataclasses.replace(
             self,
             layout=correction.layout_after(self.layout),
             noises=tuple(map(correction.noise_after, self.noises)),
             corrections=(*self.corrections, correction),
+            kept=[correction.apply(piece) for piece in self.kept],
         )
-        if "sample" in vars(self):
-            vars(later)["sample"] = [correction.apply(piece) for piece in self.sample]
-        return later
 
-    def with_noises(self, noises: tuple[NoiseModel, ...]) -> Self:
-        later = dataclasses.replace(self, noises=noises)
-        if "sample" in vars(self):
-            vars(later)["sample"] = self.sample
-        return later
+
+def sample_regions(stored: Sequence[int]) -> list[Region]:
+    """Images or parts of them, for (images, C, *space). They are the same however it is stored."""
+    count, channels, *sizes = stored
+    regions = []
+    for image, cuts in samples.parts(count, channels, sizes):
+        space = (slice(*cut.indices(size)[:2]) for cut, size in zip(cuts, sizes, strict=True))
+        regions.append((slice(image, image + 1), *space))
+    return regions

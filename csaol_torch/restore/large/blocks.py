@@ -19,7 +19,7 @@ from ..denoising.plan import Plan
 from ..denoising.planning import plan_for
 from ..denoising.report import Denoised
 from ..denoising.request import Request
-from ..denoising.series import Series
+from ..denoising.series import Series, sample_regions
 from ..progress import Tell, silent
 
 Read = Callable[[Region], np.ndarray]
@@ -67,6 +67,11 @@ class Blocks:
 
     def series_at(self, region: Region) -> int:
         return self.layout.place(self.shape, [cut.start for cut in region])[0]
+
+    def sample(self, number: int) -> list[Region]:
+        """The regions that the planning of this series reads first, and as a rule only."""
+        regions = sample_regions(self.layout.sizes(self.shape)[1:])
+        return [self.layout.stored_region(self.shape, number, region) for region in regions]
 
     def plan(self, number: int, read: Read) -> Plan:
         """The plan of one series, which reads what it needs."""

@@ -1,5 +1,6 @@
 """`denoise` for Dask arrays. Nothing is computed until the result is, not even the plan."""
 
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import dask
 import dask.array
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 
 from ...models.defaults import default_model, is_speed
 from ...noise.model import NoiseWarning
@@ -35,7 +37,7 @@ def denoise_lazily(noisy: Any, layout: Arrangement, request: Request, mask: Any)
     wide = dask.array.overlap.overlap(chunked, depth, "none", allow_rechunk=False)
     meta = np.empty([0] * noisy.ndim, blocks.dtype)
     result = dask.array.map_blocks(
-        _block, wide, _plans(work, blocks), work, chunks=chunked.chunks, meta=meta
+        _block, wide, _plans(values, work, blocks), work, chunks=chunked.chunks, meta=meta
     ).rechunk(noisy.chunks)
     if mask is None:
         return result
@@ -43,31 +45,46 @@ def denoise_lazily(noisy: Any, layout: Arrangement, request: Request, mask: Any)
 
 
 class _Work:
-    """What the tasks share. They cannot know beforehand what a plan will read, so it holds the
-    array itself, and computes such regions on demand."""
+    """What the tasks share. The graph brings them the sample and the likely halos. What else a
+    plan reads is not known beforehand, so this holds the array, and computes that on demand."""
 
     def __init__(self, array: Any, blocks: Blocks, chunks: Any, depth: dict[int, int]) -> None:
         self.array, self.blocks, self.depth = array, blocks, depth
         self.starts = [np.cumsum([0, *sizes]).tolist() for sizes in chunks]
 
     def read(self, region: Region) -> np.ndarray:
-        return np.asarray(self.array[region].compute())
+        """In this thread, unless the array's chunks lie on a cluster and must be fetched."""
+        part, distributed = self.array[region], sys.modules.get("distributed")
+        held = distributed is not None and distributed.futures_of(part)
+        return np.asarray(part.compute(scheduler=None if held else "synchronous"))
 
     def warn(self, report: Denoised) -> None:
         for message in report.warnings if self.blocks.request.blind else report.notes:
             warnings.warn(message, NoiseWarning, stacklevel=1)
 
 
-def _plans(work: Any, blocks: Blocks) -> Any:
+def _plans(values: Any, work: Any, blocks: Blocks) -> Any:
     """An array with a plan for each series, so that a chunk waits only for its own."""
     shape = [n if axis in blocks.layout.series else 1 for axis, n in enumerate(blocks.shape)]
-    places = dask.array.zeros(shape, chunks=1, dtype=bool)
-    return places.map_blocks(_plan, work, meta=np.empty([0] * len(shape), object))
+    tasks = {}
+    for place in np.ndindex(*shape):
+        number = blocks.series_at(tuple(slice(n, n + 1) for n in place))
+        sample = [values[region] for region in blocks.sample(number)]
+        tasks[place] = dask.delayed(_plan)(work, number, sample)
+    name = f"plans-{work.key}"
+    layer = {(name, *place): task.key for place, task in tasks.items()}
+    graph = HighLevelGraph.from_collections(name, layer, list(tasks.values()))
+    chunks = tuple((1,) * size for size in shape)
+    return dask.array.Array(graph, name, chunks, meta=np.empty([0] * len(shape), object))
 
 
-def _plan(place: np.ndarray, work: _Work, block_id: Sequence[int]) -> np.ndarray:
-    number = work.blocks.series_at(tuple(slice(n, n + 1) for n in block_id))
-    return np.full(place.shape, work.blocks.plan(number, work.read), object)
+def _plan(work: _Work, number: int, sample: Sequence[np.ndarray]) -> np.ndarray:
+    regions = work.blocks.sample(number)
+
+    def read(region: Region) -> np.ndarray:
+        return sample[regions.index(region)] if region in regions else work.read(region)
+
+    return np.full([1] * len(work.blocks.shape), work.blocks.plan(number, read), object)
 
 
 def _block(

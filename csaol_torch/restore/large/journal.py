@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from ...core.files import atomic, replace_folder
+from ...core.files import atomic, replace_folder, shortened
 from ...io.named import Image
 
 _ZARR_HEADERS = "zarr.json", ".zattrs", ".zarray"
@@ -30,8 +30,7 @@ class Journal(NamedTuple):
 
     @classmethod
     def beside(cls, path: Path) -> Self:
-        name = path.name if len(path.name.encode()) < 200 else digest(path.name)
-        return cls(path.with_name(f".{name}.unfinished"))
+        return cls(path.with_name(f".{shortened(path.name, 12)}.unfinished"))
 
     @property
     def store(self) -> Path:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...core.extras import needed
+from ...core.files import writing
 from ...io.formats import zarr as stores
 from ...io.info import ImageInfo
 from ...io.named import Image
@@ -32,7 +33,10 @@ class Source:
 
     def __init__(self, image: Image) -> None:
         stored, self.name = image.stored(), image.info.path
-        self.image = Image(dataclasses.replace(image.info, path=image.info.path.absolute()))
+        members = tuple(file.absolute() for file in image.info.members)
+        self.image = Image(
+            dataclasses.replace(image.info, path=self.name.absolute(), members=members)
+        )
         self.held = stored if type(stored) is np.ndarray else None
         self.dtype = np.dtype(stored.dtype)
 
@@ -91,7 +95,8 @@ class StoreWork:
             report = self.blocks.denoised(values, wide, part, plan, _before_the_end(own))
             notes += self._write(report.image, part) + report.warnings
             digests.append(digest(values))
-        self.journal.record(block, Entry(self.stamp, digest(digests), notes))
+        with writing(self.target.path):
+            self.journal.record(block, Entry(self.stamp, digest(digests), notes))
         return False
 
     def _parts(self, region: Region) -> list[Region]:
@@ -111,7 +116,8 @@ class StoreWork:
         left_out = sorted(set(range(stored.ndim)) - set(order))
         stored = stored.transpose([*order, *left_out])
         place = tuple(region[axis] for axis in order)
-        self._opened()[place] = stored.reshape(stored.shape[: len(order)])
+        with writing(self.target.path):
+            self._opened()[place] = stored.reshape(stored.shape[: len(order)])
         return [str(each.message) for each in caught]
 
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ...core.files import PathLike, check_writable
+from ...core.files import PathLike, check_writable_folder, writing
 from ...core.tensors import Level
 from ...io.formats import zarr as stores
 from ...io.layouts import warn_of_losses
 from ...io.named import Image
 from ...io.values import ruined_by_rounding
 from ...io.writing import check_format
-from ...noise import choice, samples
+from ...noise import choice
 from ...noise.model import NoiseModel
 from .. import model_choice
 from ..denoising.arrangement import Arrangement
@@ -86,7 +86,7 @@ def stream(
     path, info, longest = Path(path).absolute(), image.info, request.tile
     if not path.name.lower().endswith(stores.SUFFIXES) or image.mask() is not None:
         raise ValueError(f"only an image without a mask is streamed, and to a .zarr, not to {path}")
-    check_writable(path / "_")
+    check_writable_folder(path)
     nodata = info.nodata if request.nodata is None else request.nodata
     request = dataclasses.replace(request, nodata=nodata, tile=None, judge=True)
     layout, source = Arrangement.named(image.axes, image.shape, image.spacing), Source(image)
@@ -106,7 +106,8 @@ def stream(
         edges = [min(edge, longest) if longest and halo else edge for edge, halo in pairs]
         job = digest([identity_of(image), _decided(plans), str(target.dtype), edges, halos])
         chunks = chunks_for(image, target, edges)
-        array = journal.opened(job, lambda store: stores.create(store, target, chunks))
+        with writing(path):
+            array = journal.opened(job, lambda store: stores.create(store, target, chunks))
         work = StoreWork(
             source, blocks, plans, halos, edges, target, array, journal, stamp_of(image)
         )
@@ -119,8 +120,9 @@ def stream(
 
     count = len(work.regions)
     notes += [note for n in range(count) if (entry := journal.entry(n)) for note in entry.notes]
-    stores.fill_pyramid(journal.store, target)
-    journal.finish(path)
+    with writing(path):
+        stores.fill_pyramid(journal.store, target)
+        journal.finish(path)
     names = ", ".join(sorted({plan.name for plan in plans}))
     return Streamed([plan.noise for plan in plans], names, count, resumed, _merged(notes)), plans
 
@@ -154,11 +156,9 @@ def _run(work: StoreWork, scheduler: str | None, tell: Tell) -> int:
 
 def _is_faint(blocks: Blocks, plan: Plan, source: Source) -> bool:
     """Whether whole numbers would ruin the result, judged by the brightest part of the sample."""
-    _, count, channels, *sizes = blocks.layout.sizes(blocks.shape)
-    brightest, region = -1.0, tuple[slice, ...]()
-    for number, cuts in samples.parts(count, channels, sizes):
-        space = (slice(*cut.indices(size)[:2]) for cut, size in zip(cuts, sizes, strict=True))
-        part = blocks.layout.stored_region(blocks.shape, 0, (slice(number, number + 1), *space))
+    regions = blocks.sample(0)
+    brightest, region = -1.0, regions[0]
+    for part in regions:
         if (brightness := np.abs(source.read(part)).mean()) > _FAINT:
             return False
         if brightness > brightest:

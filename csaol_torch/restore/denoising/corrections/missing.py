@@ -1,7 +1,7 @@
 """Values that are no measurements affect nothing, and come back as they were."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,16 +24,18 @@ class Missing(Correction):
     name, generic = "missing pixels", True
 
     @classmethod
-    def planned(cls, request: Request, series: Series) -> Self | None:
-        """Only a series that was seen whole can do without."""
+    def planned(cls, request: Request, series: Series) -> "Missing | None":
+        """A series that is seen whole is marked now. In a larger one, each piece is searched."""
         if not series.sample_is_all:
             return cls(request.nodata, request.screens)
-        marked = [cls(request.nodata, False).apply(piece) for piece in series.sample]
-        fill = request.screens and any(
-            without_fill(piece.values, piece.valid) is not piece.valid for piece in marked
-        )
-        needed = fill or any(piece.valid is not None for piece in marked)
-        return cls(request.nodata, fill) if needed else None
+        marked = [cls(request.nodata, request.screens).apply(piece) for piece in series.sample]
+        if all(piece.valid is None for piece in marked):
+            return None
+        masks = [
+            torch.ones_like(piece.values, dtype=torch.bool) if piece.valid is None else piece.valid
+            for piece in marked
+        ]
+        return Marked(request.nodata, request.screens, torch.cat(masks))
 
     def apply(self, piece: Piece) -> Piece:
         values, valid = piece.values, piece.valid
@@ -56,3 +58,18 @@ class Missing(Correction):
 
     def facts(self) -> dict[str, Any]:
         return {"nodata": None if self.nodata is None else str(self.nodata), "fill": self.fill}
+
+
+@dataclass(frozen=True, eq=False)
+class Marked(Missing):
+    """Has the whole series' `valid` values, so its blocks cannot disagree on what is fill."""
+
+    valid: Tensor
+
+    generic = False
+
+    def apply(self, piece: Piece) -> Piece:
+        images, *space = piece.region
+        channels = slice(piece.channels[0], piece.channels[-1] + 1)
+        valid = self.valid[(images, channels, *space)].to(piece.values.device)
+        return piece.but(valid=valid)
