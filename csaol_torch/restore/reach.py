@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core import cosines, multilinear
+from ..models.frames import FrameDenoiser
 from ..models.protocol import first_weight, traits_of
 
 # In σ on the probe, by the number of axes. Real images then stay within 0.01 σ. A halo costs a
@@ -20,6 +21,8 @@ _known: weakref.WeakKeyDictionary[nn.Module, dict[Any, int]] = weakref.WeakKeyDi
 
 def halo_of(model: Any, *, white: bool) -> int:
     """The overlap that tiles need, under white noise or under any."""
+    if isinstance(model, FrameDenoiser):  # a probe in three axes is too small for its second part
+        return max(halo_of(part, white=white) for part in (model.volume, model.picture))
     reach = measured_reach(model)
     return reach if white else max(reach, measured_reach(model, blotchy(model)))
 

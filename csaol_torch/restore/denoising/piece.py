@@ -1,6 +1,5 @@
 """What passes through the corrections: some values, and where in the whole they lie."""
 
-import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -59,7 +58,7 @@ class Piece:
         return tuple(slice(a, a + size) for a, size in zip(self.origin, sizes, strict=True))
 
     def but(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
+        return type(self)(**vars(self) | changes)
 
     def cut(self, region: Region) -> Self:
         """A part of it, by slices along (images, *space) that count from its own first value."""

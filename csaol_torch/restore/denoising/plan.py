@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...models.frames import FrameDenoiser
 from ...models.protocol import Denoiser, traits_of
 from ...noise.model import NoiseModel
 from ..progress import Tell, silent
@@ -102,4 +103,7 @@ def is_white(noises: Sequence[NoiseModel]) -> bool:
 def model_halo(model: Denoiser, dims: int, *, white: bool) -> Halo:
     """Along (images, *space), for `dims` axes of space. A model for pictures needs no depth."""
     seen = traits_of(model).spatial_dims or dims
-    return (0,) * (1 + dims - seen) + (halo_of(model, white=white),) * seen
+    halo = [0] * (1 + dims - seen) + [halo_of(model, white=white)] * seen
+    if isinstance(model, FrameDenoiser):  # only its first part looks at other frames
+        halo[1] = halo_of(model.volume, white=white)
+    return tuple(halo)

@@ -34,6 +34,11 @@ class Series:
     corrections: tuple["Correction", ...] = ()
     # The sample. Python 3.11's `cached_property` has one lock for all series, even while reading.
     kept: list[Piece] = field(default_factory=list, repr=False)
+    sample_regions: Sequence[Region] = ()
+
+    def __post_init__(self) -> None:
+        if not self.sample_regions:
+            object.__setattr__(self, "sample_regions", sample_regions(self.stored))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -43,10 +48,6 @@ class Series:
     def read(self, region: Region) -> Piece:
         """A region of what is stored, after the corrections. It costs a read each time."""
         return functools.reduce(lambda p, c: c.apply(p), self.corrections, self.reader(region))
-
-    @property
-    def sample_regions(self) -> list[Region]:
-        return sample_regions(self.stored)
 
     @property
     def sample(self) -> list[Piece]:
