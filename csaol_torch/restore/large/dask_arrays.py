@@ -72,7 +72,7 @@ def _plans(values: Any, work: Any, blocks: Blocks) -> Any:
         sample = [values[region] for region in blocks.sample(number)]
         tasks[place] = dask.delayed(_plan)(work, number, sample)
     name = f"plans-{work.key}"
-    layer = {(name, *place): task.key for place, task in tasks.items()}
+    layer: dict[Any, Any] = {(name, *place): task.key for place, task in tasks.items()}
     graph = HighLevelGraph.from_collections(name, layer, list(tasks.values()))
     chunks = tuple((1,) * size for size in shape)
     return dask.array.Array(graph, name, chunks, meta=np.empty([0] * len(shape), object))
