@@ -4,9 +4,9 @@ import contextlib
 import copy
 import functools
 import io
-import platform
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import peers
@@ -20,7 +20,7 @@ from skimage import data
 import csaol_torch as cs
 from csaol_torch.core import oblique
 
-TEST_SECONDS = 300
+TEST_SECONDS = 400
 
 
 def float32_peak(device):
@@ -59,20 +59,89 @@ def fitting(device, steps):
     yield f"a step of `fit` ({result.backend})", ours, f"{seconds(eager, 0.3) / ours:.1f}× eager"
 
 
+def best_dncnn(device, x):
+    """Its seconds in its best form, and that form's name. Half precision is for a card."""
+    times = {}
+    for dtype in (torch.float32, *[torch.float16] * (device == "cuda")):
+        for layout in (torch.contiguous_format, torch.channels_last):
+            net = peers.dncnn().to(device, dtype, memory_format=layout)
+            given = x.to(dtype, memory_format=layout)
+            name = f"{dtype}, {layout}".replace("torch.", "")
+            times[name] = seconds(functools.partial(net, given), 0.3)
+    best = min(times, key=times.get)
+    return times[best], best
+
+
 @torch.no_grad()
-def network(name, device, shape):
-    net, dncnn = cs.load(name, device=device), peers.dncnn().to(device)
+def networks(device, shape):
     x = torch.rand(shape, device=device)
-    ours, theirs = seconds(lambda: net(x, 0.1), 0.3), seconds(lambda: dncnn(x), 0.3)
-    error = relative_error(net(x[:1], 0.1).cpu(), cs.load(name)(x[:1].cpu(), 0.1))
-    yield f"{name} on {shape}", ours, f"{theirs / ours:.1f}× DnCNN"
+    theirs, form = best_dncnn(device, x)
+    yield f"DnCNN on {shape}", theirs, form
+    for name in ("grey-v2", "grey-large-v2"):
+        net = cs.load(name, device=device)
+        ours = seconds(functools.partial(net, x, 0.1), 0.3)
+        error = relative_error(net(x[:1], 0.1).cpu(), cs.load(name)(x[:1].cpu(), 0.1))
+        yield f"{name} on {shape}", ours, f"{theirs / ours:.1f}× DnCNN"
+        yield "its error against the CPU", None, f"{error:.0e}"
+
+
+@torch.no_grad()
+def graph(shape):
+    net, x = cs.load("grey-v2", device="cuda"), torch.rand(shape, device="cuda")
+    called = seconds(lambda: net(x, 0.1), 0.3)
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
+        net(x, 0.1)
+    replayed = seconds(captured.replay, 0.3)
+    yield f"grey-v2 on {shape}, as a graph", replayed, f"{called / replayed:.1f}× a call"
+
+
+def whole_calls(device, edge):
+    picture = torch.from_numpy(data.camera()[:edge, :edge]).float()
+    noisy = cs.add_noise(picture, 25).to(device)
+    for name, sigma in (("σ given", 25), ("blind", None)):
+        time = seconds(functools.partial(cs.denoise, noisy, sigma), 0.3)
+        yield f"`denoise` of {tuple(noisy.shape)}, {name}", time, ""
+    side = min(edge, 128)
+    volume = cs.add_noise(picture[:side, :side].expand(side, -1, -1), 25)
+    call = functools.partial(cs.denoise, volume.to(device), 25, spatial_dims=3)
+    error = relative_error(call().cpu(), cs.denoise(volume, 25, spatial_dims=3))
+    yield f"`denoise` of {tuple(volume.shape)}, σ given", seconds(call, 0.3), ""
     yield "its error against the CPU", None, f"{error:.0e}"
 
 
-def measurements(device, shape=(16, 1, 1024, 1024), steps=3000):
-    rows = [*gradient(device, shape), *fitting(device, steps)]
-    for name in ("grey-v2", "grey-large-v2"):
-        rows += network(name, device, (4, *shape[1:]))
+def training(device, edge, steps):
+    """Two runs of unequal length, so that reading and validating cancel."""
+    picture = torch.from_numpy(data.camera()[:edge, :edge]).float()
+    for noise in (None, "sensors"):
+        options = {"noise": noise, "crop": min(64, edge), "progress": False}
+        _, short, long = (
+            cs.train_denoiser(
+                cs.load("grey-v2", device=device), picture, steps=n, **options
+            ).seconds
+            for n in (1, 1, 1 + steps)
+        )
+        yield f"a step of `train_denoiser`, {noise or 'white'} noise", (long - short) / steps, ""
+
+
+def first_call(device):
+    with tempfile.TemporaryDirectory() as folder:
+        noisy, out = Path(folder, "noisy.png"), Path(folder, "clean.png")
+        cs.write_image(noisy, cs.add_noise(torch.from_numpy(data.camera())[None], 25).clamp(0, 255))
+        command = [sys.executable, "-m", "csaol_torch", "denoise", noisy, "--out", out]
+        run = functools.partial(subprocess.run, [*command, "--device", device], check=True)
+        yield "`csaol denoise` in a new process", timed(run)[1], ""
+
+
+def measurements(device, edge=1024, steps=3000):
+    rows = [
+        *gradient(device, (16, 1, edge, edge)),
+        *fitting(device, steps),
+        *networks(device, (4, 1, edge, edge)),
+        *whole_calls(device, edge),
+        *training(device, edge, max(1, steps // 40)),
+    ]
+    if device == "cuda":
+        rows += [*graph((1, 1, 512, 512)), *first_call(device)]
     cells = ((name, f"{1e3 * time:.3f}" if time else "", note) for name, time, note in rows)
     return table(["work", "ms", "result"], cells)
 
@@ -92,14 +161,12 @@ def main():
     path = parser(__doc__, data=False).parse_args().out / "gpu.md"
     if not torch.cuda.is_available():
         sys.exit("torch finds no CUDA device here")
-    import triton
-
     torch.backends.cudnn.benchmark = True
-    versions = f"Python {platform.python_version()}, torch {torch.__version__}, CUDA "
-    versions += f"{torch.version.cuda}, Triton {triton.__version__}"
+    doctor = [sys.executable, "-m", "csaol_torch", "doctor"]
+    versions = subprocess.run(doctor, capture_output=True, text=True).stdout
     status, output = tests()
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"# {torch.cuda.get_device_name()}\n\n{versions}\n\n```\n{output}```\n\n")
+    path.write_text(f"# {torch.cuda.get_device_name()}\n\n```\n{versions}\n{output}```\n\n")
     with contextlib.redirect_stderr(io.StringIO()) as warned:
         figures = measurements("cuda")
     with path.open("a") as file:

@@ -10,6 +10,7 @@ from common import Record, images, mean_psnr, parser, seconds, start, table
 
 import csaol_torch as cs
 from csaol_torch import cli
+from csaol_torch.kernels import reference
 
 CONFIG = Path(__file__).parents[1] / "configs" / "denoiser.yaml"
 SIGMA = 25
@@ -28,8 +29,8 @@ def step(arguments):
         ours, theirs = seconds(train), {}
         with cs.use_backend("reference"):
             theirs["matrix products"] = seconds(train)
-            for way, stage in plain.gated_stages().items():
-                with mock.patch.object(cs.AdaptiveDenoiser, "_step", stage):
+            for way, stage in plain.gated_steps().items():
+                with mock.patch.object(reference, "step_forward", stage):
                     theirs[way] = seconds(train)
         best = min(theirs, key=theirs.get)
         yield f"a step of {name}", f"{ours:.3f} s; plain torch ({best}) {theirs[best] / ours:.1f}×"

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from csaol_torch.core.padding import pad, pad_adjoint
+from csaol_torch.kernels.spec import inertia
+from csaol_torch.models.export import separable_form
 
 
 def huber_gradients(op):
@@ -49,24 +51,19 @@ def huber_gradients(op):
     return ways
 
 
-def gated_stages():
-    """Ways to compute a stage of `AdaptiveDenoiser` for pictures, with dense convolutions."""
+def gated_steps():
+    """Ways to compute `reference.step_forward` for pictures, with dense convolutions."""
 
-    def forward(net, x, stage, dilation, layout):
-        weights, _, colours = stage
-        vertical, (w, c, s), *mixers, _, horizontal = net.layout.spec.unpack(weights[0])
-        matrix, taps = torch.kron(vertical, horizontal), net.layout.taps
-        matrix = matrix - matrix.mean(1, keepdim=True)
-        matrix = matrix if colours is None else torch.kron(colours[0].contiguous(), matrix)
-        filters = matrix.reshape(len(matrix), -1, *taps).to(memory_format=layout)
-        mixer = functools.reduce(torch.kron, mixers[x.shape[1] == 1 :]) * s[:, None]
-        w, c = w[:, None, None], c[:, None, None]
-        margins = [(size // 2 * dilation,) * 2 for size in taps]
-        padded = pad(x, margins, "symmetric").to(memory_format=layout)
+    def forward(y, removed, previous, weights, spec, dilation, layout):
+        bank, _, mixer, gains = separable_form(weights[0], spec)
+        filters, (w, c) = bank.to(memory_format=layout), gains[..., None, None]
+        margins = [(size // 2 * dilation,) * 2 for size in bank.shape[2:]]
+        padded = pad(y - removed, margins, "symmetric").to(memory_format=layout)
         z = F.conv2d(padded, filters, dilation=dilation)
         r = F.conv2d(z * z, mixer[..., None, None], torch.ones(len(mixer))).reciprocal()
         step = F.conv_transpose2d(z * r * torch.addcmul(w, c, r), filters, dilation=dilation)
-        return pad_adjoint(step, margins, "symmetric")
+        kept, momentum = inertia(weights, spec)
+        return pad_adjoint(step, margins, "symmetric") + kept * removed - momentum * previous
 
     return {
         "conv2d": lambda *given: forward(*given, torch.contiguous_format),

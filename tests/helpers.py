@@ -69,7 +69,7 @@ def stage_weights(stage):
 
 def check_step(module, stage, shape, dilation, rows, device="cpu"):
     """A backend's whole step against float64, with one row of weights or one for each image."""
-    *images, incoming = torch.randn(4, shape[0], stage.planes, *shape[1:]).double()
+    *images, incoming = torch.randn(4, shape[0], stage.channels, *shape[1:]).double()
     added = torch.randn(rows, sum(a * b for a, b in stage.step_shapes())) / 2
     weights = torch.stack([stage_weights(stage) for _ in range(rows)])
     exact, options = (incoming, *images, torch.cat([weights, added], 1)), (stage, dilation)

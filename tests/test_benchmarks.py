@@ -14,6 +14,7 @@ from reproduce_paper import reproduce
 from torch.nn.functional import normalize
 
 import csaol_torch as cs
+from csaol_torch.kernels import reference
 
 
 def test_analysis_ksvd_recovers_an_operator():
@@ -44,8 +45,8 @@ def test_tv_deblurring_recovers_a_piecewise_constant_picture():
 def test_the_plain_stages_do_the_kernels_work(monkeypatch, channels):
     net = cs.AdaptiveDenoiser.from_white(network(channels=channels), coarse=1)
     wanted = net(x := torch.randn(2, channels, 13, 18), 1.0) - x
-    for forward in plain.gated_stages().values():
-        monkeypatch.setattr(cs.AdaptiveDenoiser, "_step", forward)
+    for forward in plain.gated_steps().values():
+        monkeypatch.setattr(reference, "step_forward", forward)
         with cs.use_backend("reference"):
             assert_near(net(x, 1.0) - x, wanted, 1e-4)
 
@@ -68,9 +69,9 @@ def test_the_quick_paper_makes_everything_and_resumes(tmp_path, photograph, monk
 
 def test_the_gpu_reports_measurements_run_on_a_cpu(monkeypatch):
     monkeypatch.setattr(gpu_report, "seconds", lambda function, _: gpu_report.timed(function)[1])
-    rows = gpu_report.measurements("cpu", (1, 1, 24, 24), 10).splitlines()
+    rows = gpu_report.measurements("cpu", 24, 10).splitlines()
     errors = [float(row.split("|")[3]) for row in rows if "its error" in row]
-    assert len(errors) == 3 and max(errors) < 1e-4
+    assert len(errors) == 4 and max(errors) < 1e-4
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "benchmarks").glob("*.py")), ids=lambda p: p.stem)

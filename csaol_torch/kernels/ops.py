@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ..core.tensors import working_dtype
-from . import reference
-from .choice import backend_for, confirmed, kernels
-from .spec import DenseStage, Stage, gated
+from . import convolutions, reference
+from .choice import FUSED, backend_for, confirmed, kernels
+from .spec import AnyStage, Stage
 
 _ARGUMENTS = "str backend, str influence, int[] shape, int dilation, str mode"
 _library = torch.library.Library("csaol", "DEF")
@@ -16,30 +16,33 @@ _library.define(f"stage(Tensor x, Tensor weights, {_ARGUMENTS}) -> Tensor")
 _library.define(
     f"stage_backward(Tensor gradient, Tensor x, Tensor weights, {_ARGUMENTS}) -> (Tensor, Tensor)"
 )
-_SHAPE = "str backend, int[] shape, int dilation"
-_STEP = f"Tensor y, Tensor removed, Tensor previous, Tensor weights, {_SHAPE}"
-_library.define(f"step({_STEP}) -> Tensor")
-_library.define(f"step_backward(Tensor gradient, {_STEP}) -> (Tensor, Tensor, Tensor)")
 _library.define("correlate(Tensor x, Tensor filters, int dilation) -> Tensor")
 _library.define("correlate_adjoint(Tensor responses, Tensor filters, int dilation) -> Tensor")
 _library.define("correlate_filters(Tensor responses, Tensor x, int taps, int dilation) -> Tensor")
 _ops = torch.ops.csaol
 
 
+def backend_of(operation: str, spec: AnyStage, x: Tensor, *others: Tensor) -> str:
+    """What runs a "stage" or a "step" on these tensors, and its derivative if that is wanted."""
+    backward = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *others))
+    case = x.dtype, backward, spec.kind, *spec.as_integers()
+    return confirmed(backend_for(x, *others), operation, x.device, *case)
+
+
+def in_plain_torch(backend: str) -> Any:
+    """The module of a backend that is not fused. The compiler cannot follow `kernels`."""
+    return convolutions if backend == "convolutions" else reference
+
+
 def stage(x: Tensor, weights: Tensor, spec: Stage, dilation: int, mode: str) -> Tensor:
     """`reference.stage_forward` on the best backend, in at least single precision."""
-    backend = backend_for(x, weights)
-    if backend == "cuda":
-        backend = confirmed(backend, "stage", x.device, x.dtype, False, *spec)
-        if torch.is_grad_enabled() and (x.requires_grad or weights.requires_grad):
-            backend = confirmed(backend, "stage", x.device, x.dtype, True, *spec)
-    if backend == "cuda":
-        return _ops.stage(x, weights, backend, spec[0], spec.as_integers(), dilation, mode)
-    wide = x.to(working_dtype(x.dtype))
-    if backend == "cpu":
-        shape = spec.as_integers()
-        return _ops.stage(wide, weights, backend, spec[0], shape, dilation, mode).to(x.dtype)
-    return reference.stage_forward(wide, weights, spec, dilation, mode).to(x.dtype)
+    backend = backend_of("stage", spec, x, weights)
+    given = x if backend == "cuda" else x.to(working_dtype(x.dtype))  # a card widens as it reads
+    if backend in FUSED:
+        result = _ops.stage(given, weights, backend, spec.kind, spec.as_integers(), dilation, mode)
+    else:
+        result = in_plain_torch(backend).stage_forward(given, weights, spec, dilation, mode)
+    return result.to(x.dtype)
 
 
 def _stage(x: Tensor, weights: Tensor, backend: str, name: str, shape: Any, *rest: Any) -> Tensor:
@@ -76,14 +79,16 @@ def _stage_derivative(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return by_x.to(x.dtype), by_weights, *[None] * len(ctx.options)
 
 
-def _like(tensor: Tensor) -> Tensor:
+def fresh_like(tensor: Tensor) -> Tensor:
     return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
 
 _library.impl("stage", _stage, "CompositeExplicitAutograd")
 _library.impl("stage_backward", _stage_backward, "CompositeExplicitAutograd")
-torch.library.register_fake("csaol::stage", lambda x, *_: _like(x))
-torch.library.register_fake("csaol::stage_backward", lambda g, x, w, *_: (_like(x), _like(w)))
+torch.library.register_fake("csaol::stage", lambda x, *_: fresh_like(x))
+torch.library.register_fake(
+    "csaol::stage_backward", lambda g, x, w, *_: (fresh_like(x), fresh_like(w))
+)
 torch.library.register_autograd("csaol::stage", _stage_derivative, setup_context=_save)
 
 
@@ -93,66 +98,20 @@ def fused_on_cpu(*tensors: Tensor) -> bool:
     return full and backend_for(*tensors) == "cpu" and not torch.is_autocast_enabled("cpu")
 
 
-def fuses_step(y: Tensor, weights: Tensor, spec: Stage | DenseStage) -> bool:
-    """Whether `step` serves these pictures here and now."""
-    if (backend := backend_for(y, weights)) != "cuda" or y.dtype != torch.float32:
-        return fused_on_cpu(y, weights)
-    backend = confirmed(backend, "step", y.device, False, *spec.as_integers())
-    if torch.is_grad_enabled() and (y.requires_grad or weights.requires_grad):
-        backend = confirmed(backend, "step", y.device, True, *spec.as_integers())
-    return backend == "cuda"
-
-
-def step(
-    y: Tensor,
-    removed: Tensor,
-    previous: Tensor,
-    weights: Tensor,
-    spec: Stage | DenseStage,
-    dilation: int,
-) -> Tensor:
-    """`reference.step_forward` for the gate, where `fuses_step` says so."""
-    return _ops.step(y, removed, previous, weights, backend_for(y), spec.as_integers(), dilation)
-
-
-def _on_backend(name: str) -> Any:
-    return lambda *a: getattr(kernels(a[-3]), name)(*a[:-3], gated(a[-2]), a[-1])
-
-
-def _save_step(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:4])
-    ctx.options = inputs[4:]
-
-
-def _step_derivative(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    saved, (_, shape, dilation), planes = ctx.saved_tensors, ctx.options, gradient.shape[1]
-    if torch.is_grad_enabled():
-        found = reference.step_backward(gradient, *saved, gated(shape), dilation)
-    else:
-        found = _ops.step_backward(gradient, *saved, *ctx.options)
-    by_y = None
-    if ctx.needs_input_grad[0]:
-        by_y = saved[3][:, -2 * planes : -planes, None, None] * gradient - found[0]
-    return by_y, *found, None, None, None
-
-
-_library.impl("step", _on_backend("step_forward"), "CompositeExplicitAutograd")
-_library.impl("step_backward", _on_backend("step_backward"), "CompositeExplicitAutograd")
-torch.library.register_fake("csaol::step", lambda y, *_: _like(y))
-torch.library.register_fake("csaol::step_backward", lambda g, y, *a: tuple(map(_like, a[:3])))
-torch.library.register_autograd("csaol::step", _step_derivative, setup_context=_save_step)
+def _correlations(x: Tensor, filters: Tensor) -> Any:
+    if fused_on_cpu(x, filters):
+        return _ops
+    return in_plain_torch(confirmed(backend_for(x, filters), "correlate", x.device))
 
 
 def correlate(x: Tensor, filters: Tensor, dilation: int = 1) -> Tensor:
     """`reference.correlate` on the best backend."""
-    chosen = _ops if fused_on_cpu(x, filters) else reference
-    return chosen.correlate(x, filters, dilation)
+    return _correlations(x, filters).correlate(x, filters, dilation)
 
 
 def correlate_adjoint(responses: Tensor, filters: Tensor, dilation: int = 1) -> Tensor:
     """`reference.correlate_adjoint` on the best backend."""
-    chosen = _ops if fused_on_cpu(responses, filters) else reference
-    return chosen.correlate_adjoint(responses, filters, dilation)
+    return _correlations(responses, filters).correlate_adjoint(responses, filters, dilation)
 
 
 def _register_correlation(name: str, shape: Any, by_first: Any, by_second: Any) -> None:

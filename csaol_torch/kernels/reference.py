@@ -1,8 +1,9 @@
 """Every hot operation in plain torch: the definition that the fused kernels are tested against."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,13 +13,17 @@ from ..core import padding
 from .descent import descend as descend
 from .descent import evaluate as evaluate
 from .pursuit import pursue as pursue
-from .spec import MIXERS, MOST_ATTEMPTS, RETRY, STRIDE, DenseStage, Pool, Stage
+from .spec import MIXERS, MOST_ATTEMPTS, RETRY, STRIDE, AnyStage, DenseStage, Pool, Stage, inertia
+
+
+def serves(operation: str, device: torch.device, *case: Any) -> bool:
+    return True
 
 
 def correlate(x: Tensor, filters: Tensor, dilation: int) -> Tensor:
     """Valid correlation along one axis: (B, G, L, R) and (m, p) give (B, m, G, L′, R).
 
-    It is a matrix product because cuDNN's convolutions use TF32 by default, and so lose precision.
+    It stacks shifted copies, which is slow, but plain and open to every transform of torch's.
     """
     length = x.shape[2] - (filters.shape[1] - 1) * dilation
     shifts = torch.stack([x.narrow(2, t * dilation, length) for t in range(filters.shape[1])], 1)
@@ -42,7 +47,7 @@ def _mix(matrix: Tensor, array: Tensor) -> Tensor:
 
 
 def influence(name: str, z: Tensor, parameters: Sequence[Tensor]) -> Tensor:
-    """φ(z). For the gate, z is (B, planes, vertical filters, horizontal filters, pixels)."""
+    """φ(z) for z of shape (B, *bank, pixels). The gate's bank has the axes of its mixers."""
     if name == "l1":
         return torch.sign(z)
     if name == "gate":
@@ -54,27 +59,56 @@ def influence(name: str, z: Tensor, parameters: Sequence[Tensor]) -> Tensor:
         w, c, s = coefficients.reshape(3, *z.shape[1:4], 1)
         r = 1 / (1 + s * energy)
         return z * r * (w + c * r)
-    inverse_scale = parameters[0].detach().reshape(())
+    inverse_scale = parameters[0].reshape(*z.shape[1:-1], 1)
     u = z * inverse_scale
     return u.clamp(-1, 1) if name == "huber" else 2 * inverse_scale * u / (1 + u * u)
 
 
-def stage_forward(x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode: str) -> Tensor:
+def dense_stage(x: Tensor, weights: Tensor, stage: DenseStage, dilation: int) -> Tensor:
+    """`Ψᵀφ(Ωx)` for x of shape (B, planes, H, W), with φ the gate."""
+    analysis, synthesis, mixer, gains, _ = stage.unpack(weights)
+    widths, (height, width) = [padding.margins(stage.taps, dilation)] * 2, x.shape[2:]
+    padded, (first, second) = padding.pad(x, widths, "symmetric"), gains[..., None]
+    places = [(n, row * dilation, column * dilation) for n, row, column in stage.places()]
+    patches = torch.stack([padded[:, n, i : i + height, j : j + width] for n, i, j in places], 1)
+    z = _mix(analysis, patches.flatten(2))
+    r = 1 / (1 + _mix(mixer, z * z))
+    returned = _mix(synthesis.T, z * r * (first + second * r)).view_as(patches)
+    reach, planes = sum(widths[0]), [padded.new_zeros(())] * stage.planes
+    for (n, i, j), part in zip(places, returned.unbind(1), strict=True):
+        planes[n] = planes[n] + F.pad(part, (j, reach - j, i, reach - i))
+    return padding.pad_adjoint(torch.stack(planes, 1), widths, "symmetric")
+
+
+class Passes(NamedTuple):
+    """What the stages below are made of."""
+
+    correlate: Callable[[Tensor, Tensor, int], Tensor]
+    correlate_adjoint: Callable[[Tensor, Tensor, int], Tensor]
+    dense_stage: Callable[[Tensor, Tensor, DenseStage, int], Tensor]
+
+
+PASSES = Passes(correlate, correlate_adjoint, dense_stage)
+
+
+def stage_forward(
+    x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode: str, passes: Passes = PASSES
+) -> Tensor:
     """`Ωᵀφ(Ωx)` for x of shape (B, planes, H, W), with same-size responses."""
     vertical, *parameters, depth_sums, horizontal = stage.unpack(weights)
-    count, _, height, width = x.shape
+    height, width = x.shape[2:]
     widths = [padding.margins(factor.shape[1], dilation) for factor in (vertical, horizontal)]
     padded = padding.pad(x, widths, mode)
 
     def analyse(planes: Tensor, down: Tensor, across: Tensor) -> Tensor:
-        rows = correlate(planes.flatten(0, 1)[..., None], across, dilation)[..., 0]
-        return correlate(rows, down, dilation).unflatten(0, planes.shape[:2]).flatten(4)
+        rows = passes.correlate(planes.flatten(0, 1)[..., None], across, dilation)[..., 0]
+        return passes.correlate(rows, down, dilation).unflatten(0, planes.shape[:2]).flatten(4)
 
     def synthesise(z: Tensor, down: Tensor, across: Tensor) -> Tensor:
-        rows = correlate_adjoint(z.flatten(0, 1).unflatten(3, (height, width)), down, dilation)
-        return correlate_adjoint(rows[..., None], across, dilation)[..., 0].unflatten(
-            0, z.shape[:2]
-        )
+        banks = z.flatten(0, 1).unflatten(3, (height, width))
+        rows = passes.correlate_adjoint(banks, down, dilation)
+        planes = passes.correlate_adjoint(rows[..., None], across, dilation)[..., 0]
+        return planes.unflatten(0, z.shape[:2])
 
     z = analyse(padded[:, : stage.planes], vertical, horizontal)
     if stage.zero_mean:
@@ -99,47 +133,49 @@ def stage_backward(
     return forward[1](gradient)
 
 
-def dense_stage(x: Tensor, weights: Tensor, stage: DenseStage, dilation: int) -> Tensor:
-    """`Ψᵀφ(Ωx)` for x of shape (B, planes, H, W), with φ the gate."""
-    analysis, synthesis, mixer, gains, _ = stage.unpack(weights)
-    widths, (height, width) = [padding.margins(stage.taps, dilation)] * 2, x.shape[2:]
-    padded, (first, second) = padding.pad(x, widths, "symmetric"), gains[..., None]
-    places = [(n, row * dilation, column * dilation) for n, row, column in stage.places()]
-    patches = torch.stack([padded[:, n, i : i + height, j : j + width] for n, i, j in places], 1)
-    z = _mix(analysis, patches.flatten(2))
-    r = 1 / (1 + _mix(mixer, z * z))
-    returned = _mix(synthesis.T, z * r * (first + second * r)).view_as(patches)
-    reach, planes = sum(widths[0]), [padded.new_zeros(())] * stage.planes
-    for (n, i, j), part in zip(places, returned.unbind(1), strict=True):
-        planes[n] = planes[n] + F.pad(part, (j, reach - j, i, reach - i))
-    return padding.pad_adjoint(torch.stack(planes, 1), widths, "symmetric")
-
-
 def step_forward(
     y: Tensor,
     removed: Tensor,
     previous: Tensor,
     weights: Tensor,
-    stage: Stage | DenseStage,
+    stage: AnyStage,
     dilation: int,
+    passes: Passes = PASSES,
 ) -> Tensor:
     """A network's whole stage: Cᵀ·stage(C(y − removed)) + kept·removed − momentum·previous.
 
     `weights` has one row, or one for each image, laid out as `Stage.step_shapes` says.
     """
-    if isinstance(stage, DenseStage):
-        kept, momentum = weights[:, -2 * stage.planes :, None, None].chunk(2, 1)
-        pairs = zip((y - removed).tensor_split(len(weights)), weights, strict=True)
-        step = torch.cat([dense_stage(*pair, stage, dilation) for pair in pairs])
-        return step + kept * removed - momentum * previous
-    sizes = [rows * columns for rows, columns in stage.step_shapes()]
-    own, colours, inertia = weights.split([weights.shape[1] - sum(sizes), *sizes], 1)
-    colours = colours.unflatten(1, (-1, stage.planes)) if sizes[0] else weights.new_ones(1, 1, 1)
-    kept, momentum = inertia.unflatten(1, (2, -1, 1, 1)).unbind(1)
-    x = (colours @ (y - removed).flatten(2)).view_as(y)
-    pairs = zip(x.tensor_split(len(own)), own, strict=True)
-    step = torch.cat([stage_forward(*pair, stage, dilation, "symmetric") for pair in pairs])
-    return (colours.mT @ step.flatten(2)).view_as(y) + kept * removed - momentum * previous
+    through: Any = passes.dense_stage
+    if isinstance(stage, Stage):
+        through = functools.partial(_mixed_stage, passes=passes)
+    parts = (y - removed).tensor_split(weights.shape[0])
+    step = torch.cat([through(x, weights[n], stage, dilation) for n, x in enumerate(parts)])
+    kept, momentum = inertia(weights, stage)
+    return step + kept * removed - momentum * previous
+
+
+def _mixed_stage(x: Tensor, row: Tensor, stage: Stage, dilation: int, passes: Passes) -> Tensor:
+    """Cᵀ·stage(Cx), where C mixes a picture's channels, or filters a volume in depth."""
+    shape = stage.step_shapes()[0]
+    own, mixer, _ = row.split([stage.own_weights, math.prod(shape), 2 * stage.channels])
+    mixer = mixer.view(shape)
+
+    def through(planes: Tensor) -> Tensor:
+        return stage_forward(planes, own, stage, dilation, "symmetric", passes)
+
+    if not shape[0]:
+        return through(x)
+    if not stage.depth_taps:
+        mixed = _mix(mixer, x)
+        return _mix(mixer.T, through(mixed))
+    count, _, slices, height, width = x.shape
+    widths = [padding.margins(stage.depth_taps, dilation), (0, 0)]
+    padded = padding.pad(x.flatten(3), widths, "symmetric")
+    planes = passes.correlate(padded, mixer, dilation).transpose(1, 3)
+    result = through(planes.reshape(count * slices, stage.input_planes, height, width))
+    spread = passes.correlate_adjoint(result.reshape(planes.shape).transpose(1, 3), mixer, dilation)
+    return padding.pad_adjoint(spread, widths, "symmetric").reshape(x.shape)
 
 
 def step_backward(gradient: Tensor, y: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:

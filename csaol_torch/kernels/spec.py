@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-MOST_CUDA_PRODUCTS = 1400  # filters times their longer side; more run out of registers
-MOST_CUDA_DENSE = 64  # dense filters, and the taps of each
+Shapes = list[tuple[int, int]]
 
 
 class Stage(NamedTuple):
@@ -17,7 +16,8 @@ class Stage(NamedTuple):
     "gate". The weights travel as one flat tensor, laid out as `weight_shapes` says.
 
     A slice of a volume has a plane for each depth filter. Its patches' mean is common to them all:
-    with `shared_mean`, the input has one more plane, the average over depth, to take it from.
+    with `shared_mean`, the input has one more plane, the average over depth, to take it from. A
+    network's step takes the volume itself, and makes those planes of `depth_taps` slices.
     """
 
     influence: str
@@ -28,6 +28,11 @@ class Stage(NamedTuple):
     horizontal_filters: int
     horizontal_taps: int
     shared_mean: bool = False
+    depth_taps: int = 0
+
+    @property
+    def kind(self) -> str:
+        return self.influence
 
     def as_integers(self) -> list[int]:
         """The shape, as a torch operator takes it."""
@@ -35,44 +40,68 @@ class Stage(NamedTuple):
 
     @classmethod
     def from_integers(cls, influence: str, shape: Sequence[int]) -> "Stage":
-        zero_mean, planes, down, down_taps, across, across_taps, shared = shape
-        return cls(
-            influence, bool(zero_mean), planes, down, down_taps, across, across_taps, bool(shared)
-        )
+        zero_mean, planes, down, down_taps, across, across_taps, shared, *depth_taps = shape
+        sizes = planes, down, down_taps, across, across_taps
+        return cls(influence, bool(zero_mean), *sizes, bool(shared), *depth_taps)
 
     @property
     def input_planes(self) -> int:
         return self.planes + self.shared_mean
 
     @property
+    def channels(self) -> int:
+        """Of the images that a step takes."""
+        return 1 if self.depth_taps else self.planes
+
+    @property
     def responses(self) -> tuple[int, int, int]:
         return self.planes, self.vertical_filters, self.horizontal_filters
 
-    def weight_shapes(self) -> list[tuple[int, int]]:
+    def weight_shapes(self) -> Shapes:
         """The vertical factor, the parameters of φ, the depth filters' sums, the horizontal factor.
 
-        A potential has one parameter, 1/scale. The gate has three coefficients for each response,
-        then a mixing matrix for each axis of `responses`.
+        A potential has one coefficient for each response, 1/scale. The gate has three, and then a
+        mixing matrix for each axis of `responses`.
         """
         planes, down, across = self.responses
-        parameters = [(1, 1)]
+        parameters = [(1, planes * down * across)]
         if self.influence == "gate":
             parameters = [(3, planes * down * across), *((size, size) for size in self.responses)]
         sums = (int(self.shared_mean), planes)
         return [(down, self.vertical_taps), *parameters, sums, (across, self.horizontal_taps)]
 
-    def step_shapes(self) -> list[tuple[int, int]]:
-        """What follows for a network's step: the planes' mixer, and each one's two coefficients."""
-        return [(self.planes * (self.planes > 1), self.planes), (2, self.planes)]
+    def step_shapes(self) -> Shapes:
+        """What follows for a network's step: the matrix that makes the planes of the channels or
+        of neighbouring slices, if there are several, and each channel's two coefficients."""
+        inputs = self.depth_taps or self.planes
+        mixes = self.depth_taps > 0 or self.planes > 1
+        return [(self.input_planes * mixes, inputs), (2, self.channels)]
+
+    @property
+    def own_weights(self) -> int:
+        return _count(self.weight_shapes())
+
+    @property
+    def step_weights(self) -> int:
+        return self.own_weights + _count(self.step_shapes())
 
     def unpack(self, weights: Tensor) -> list[Tensor]:
         return _matrices(weights, self.weight_shapes())
+
+    def require_fitting(self, images: Sequence[Tensor], weights: Tensor, stepping: bool) -> None:
+        """Compiled code trusts the shapes that it is given."""
+        if stepping:
+            axes = 3 if self.depth_taps else 2
+            _require(images, weights, self.channels, axes, self.step_weights)
+        else:
+            _require(images, weights, self.input_planes, 2, self.own_weights)
 
 
 class DenseStage(NamedTuple):
     """The shape of `Ψᵀφ(Ωx)`, for dense filters Ω and Ψ that span several planes.
 
-    They have `taps` pixels a side on the first plane, and `other_taps` on the others.
+    They have `taps` pixels a side on the first plane, and `other_taps` on the others. It serves
+    only as a network's step, on pictures.
     """
 
     filters: int
@@ -80,12 +109,24 @@ class DenseStage(NamedTuple):
     taps: int
     other_taps: int
 
+    @property
+    def kind(self) -> str:
+        return "dense"
+
     def as_integers(self) -> list[int]:
         return list(self)
 
     @property
     def input_planes(self) -> int:
         return self.planes
+
+    @property
+    def channels(self) -> int:
+        return self.planes
+
+    @property
+    def depth_taps(self) -> int:
+        return 0
 
     @property
     def vertical_taps(self) -> int:
@@ -101,24 +142,60 @@ class DenseStage(NamedTuple):
         spans = [range(self.taps), *[range(rim, rim + self.other_taps)] * (self.planes - 1)]
         return [(n, row, column) for n, span in enumerate(spans) for row in span for column in span]
 
-    def weight_shapes(self) -> list[tuple[int, int]]:
+    def weight_shapes(self) -> Shapes:
         """Ω, Ψ, the energies' mixer, the gate's two gains, and each plane's two coefficients."""
-        bank = self.filters, len(self.places())
+        bank = self.filters, self.taps**2 + (self.planes - 1) * self.other_taps**2
         return [bank, bank, (self.filters, self.filters), (2, self.filters), (2, self.planes)]
 
-    def step_shapes(self) -> list[tuple[int, int]]:
-        """It only serves as a step, so nothing follows."""
+    def step_shapes(self) -> Shapes:
         return []
+
+    @property
+    def step_weights(self) -> int:
+        return _count(self.weight_shapes())
 
     def unpack(self, weights: Tensor) -> list[Tensor]:
         return _matrices(weights, self.weight_shapes())
 
+    def as_bank(self, filters: Tensor) -> Tensor:
+        """Ω or Ψ as a convolution takes it: (filters, planes, taps, taps)."""
+        own, others = filters.tensor_split([self.taps**2], 1)
+        others = others.unflatten(1, (-1, self.other_taps, self.other_taps))
+        rim = (self.taps - self.other_taps) // 2
+        widened = torch.nn.functional.pad(others, [rim] * 4)
+        return torch.cat([own.unflatten(1, (1, self.taps, self.taps)), widened], 1)
 
-def gated(shape: Sequence[int]) -> Stage | DenseStage:
-    """The inverse of either kind's `as_integers`, for a network's stage."""
-    if len(shape) == len(DenseStage._fields):
-        return DenseStage(*shape)
-    return Stage.from_integers("gate", shape)
+    def require_fitting(self, images: Sequence[Tensor], weights: Tensor, stepping: bool) -> None:
+        _require(images, weights, self.planes, 2, self.step_weights)
+
+
+AnyStage = Stage | DenseStage
+
+
+def stage_of(kind: str, shape: Sequence[int]) -> AnyStage:
+    """From a stage's `kind` and `as_integers`."""
+    return DenseStage(*shape) if kind == "dense" else Stage.from_integers(kind, shape)
+
+
+def inertia(weights: Tensor, stage: AnyStage) -> tuple[Tensor, ...]:
+    """The `kept` and `momentum` that end a step's rows of weights, shaped to scale its images."""
+    axes = [1] * (3 if stage.depth_taps else 2)
+    return weights[:, -2 * stage.channels :].unflatten(1, (2, stage.channels, *axes)).unbind(1)
+
+
+def _count(shapes: Shapes) -> int:
+    return sum(rows * columns for rows, columns in shapes)
+
+
+def _require(images: Sequence[Tensor], weights: Tensor, channels: int, axes: int, row: int) -> None:
+    first = images[0]
+    fits = first.ndim == 2 + axes and first.shape[1] == channels
+    fits &= all(image.shape == first.shape for image in images)
+    if not fits or weights.shape not in ((row,), (1, row), (len(first), row)):
+        shapes = " and ".join(str(tuple(image.shape)) for image in images)
+        raise ValueError(f"weights of {tuple(weights.shape)} do not fit images of {shapes}")
+    if others := {tensor.device for tensor in (*images, weights)} - {first.device}:
+        raise ValueError(f"the input is on {first.device}, but the weights are on {others.pop()}")
 
 
 class Pool(NamedTuple):

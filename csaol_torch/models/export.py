@@ -1,8 +1,9 @@
 """A network as an ONNX file, for programs without torch."""
 
 import copy
+import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,14 +14,14 @@ from ..core import cosines, filling, multilinear
 from ..core.extras import needed
 from ..core.files import PathLike, atomic
 from ..core.padding import margins
-from ..nn.adaptive import AdaptiveDenoiser
-from ..nn.features import FeatureDenoiser, first_planes
-from ..nn.unrolled import UnrolledDenoiser
+from ..kernels.spec import AnyStage, DenseStage, Stage, inertia
+from ..nn.network import Network
+from ..nn.stages import Stages
 from .files import load
 from .protocol import recorded_noise, traits_of
 
-_CONVOLUTIONS: dict[int, Any] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
-_TRANSPOSES: dict[int, Any] = {1: F.conv_transpose1d, 2: F.conv_transpose2d, 3: F.conv_transpose3d}
+_CONVOLUTIONS: dict[int, Any] = {2: F.conv2d, 3: F.conv3d}
+_TRANSPOSES: dict[int, Any] = {2: F.conv_transpose2d, 3: F.conv_transpose3d}
 
 
 def _mirrored(x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
@@ -42,88 +43,98 @@ def _folded(x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
     return x
 
 
-class _Stage(nn.Module):
-    """A stage as three dense convolutions, which every runtime does well.
+class _Step(nn.Module):
+    """`reference.step_forward` as three dense convolutions, which every runtime does well."""
 
-    The banks are (filters, planes, *taps); `gains` and `inertia` have two rows each.
-    """
-
-    def __init__(
-        self, banks: list[Tensor], mixing: Tensor, gains: Tensor, inertia: Tensor, *spacing: int
-    ) -> None:
+    def __init__(self, weights: Tensor, spec: AnyStage, dilation: int) -> None:
         super().__init__()
-        self.dims, (self.dilation, self.pooled) = banks[0].ndim - 2, spacing
-        self.margins = [margins(taps, self.dilation) for taps in banks[0].shape[2:]]
+        dense: Any = dense_form if isinstance(spec, DenseStage) else separable_form
+        analysis, synthesis, mixing, gains = dense(weights, spec)
+        self.dims, self.dilation = analysis.ndim - 2, dilation
+        self.margins = [margins(taps, dilation) for taps in analysis.shape[2:]]
         ones = [1] * self.dims
-        self.analysis, self.synthesis = (nn.Buffer(bank.clone()) for bank in banks)
+        self.analysis, self.synthesis = nn.Buffer(analysis.clone()), nn.Buffer(synthesis.clone())
         self.mixing = nn.Buffer(mixing.view(*mixing.shape, *ones).clone())
-        self.first, self.second, self.kept, self.momentum = (
-            nn.Buffer(row.view(-1, *ones).clone()) for row in (*gains, *inertia)
-        )
+        self.first, self.second = (nn.Buffer(row.view(-1, *ones).clone()) for row in gains)
+        self.kept, self.momentum = (nn.Buffer(t.clone()) for t in inertia(weights[None], spec))
         self.bias = nn.Buffer(torch.ones_like(gains[0]))
 
-    def forward(self, x: Tensor) -> Tensor:
-        sizes, unit = x.shape[2:], self.pooled ** (self.dims / 2)
-        if self.pooled > 1:
-            x = (
-                filling.POOLS[self.dims](x, self.pooled, ceil_mode=True, count_include_pad=False)
-                * unit
-            )
-        x = _mirrored(x, self.margins)
-        z = _CONVOLUTIONS[self.dims](x, self.analysis, dilation=self.dilation)
-        r = _CONVOLUTIONS[self.dims](z * z, self.mixing, self.bias).reciprocal()
-        x = _TRANSPOSES[self.dims](
-            z * r * (self.first + self.second * r), self.synthesis, dilation=self.dilation
-        )
-        x = _folded(x, self.margins)
-        return x if self.pooled == 1 else filling.enlarged(x / unit, self.pooled, sizes)
+    def forward(self, y: Tensor, removed: Tensor, previous: Tensor) -> Tensor:
+        convolve, transposed = _CONVOLUTIONS[self.dims], _TRANSPOSES[self.dims]
+        z = convolve(_mirrored(y - removed, self.margins), self.analysis, dilation=self.dilation)
+        r = convolve(z * z, self.mixing, self.bias).reciprocal()
+        gated = z * r * (self.first + self.second * r)
+        step = _folded(transposed(gated, self.synthesis, dilation=self.dilation), self.margins)
+        return step + self.kept * removed - self.momentum * previous
 
 
-def _separable_stages(net: AdaptiveDenoiser, spectrum: Tensor | None) -> Iterator[_Stage]:
-    packed, layout = net.packed(spectrum, torch.float32), net.layout
-    for n, spacing in enumerate(net.spacings):
-        parts: list[Any] = [part if part is None else part[0, n] for part in packed]
-        weights, depth, colours, *inertia = parts
-        vertical, coefficients, *mixers, _, horizontal = layout.spec.unpack(weights)
-        factors = [vertical, horizontal] if depth is None else [depth[:-1], vertical, horizontal]
-        matrix = multilinear.kronecker(factors)
-        matrix = matrix - matrix.mean(1, keepdim=True)
-        matrix = matrix if colours is None else torch.kron(colours, matrix)
-        mixing = multilinear.kronecker([m if len(m) > 1 else torch.ones_like(m) for m in mixers])
-        bank, mixing = matrix.view(-1, layout.channels, *layout.taps), mixing * coefficients[2:].T
-        yield _Stage([bank, bank], mixing, coefficients[:2], torch.stack(inertia), *spacing)
+def dense_form(weights: Tensor, spec: DenseStage) -> tuple[Tensor, ...]:
+    """Ω and Ψ as (filters, planes, *taps), the energies' mixer, and the gate's two gains."""
+    analysis, synthesis, mixing, gains, _ = spec.unpack(weights)
+    return spec.as_bank(analysis), spec.as_bank(synthesis), mixing, gains
 
 
-def _dense_stages(net: FeatureDenoiser, spectrum: Tensor | None) -> Iterator[_Stage]:
-    spec = net.spec
-    for weights, dilation in zip(net.packed(spectrum, torch.float32), net.dilations, strict=True):
-        analysis, synthesis, mixing, gains, inertia = spec.unpack(weights[0])
-        banks = weights.new_zeros(2, spec.filters, spec.planes, spec.taps, spec.taps)
-        banks[..., *torch.tensor(spec.places()).T] = torch.stack([analysis, synthesis])
-        yield _Stage(list(banks), mixing, gains, inertia, dilation, 1)
+def separable_form(weights: Tensor, spec: Stage) -> tuple[Tensor, ...]:
+    """As `dense_form`."""
+    vertical, coefficients, *mixers, _, horizontal = spec.unpack(weights[: spec.own_weights])
+    shape = spec.step_shapes()[0]
+    to_planes = weights[spec.own_weights :][: math.prod(shape)].view(shape)[: spec.planes]
+    factors = [to_planes, vertical, horizontal] if spec.depth_taps else [vertical, horizontal]
+    matrix = multilinear.kronecker(factors)
+    matrix = matrix - matrix.mean(1, keepdim=True)
+    if spec.channels > 1:
+        matrix = multilinear.kronecker([to_planes, matrix])
+    bank = matrix.view(-1, spec.channels, *(factor.shape[1] for factor in factors))
+    mixing = multilinear.kronecker([m if len(m) > 1 else torch.ones_like(m) for m in mixers])
+    return bank, bank, mixing * coefficients[2:].T, coefficients[:2]
+
+
+def _pooled(x: Tensor, edge: int) -> Tensor:
+    """`filling.pooled`, for axes of any length from `edge` on."""
+    edges = [edge] * (x.ndim - 2)
+    if isinstance(x.shape[2], int):  # the one row of a signal; all other lengths are symbols
+        edges[0] = min(edge, x.shape[2])
+    return filling.POOLS[x.ndim - 2](x, edges, ceil_mode=True, count_include_pad=False)
 
 
 class _Plain(nn.Module):
-    def __init__(self, net: AdaptiveDenoiser | FeatureDenoiser, spectrum: Tensor | None) -> None:
+    """The network's own loop, with a module in place of each stage's weights."""
+
+    def __init__(self, net: Network, spectrum: Tensor | None) -> None:
         super().__init__()
-        self.carries = isinstance(net, FeatureDenoiser)
-        stages: Any = _dense_stages if self.carries else _separable_stages
-        self.stages: Any = nn.ModuleList(stages(net, spectrum))
+        self.planes_of, self.channels_of = net.planes_of, net.channels_of
+        spec, runs = net.packed_stages(spectrum, torch.float32)
+        self.steps: Any = nn.ModuleList(
+            nn.ModuleList(
+                _Step(stage[0], spec, dilation)
+                for stage, dilation in zip(run.weights, run.dilations, strict=True)
+            )
+            for run in runs
+        )
+        with_modules = zip(runs, self.steps, strict=True)
+        self.stages = Stages(spec, tuple(run._replace(weights=own) for run, own in with_modules))
+
+    def least_size(self) -> int:
+        """A margin mirrors the image only once."""
+        return max(
+            (max(map(max, step.margins)) + 1) * run.pooling
+            for run, steps in zip(self.stages.runs, self.steps, strict=True)
+            for step in steps
+        )
 
     def forward(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         sigma = sigma.view(-1, *[1] * (noisy.ndim - 1))
-        y = (noisy - noisy.mean(tuple(range(2, noisy.ndim)), keepdim=True)) / torch.where(
-            sigma > 0, sigma, 1
-        )
-        y = first_planes(y) if self.carries else y
-        removed = previous = torch.zeros_like(y)
-        for stage in self.stages:
-            step = stage(y - removed)
-            if stage.pooled > 1:
-                removed, previous = removed + step, previous + step
-            else:
-                removed, previous = step + stage.kept * removed - stage.momentum * previous, removed
-        return noisy - sigma * (removed[:, :1] if self.carries else removed)
+        mean = noisy.mean(tuple(range(2, noisy.ndim)), keepdim=True)
+        y = self.planes_of((noisy - mean) / torch.where(sigma > 0, sigma, 1))
+        return noisy - sigma * self.channels_of(self.stages.removed(y, _advance, _pooled))
+
+
+def _advance(
+    y: Tensor, removed: Tensor, previous: Tensor, steps: Sequence[_Step], *_: Any
+) -> tuple[Tensor, Tensor]:
+    for step in steps:
+        removed, previous = step(y, removed, previous), removed
+    return removed, previous
 
 
 def export_onnx(model: nn.Module | PathLike, path: PathLike) -> int:
@@ -135,7 +146,7 @@ def export_onnx(model: nn.Module | PathLike, path: PathLike) -> int:
     for module in ("onnx", "onnxscript"):
         needed(module, "onnx", "an export")
     net = copy.deepcopy(model) if isinstance(model, nn.Module) else load(model)
-    if not isinstance(net, UnrolledDenoiser | AdaptiveDenoiser | FeatureDenoiser):
+    if not isinstance(net, Network):
         raise ValueError(f"only the unrolled networks are exported, not {type(net).__name__}")
     recorded, spectrum = recorded_noise(net), None
     if recorded and recorded.noise.sigmas is None:
@@ -145,10 +156,9 @@ def export_onnx(model: nn.Module | PathLike, path: PathLike) -> int:
     if recorded and traits_of(net).takes_spectrum:
         spectrum = recorded.noise.spectrum_along(cosines.basis(net.channels)).float()[None]
     net = net.cpu().float()
-    net = AdaptiveDenoiser.from_white(net, coarse=0) if isinstance(net, UnrolledDenoiser) else net
     with torch.no_grad():
         plain = _Plain(net, spectrum).eval()
-    least = max((max(map(max, stage.margins)) + 1) * stage.pooled for stage in plain.stages)
+    least = plain.least_size()
     free, dims = torch.export.Dim.DYNAMIC, net.spatial_dims
     example = (
         torch.zeros(2, net.channels, *[2 * least + 2 * n + 1 for n in range(dims)]),

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from .. import __version__
 from ..core import provenance
 from ..core.files import PathLike, atomic
-from ..nn.unrolled import Network
+from ..nn.network import Network
 from .registry import ARCHITECTURES, Architecture, architecture_of, arguments_of
 
 FORMAT_VERSION = 2

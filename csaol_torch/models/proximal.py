@@ -4,6 +4,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..kernels import ops
+from ..kernels.choice import FUSED
+from ..kernels.filtering import stage_for
+from ..kernels.spec import Stage
 from ..nn.operator import AnalysisOperator
 from ..nn.prior import AnalysisPrior
 
@@ -25,6 +29,14 @@ class ProximalDenoiser(nn.Module):
         self.stored_responses = op.filter_count
         if not op.separable:  # no kernel is fused
             self.working_copies, self.stored_responses = 8 * op.filter_count, 1
+
+    @property
+    def spec(self) -> Stage:
+        """The kernel that a separable operator runs on."""
+        return stage_for("huber", True, [weight.shape for weight in self.op.weights])
+
+    def stores_responses(self, like: Tensor) -> bool:
+        return not self.op.separable or ops.backend_of("stage", self.spec, like) not in FUSED
 
     def forward(self, noisy: Tensor, sigma: Tensor, **solver: Any) -> Tensor:
         return AnalysisPrior(self.op).prox(

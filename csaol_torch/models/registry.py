@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 from torch import nn
 
 from ..nn.adaptive import AdaptiveDenoiser
+from ..nn.conv import AnalysisConv
 from ..nn.features import FeatureDenoiser
 from ..nn.operator import AnalysisOperator
+from ..nn.prior import AnalysisPrior
 from ..nn.unrolled import UnrolledDenoiser
 
 Kind = TypeVar("Kind", bound=type[nn.Module])
@@ -70,5 +72,6 @@ def arguments_of(model: nn.Module) -> dict[str, Any]:
     return getattr(model, "arguments", dict)()
 
 
-for _kind in (AnalysisOperator, UnrolledDenoiser, AdaptiveDenoiser, FeatureDenoiser):
+_LAYERS = AnalysisOperator, AnalysisConv, AnalysisPrior
+for _kind in (*_LAYERS, UnrolledDenoiser, AdaptiveDenoiser, FeatureDenoiser):
     register_architecture(_kind)

@@ -7,20 +7,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ..core import filling
 from ..core.tensors import require_positive
-from ..kernels import ops
-from ..kernels.convolution import packed_stage
-from ..kernels.memory import room_for
-from .gates import Layout, Packed
+from .gates import Packed
+from .network import DILATIONS
 from .operator import AnalysisOperator
+from .stages import Stages
 from .tuning import TunedNetwork
-from .unrolled import (
-    DILATIONS,
-    GatedStage,
-    UnrolledDenoiser,
-    mix_channels,
-)
+from .unrolled import GatedStage, UnrolledDenoiser
 
 _COARSE = ((2, 1), (4, 1), (2, 2), (4, 2), (2, 1), (4, 1))
 
@@ -51,15 +44,10 @@ class AdaptiveDenoiser(TunedNetwork):
     ) -> None:
         require_positive(modes=modes, pooling=min(pooling, default=0))
         start = UnrolledDenoiser(op, stages=stages, channels=channels, dilations=dilations)
-        layout = Layout(op.patch_shape, op.filters, channels)
-        like, width = op.weights[0].detach(), sum(map(math.prod, layout.shapes().values()))
-        base = (
-            like.new_empty(stages, width)
-            if like.is_meta
-            else torch.stack([_row(layout, stage) for stage in start.gated_stages])
-        )
+        like, width = op.weights[0].detach(), sum(map(math.prod, start.layout.shapes().values()))
+        base = like.new_empty(stages, width) if like.is_meta else start.rows().detach()
         super().__init__(base, op.patch_shape, channels, modes)
-        self.layout = layout
+        self.layout, self.spec = start.layout, start.spec
         self.stored_responses = op.filter_count
         self.spacings = [
             (dilations[index % len(dilations)], pooling[index % len(pooling)])
@@ -86,7 +74,7 @@ class AdaptiveDenoiser(TunedNetwork):
             pooling=pooling,
             modes=modes,
         )
-        made.base.copy_(torch.stack([_row(made.layout, stage) for stage in gated]))
+        made.base.copy_(torch.stack([torch.cat(stage.weights_in(made.layout)) for stage in gated]))
         made.provenance = {"made_from": net.provenance} if net.provenance else {}
         return made
 
@@ -117,61 +105,13 @@ class AdaptiveDenoiser(TunedNetwork):
             {"params": list(self.reader), "share": 0.1, "row": 1},
         ]
 
-    def _removed(self, y: Tensor, spectrum: Tensor | None) -> Tensor:
-        packed = self.packed(spectrum, y.dtype)
-        each = (*packed.kept.shape, *[1] * self.spatial_dims)
-        kept, momentum = (
-            packed.kept.reshape(each).unbind(1),
-            packed.momentum.reshape(each).unbind(1),
-        )
-        fused = y.ndim == 4 and ops.fuses_step(y, packed.weights, self.layout.spec)
-        whole = packed.steps() if fused else None
-        removed = previous = torch.zeros_like(y) if whole else y.new_zeros(())  # y − x, and before
-        for index, (stage, (dilation, pooled)) in enumerate(
-            zip(_by_stage(packed), self.spacings, strict=True)
-        ):
-            if whole and pooled == 1:
-                step = ops.step(y, removed, previous, whole[index], self.layout.spec, dilation)
-                removed, previous = step, removed
-                continue
-            x = torch.sub(y, removed, out=room_for(y, removed))
-            if pooled > 1:
-                step = self._coarse_step(x, whole[index] if whole else stage, dilation, pooled)
-                removed, previous = removed + step, previous + step
-                continue
-            step = self._step(x, stage, dilation)
-            out = room_for(step, kept[index], removed)
-            step = torch.addcmul(step, kept[index], removed, out=out)
-            step = torch.addcmul(step, momentum[index], previous, value=-1, out=out)
-            removed, previous = step, removed
-        return removed
-
     def packed(self, spectrum: Tensor | None, dtype: torch.dtype) -> Packed:
         """The stages' weights for white noise, or for spectra (items, channels, *cells)."""
-        return self.layout.pack(self._rows(spectrum, dtype), spectrum, self.spacings)
+        rows = self._rows(spectrum, dtype)
+        return self.layout.named(self.layout.pack(rows, spectrum, self.spacings))
 
-    def _step(self, x: Tensor, stage: Sequence[Any], dilation: int) -> Tensor:
-        weights, depth, colours = stage
-        x = x if colours is None else mix_channels(colours, x)
-        steps = [
-            packed_stage(
-                part, weights[n], None if depth is None else depth[n], self.layout.spec,
-                dilation, "symmetric",
-            )
-            for n, part in enumerate(x.split(1) if len(weights) > 1 else [x])
-        ]  # fmt: skip
-        step = torch.cat(steps) if len(steps) > 1 else steps[0]
-        return step if colours is None else mix_channels(colours.mT, step)
-
-    def _coarse_step(self, x: Tensor, stage: Any, dilation: int, pooled: int) -> Tensor:
-        unit = pooled ** (self.spatial_dims / 2)  # white noise keeps its level
-        small = filling.pooled(x, pooled) * unit
-        if isinstance(stage, Tensor):  # the same kernel as the other stages, so none to compile
-            nothing = torch.zeros_like(small)
-            step = ops.step(small, nothing, nothing, stage, self.layout.spec, dilation)
-        else:
-            step = self._step(small, stage, dilation)
-        return filling.enlarged(step / unit, pooled, x.shape[2:])
+    def _stages(self, spectrum: Tensor | None, dtype: torch.dtype) -> Stages:
+        return self.layout.stages(self._rows(spectrum, dtype), spectrum, self.spacings)
 
     def arguments(self) -> dict[str, Any]:
         """What the constructors need to build a network of this shape."""
@@ -184,14 +124,3 @@ class AdaptiveDenoiser(TunedNetwork):
             "pooling": list(pooling),
             "modes": self.modes.shape[1],
         }
-
-
-def _row(layout: Layout, stage: GatedStage) -> Tensor:
-    weights = dict(stage.named_parameters()) | {"exponents": stage.pull.new_tensor([0.8, 0])}
-    return torch.cat([weights[name].detach().flatten() for name in layout.shapes()])
-
-
-def _by_stage(packed: Packed) -> list[tuple[Any, ...]]:
-    count = packed.weights.shape[1]
-    columns = [[None] * count if part is None else part.unbind(1) for part in packed[:3]]
-    return list(zip(*columns, strict=True))

@@ -1,11 +1,13 @@
 """An operator applied to every patch of whole images."""
 
+from typing import Any, Self
+
 import torch  # noqa: F401 (for the example)
 from torch import Tensor, nn
 
 from ..core import padding as borders
 from ..core.tensors import by_parts
-from ..kernels.convolution import analyse, synthesise
+from ..kernels.filtering import analyse, synthesise
 from .operator import AnalysisOperator, require_images
 
 
@@ -39,12 +41,8 @@ class AnalysisConv(nn.Module):
         if padding not in ("same", "valid"):
             raise ValueError(f"padding must be 'same' or 'valid', not {padding!r}")
         require_padding_mode(padding_mode)
-        self.op, self.padding, self.padding_mode, self.zero_mean = (
-            op,
-            padding,
-            padding_mode,
-            zero_mean,
-        )
+        self.op, self.zero_mean = op, zero_mean
+        self.padding, self.padding_mode = padding, padding_mode
 
     def _margins(self) -> list[tuple[int, int]]:
         return [borders.margins(n if self.padding == "same" else 1) for n in self.op.patch_shape]
@@ -83,6 +81,15 @@ class AnalysisConv(nn.Module):
             )
 
         return by_parts(apply, responses)
+
+    def arguments(self) -> dict[str, Any]:
+        """What `from_arguments` needs to build a layer of this shape."""
+        options = {name: getattr(self, name) for name in ("padding", "padding_mode", "zero_mean")}
+        return {"op": self.op.arguments(), **options}
+
+    @classmethod
+    def from_arguments(cls, op: dict[str, Any], **options: Any) -> Self:
+        return cls(AnalysisOperator(**op), **options)
 
     def extra_repr(self) -> str:
         return (

@@ -8,43 +8,47 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..core import cosines
 from ..core.tensors import require_positive
-from ..kernels import ops, reference
+from ..kernels.constants import constant
 from ..kernels.spec import DenseStage
-from .gates import FLOOR, filter_variances
+from . import oriented
+from .hearing import FLOOR, filter_variances, tuning
+from .network import DILATIONS, mix_channels
 from .operator import AnalysisOperator
+from .oriented import OTHER, OTHER_TAPS, OWN, TAPS, TURNS, centred
+from .stages import Spacing, Stages
 from .tuning import TunedNetwork
-from .unrolled import DILATIONS
 
-_TAPS, _OTHER_TAPS, _PLANES, _TURNS = 5, 3, 4, 4
-_OWN, _OTHER = _TAPS**2, _OTHER_TAPS**2
-# A quarter turn leaves the two pictures as they are, and turns the vector of the last two planes.
-_TURNED_PLANES = ((0, 1), (1, 1), (3, 1), (2, -1))
-# Three pulls, three momenta and two exponents. The vector's planes share theirs.
-_SCALARS, _SCALAR_UNIT = 8, 0.2
+_VECTOR_PLANES = 2
 
 
 class FeatureDenoiser(TunedNetwork):
-    """Stages of x ← x − Ψₜᵀφₜ(Ωₜx) − λₜ(x − y) + βₜ(x − x_previous), on four planes.
+    """Stages of x ← x − Ψₜᵀφₜ(Ωₜx) − λₜ(x − y) + βₜ(x − x_previous), on four or five planes.
 
-    The planes are the estimate, a second picture that starts as y, and a vector field that starts
-    at zero. The last three carry whatever the stages learn to tell each other. Ω and Ψ are not
-    separable, so a filter can follow one diagonal. They come in fours, each a quarter turn from
-    the last, which leaves a quarter of the weights to learn. It is called as `AdaptiveDenoiser` is,
-    and takes each channel of a picture on its own. `seed` draws the first weights.
+    With one channel, the planes are the estimate, a second picture that starts as y, and a vector
+    field that starts at zero. The last three carry whatever the stages learn to tell each other,
+    and each channel of a picture is taken on its own. With three `channels`, the planes are the
+    brightness, two opponent colours and the field.
+
+    Ω and Ψ are not separable, so a filter can follow one diagonal. They come in fours, each a
+    quarter turn from the last, which leaves a quarter of the weights to learn. It is called as
+    `AdaptiveDenoiser` is. `seed` draws the first weights.
 
     >>> net = FeatureDenoiser(stages=2, filters=8)
     >>> net(torch.rand(4, 1, 32, 32), 0.1).shape
     torch.Size([4, 1, 32, 32])
     """
 
-    working_copies, reach_margin = _PLANES, 1.6
+    working_copies, reach_margin = 4, 1.0
+    spec: DenseStage
 
     def __init__(
         self,
         *,
         stages: int = 20,
         filters: int = 36,
+        channels: int = 1,
         dilations: Sequence[int] = DILATIONS,
         modes: int = 5,
         seed: int = 0,
@@ -52,14 +56,18 @@ class FeatureDenoiser(TunedNetwork):
         require_positive(
             stages=stages, filters=filters, modes=modes, dilations=min(dilations, default=0)
         )
-        if filters % _TURNS:
+        if filters % TURNS:
             raise ValueError(f"the filters come in fours, so there cannot be {filters}")
-        spec = DenseStage(filters, _PLANES, _TAPS, _OTHER_TAPS)
-        base = torch.empty(stages, filters // _TURNS * sum(_widths(spec)))
+        if channels not in (1, 3):
+            raise ValueError(f"the network has one channel or three, not {channels}")
+        pictures = max(channels, 2)
+        spec = DenseStage(filters, pictures + _VECTOR_PLANES, TAPS, OTHER_TAPS)
+        base = torch.empty(stages, filters // TURNS * sum(oriented.widths(spec)))
         if not base.is_meta:
-            base.copy_(_first_rows(spec, stages, seed).flatten(1))
-        super().__init__(base, (_TAPS, _TAPS), 1, modes)
-        self.spec, self.stored_responses = spec, (filters + len(spec.places())) // _PLANES
+            base.copy_(oriented.first_rows(spec, stages, channels - 1, seed).flatten(1))
+        super().__init__(base, (TAPS, TAPS), channels, modes)
+        self.spec, self.working_copies = spec, math.ceil(spec.planes / channels)
+        self.stored_responses = (filters + len(spec.places())) // spec.planes
         self.dilations = [dilations[index % len(dilations)] for index in range(stages)]
 
     @classmethod
@@ -67,27 +75,31 @@ class FeatureDenoiser(TunedNetwork):
         return cls(**options)
 
     def arguments(self) -> dict[str, Any]:
+        # A grey network's arguments are those that its earlier checkpoints are compared with.
+        colour = {"channels": self.channels} if self.channels > 1 else {}
         return {
             "stages": len(self.dilations),
             "filters": self.spec.filters,
             "dilations": list(self.dilations),
             "modes": self.modes.shape[1],
+            **colour,
         }
 
     @property
     def operators(self) -> list[AnalysisOperator]:
-        """Copies of each stage's filters of the estimate, for white noise."""
-        banks = _with_turns(self.spec, self.base.detach())[..., :_OWN]
-        return [AnalysisOperator.from_factors([_centred(b)], patch_shape=self.taps) for b in banks]
+        """Copies of each stage's filters of the brightness, for white noise."""
+        banks = oriented.with_turns(self.spec, self.base.detach())[..., :OWN]
+        return [AnalysisOperator.from_factors([centred(b)], patch_shape=self.taps) for b in banks]
 
     @property
     def reach(self) -> int:
         """How many pixels away an input can be and still change an output."""
-        return (_TAPS - 1) * sum(self.dilations)
+        return (TAPS - 1) * sum(self.dilations)
 
     def blocks(self) -> list[dict[str, Any]]:
         """Parameter groups for `WhitenedAdam`."""
-        by_stage = {"blocks": len(self.base), "row": sum(_widths(self.spec)), "both_sides": True}
+        row = sum(oriented.widths(self.spec))
+        by_stage = {"blocks": len(self.base), "row": row, "both_sides": True}
         return [
             {"params": [self.base], "share": 0.25, **by_stage},
             {"params": [self.modes], "share": 0.5, **by_stage},
@@ -96,94 +108,72 @@ class FeatureDenoiser(TunedNetwork):
 
     def packed(self, spectrum: Tensor | None, dtype: torch.dtype) -> Tensor:
         """(stages, items or 1, weights) for the kernels; gates are tuned as in `Layout.pack`."""
-        spec, count = self.spec, len(self.dilations)
-        rows = _with_turns(spec, self._rows(spectrum, dtype))
-        analysis, synthesis, roots, gains, scalars = rows.split(_widths(spec), -1)
-        pull, momentum, exponents = (scalars.mean(2) * _SCALAR_UNIT).split([3, 3, 2], -1)
-        own, others = _centred(analysis[..., :_OWN]), analysis[..., _OWN:]
-        mixer = roots.square()
+        spec = self.spec
+        row = oriented.fields(spec, oriented.with_turns(spec, self._rows(spectrum, dtype)))
+        scalars = oriented.named_scalars(row.scalars.mean(2) * oriented.SCALAR_UNIT)
+        seen, returned = self._by_channel(row.analysis), self._by_channel(row.synthesis)
+        mixer, gains = row.roots.square(), row.gains
         if spectrum is not None:
-            spacings = [(dilation, 1) for dilation in self.dilations]
             white, coloured = (
-                mixer @ (variances.flatten(2)[..., None] + FLOOR) + 1e-12
-                for variances in filter_variances(own, self.taps, spectrum, spacings)
+                mixer @ (variances[..., None] + FLOOR)
+                for variances in self._variances(seen[: self.channels], spectrum)
             )
-            ratio, (p, q) = (coloured / white).log(), exponents[..., None, None].unbind(2)
-            mixer, gains = mixer * (-p * ratio).exp(), gains * (2 * q * (ratio / 2).tanh()).exp()
-        # The second picture is read against the estimate, so no filter sees the brightness.
-        own = own - F.pad(others[..., :_OTHER].sum(-1, keepdim=True), [_OWN // 2] * 2)
-        steps = _centred(synthesis[..., :_OWN]) / max(count, 6), synthesis[..., _OWN:] * 0.2
-        inertia = torch.stack([1 - pull + momentum, momentum], 2)
+            p, q = scalars["exponents"][..., None, None].unbind(2)
+            on_sensitivity, on_gains = tuning(white, coloured, p, q)
+            mixer, gains = mixer * on_sensitivity, gains * on_gains
+        if self.channels == 1:
+            # The second picture is read against the estimate, so no filter sees the brightness.
+            second = seen[1][..., :OTHER].sum(-1, keepdim=True)
+            seen[0] = seen[0] - F.pad(second, [OWN // 2] * 2)
+        steps = returned[0] / max(len(self.dilations), 6), torch.cat(returned[1:], -1) * 0.2
+        inertia = torch.stack([1 - scalars["pull"] + scalars["momentum"], scalars["momentum"]], 2)
         pieces = (
-            torch.cat([own, others], -1),
+            torch.cat(seen, -1),
             torch.cat(steps, -1) * (2.4 / spec.filters),
             mixer,
             gains.mT,
-            torch.cat([inertia, inertia[..., -1:]], -1),
+            inertia.index_select(3, constant(_group_of_planes, spec, like=inertia)),
         )
         return torch.cat([piece.flatten(2) for piece in pieces], 2).transpose(0, 1).contiguous()
 
-    def _removed(self, y: Tensor, spectrum: Tensor | None) -> Tensor:
-        weights = self.packed(spectrum, y.dtype)
-        step = ops.step if ops.fuses_step(y, weights, self.spec) else reference.step_forward
-        y = first_planes(y)
-        removed = previous = torch.zeros_like(y)
-        for stage, dilation in zip(weights.unbind(), self.dilations, strict=True):
-            removed, previous = step(y, removed, previous, stage, self.spec, dilation), removed
-        return removed[:, :1]
+    def _by_channel(self, bank: Tensor) -> list[Tensor]:
+        """The zero-mean part of the filters on each channel, and last what is left of them."""
+        sizes = [OWN, *[OTHER] * (self.channels - 1)]
+        *channels, carried = bank.split([*sizes, bank.shape[-1] - sum(sizes)], -1)
+        return [*map(centred, channels), carried]
+
+    def _variances(self, parts: list[Tensor], spectrum: Tensor) -> tuple[Tensor, Tensor]:
+        """Of each filter's response, under white noise and under `spectrum`."""
+        white, coloured = [], []
+        for part, own in zip(parts, spectrum.split(1, 1), strict=True):
+            taps = TAPS if part.shape[-1] == OWN else OTHER_TAPS
+            found = filter_variances(part, (taps, taps), own, self._spacings())
+            white.append(found[0])
+            coloured.append(found[1].flatten(2))
+        return sum(white[1:], white[0]), sum(coloured[1:], coloured[0])
+
+    def _stages(self, spectrum: Tensor | None, dtype: torch.dtype) -> Stages:
+        return Stages.of(self.spec, self.packed(spectrum, dtype), self._spacings())
+
+    def _spacings(self) -> list[Spacing]:
+        return [(dilation, 1) for dilation in self.dilations]
+
+    def planes_of(self, y: Tensor) -> Tensor:
+        """What the stages start from: the pictures, and a field of zeros."""
+        if self.channels == 1:
+            pictures = torch.cat([y, y], 1)
+        else:
+            pictures = mix_channels(constant(cosines.basis, 3, like=y), y)
+        return F.pad(pictures, (0, 0, 0, 0, 0, _VECTOR_PLANES))
+
+    def channels_of(self, planes: Tensor) -> Tensor:
+        """The way back from `planes_of`."""
+        if self.channels == 1:
+            return planes[:, :1]
+        return mix_channels(constant(cosines.basis, 3, like=planes).T, planes[:, :3])
 
 
-def first_planes(y: Tensor) -> Tensor:
-    """The noisy picture twice, and a field of zeros."""
-    return torch.cat([y, y, *[torch.zeros_like(y)] * (_PLANES - 2)], 1)
-
-
-def _centred(filters: Tensor) -> Tensor:
-    return filters - filters.mean(-1, keepdim=True)
-
-
-def _widths(spec: DenseStage) -> list[int]:
-    """A filter's row: Ω, Ψ, the roots of its energy's shares, two gains, and the scalars."""
-    return [len(spec.places()), len(spec.places()), spec.filters, 2, _SCALARS]
-
-
-def _with_turns(spec: DenseStage, weights: Tensor) -> Tensor:
-    """A stage's flat weights as (filters, row): the learned rows, then their three turns."""
-    places, count = spec.places(), spec.filters
-    taps = [places.index((_TURNED_PLANES[n][0], j, _TAPS - 1 - i)) for n, i, j in places]
-    shares = [2 * len(taps) + (n + count // _TURNS) % count for n in range(count)]
-    rest = range(2 * len(taps) + count, sum(_widths(spec)))
-    # A turn takes the weight at each place to the target, with the sign.
-    targets = [*taps, *(len(taps) + tap for tap in taps), *shares, *rest]
-    signs = [_TURNED_PLANES[n][1] for n, _, _ in places] * 2 + [1] * (count + len(rest))
-    sources = sorted(range(len(targets)), key=targets.__getitem__)
-    order, sign = torch.tensor(sources, device=weights.device), weights.new_tensor(signs)
-    turns = [weights.unflatten(-1, (-1, len(targets)))]
-    for _ in range(_TURNS - 1):
-        turns.append((turns[-1] * sign).index_select(-1, order))
-    return torch.cat(turns, -2)
-
-
-def _first_rows(spec: DenseStage, stages: int, seed: int) -> Tensor:
-    """Gabor filters of many frequencies, whose gates listen to those with a similar spectrum."""
-    count = spec.filters // _TURNS
-    with torch.device("cpu"):
-        rows = torch.zeros(stages, count, sum(_widths(spec)), dtype=torch.float32)
-        index, offsets = torch.arange(count).view(-1, 1, 1), torch.arange(_TAPS) - _TAPS // 2
-        # Steps of the golden ratio spread the angles evenly, and differently in each stage.
-        angle = (index + 0.37 * torch.arange(stages).view(-1, 1, 1, 1)) * 0.618 % 1 * math.pi / 2
-        along = angle.cos() * offsets[:, None] + angle.sin() * offsets
-        waves = (1.1 * math.pi * ((index + 0.5) / count) ** 0.62 * along + math.pi / 4).cos()
-        window = (-(offsets[:, None] ** 2 + offsets**2) / (2 * _TAPS)).exp()
-        generator = torch.Generator().manual_seed(seed)
-        analysis, synthesis, roots, gains, scalars = rows.split(_widths(spec), -1)
-        for bank in analysis, synthesis:
-            bank.normal_(0, 0.1, generator=generator)
-            bank[..., :_OWN] = F.normalize(_centred((window * waves).flatten(2)), dim=2)
-        every = _with_turns(spec, rows.flatten(1))[..., :_OWN].unflatten(2, (_TAPS, _TAPS))
-        amplitudes = torch.fft.fft2(every, (16, 16)).abs().flatten(2)
-        overlaps = F.normalize((amplitudes[:, :count] @ amplitudes.mT) ** 6, 1, 2)
-        roots.copy_((0.45 * overlaps + 0.15 / spec.filters).sqrt())
-        gains[..., 0], gains[..., 1] = 1, 1 / 3
-        scalars[..., 0], scalars[..., 6] = 0.7 / max(stages, 6) / _SCALAR_UNIT, 0.8 / _SCALAR_UNIT
-    return rows
+def _group_of_planes(spec: DenseStage) -> Tensor:
+    """Which of the three pulls and momenta each plane takes."""
+    others = spec.planes - 1 - _VECTOR_PLANES
+    return torch.tensor([0, *[1] * others, *[2] * _VECTOR_PLANES], device="cpu")

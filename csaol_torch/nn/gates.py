@@ -1,6 +1,5 @@
-"""The weights of a stack of gated stages as one row each, and their tuning to a noise spectrum."""
+"""The weights of a stack of gated stages as one row each, and their packing for the kernels."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..core import cosines, oblique
+from ..core import oblique
+from ..kernels.constants import constant
 from ..kernels.spec import Stage
-
-# Rounding leaves this share of the noise's power even where a filter should see none.
-FLOOR = 2e-3
+from .hearing import FLOOR, mixed_energies, response_variances, tuning
+from .stages import Spacing, Stages
 
 
 class Packed(NamedTuple):
@@ -23,12 +22,6 @@ class Packed(NamedTuple):
     colours: Tensor | None
     kept: Tensor
     momentum: Tensor
-
-    def steps(self) -> tuple[Tensor, ...]:
-        """Each stage's weights for `kernels.reference.step_forward`."""
-        parts = self.weights, self.colours, self.kept, self.momentum
-        rows = torch.cat([part.flatten(2) for part in parts if part is not None], 2)
-        return rows.transpose(0, 1).contiguous().unbind()
 
 
 class Layout(NamedTuple):
@@ -46,10 +39,12 @@ class Layout(NamedTuple):
     def spec(self) -> Stage:
         planes, down, across = self.bank
         down_taps, across_taps = (1, *self.taps)[-2:]
-        return Stage("gate", True, planes, down, down_taps, across, across_taps, len(self.taps) > 2)
+        sizes = planes, down, down_taps, across, across_taps
+        depth_taps = self.taps[0] if len(self.taps) == 3 else 0
+        return Stage("gate", True, *sizes, shared_mean=depth_taps > 0, depth_taps=depth_taps)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """By the names of `GatedStage`'s parameters; `exponents` are those of `tuned`."""
+        """By the names of `GatedStage`'s parameters; `exponents` are those of `tuning`."""
         factors = enumerate(zip(self.filters, self.taps, strict=True))
         return {
             **{f"op.weights.{axis}": shape for axis, shape in factors},
@@ -70,108 +65,98 @@ class Layout(NamedTuple):
             for (name, shape), piece in zip(shapes.items(), pieces, strict=True)
         }
 
-    def pack(
-        self, rows: Tensor, spectrum: Tensor | None, spacings: Sequence[tuple[int, int]]
-    ) -> Packed:
-        """Rows (B, stages, weights) for the kernels, with gates tuned to (B, channels, *cells).
+    def pack(self, rows: Tensor, spectrum: Tensor | None, spacings: Sequence[Spacing]) -> Tensor:
+        """Rows (B, stages, weights) as `reference.step_forward` takes them.
 
-        `spacings` has each stage's dilation and pooling. Where a gate's energy is ρ times what
-        white noise would give it, its sensitivity is divided by ρ^p and its gains are multiplied
-        by about ρ^q, for the stage's two `exponents` p and q.
+        The gates are tuned to spectra (B, channels, *cells) by the rule of `tuning`. `spacings` has
+        each stage's dilation and pooling. The pieces stay flat where they can, since on a card each
+        operation costs the host more than its work costs the card.
         """
-        part = self.unpack(rows)
-        factors = [oblique.normalize(part[f"op.weights.{axis}"]) for axis in range(len(self.taps))]
-        mixers = [part[f"mixers.{axis}"].square() for axis in range(3)]
-        colours = oblique.normalize(part["channel_filters"]) if self.channels > 1 else None
-        gains, sensitivity = part["gains"] / math.prod(self.filters), part["log_sensitivity"]
+        filters, gains, log_sensitivity, roots, colours, pull, momentum, exponents = rows.split(
+            self._piece_sizes(), -1
+        )
+        factors, mixers = self._unit_factors(filters), roots.square()
+        gains, sensitivity = gains / math.prod(self.filters), log_sensitivity.exp()
+        to_planes = []
+        if self.channels > 1:
+            colours = oblique.normalize(colours.unflatten(2, (self.channels, self.channels)))
+            to_planes = [colours.flatten(2)]
         if spectrum is not None:
-            white, coloured = (
-                _mixed(mixers, variances.unflatten(2, self.bank) + FLOOR)
-                for variances in response_variances(factors, colours, spectrum, spacings)
-            )
-            ratio = ((coloured + 1e-12) / (white + 1e-12)).log()
-            p, q = part["exponents"][..., None, None, None].unbind(2)
-            sensitivity = sensitivity - p * ratio
-            gains = gains * (2 * q * (ratio / 2).tanh()).exp()[:, :, None]
-        *depth, vertical, horizontal = (
-            factors if len(factors) > 1 else [torch.ones_like(rows[..., :1]), *factors]
+            energies = self._energies(factors, mixers, colours, spectrum, spacings)
+            on_sensitivity, on_gains = tuning(*energies, *exponents.split(1, 2))
+            sensitivity, gains = sensitivity * on_sensitivity, gains * on_gains.repeat(1, 1, 2)
+        depth_sums = []
+        if len(factors) == 1:
+            factors = [torch.ones_like(rows[..., :1]), *factors]
+        elif len(factors) == 3:
+            depth, taps = factors.pop(0), self.taps[0]
+            depth_sums = [depth.unflatten(2, (-1, taps)).sum(3)]
+            to_planes = [depth, torch.full_like(depth[..., :taps], 1 / taps)]
+        vertical, horizontal = factors
+        own = vertical, gains, sensitivity, mixers, *depth_sums, horizontal
+        return torch.cat([*own, *to_planes, 1 - pull + momentum, momentum], 2)
+
+    def _piece_sizes(self) -> list[int]:
+        """`shapes`, with the factors as one piece and the mixers as another."""
+        sizes = {name: math.prod(shape) for name, shape in self.shapes().items()}
+        kinds = "op.", "gains", "log_", "mixers", "channel_", "pull", "momentum", "exponents"
+        return [sum(n for name, n in sizes.items() if name.startswith(kind)) for kind in kinds]
+
+    def _unit_factors(self, filters: Tensor) -> list[Tensor]:
+        """Each flat factor, with rows of unit length."""
+
+        def normalized(flat: Tensor, taps: int) -> Tensor:
+            return oblique.normalize(flat.unflatten(2, (-1, taps))).flatten(2)
+
+        sizes = [count * taps for count, taps in zip(self.filters, self.taps, strict=True)]
+        if len(set(self.taps)) == 1:
+            return list(normalized(filters, self.taps[0]).split(sizes, 2))
+        return [normalized(*pair) for pair in zip(filters.split(sizes, 2), self.taps, strict=True)]
+
+    def _energies(
+        self,
+        factors: Sequence[Tensor],
+        mixers: Tensor,
+        colours: Tensor,
+        spectrum: Tensor,
+        spacings: Sequence[Spacing],
+    ) -> tuple[Tensor, Tensor]:
+        """What each gate hears of white noise, and of the spectrum's: (B, stages, responses)."""
+        matrices = [f.unflatten(2, (-1, taps)) for f, taps in zip(factors, self.taps, strict=True)]
+        pieces = zip(mixers.split([size**2 for size in self.bank], 2), self.bank, strict=True)
+        by_axis = [piece.unflatten(2, (size, size)) for piece, size in pieces]
+        mixed = colours if self.channels > 1 else None
+        white, coloured = (
+            mixed_energies(by_axis, variances.unflatten(2, self.bank) + FLOOR).flatten(2)
+            for variances in response_variances(matrices, mixed, spectrum, spacings)
         )
-        pieces = [
-            vertical,
-            gains,
-            sensitivity.exp(),
-            *mixers,
-            *(d.sum(3) for d in depth),
-            horizontal,
-        ]
-        averaged = [torch.cat([d, torch.full_like(d[:, :, :1], 1 / d.shape[3])], 2) for d in depth]
-        return Packed(
-            torch.cat([piece.flatten(2) for piece in pieces], 2),
-            averaged[0] if depth else None,
-            colours,
-            1 - part["pull"] + part["momentum"],
-            part["momentum"],
-        )
+        return white, coloured
+
+    def named(self, packed: Tensor) -> Packed:
+        """The parts of what `pack` gives."""
+        spec, (shape, _) = self.spec, self.spec.step_shapes()
+        sizes = [spec.own_weights, math.prod(shape), spec.channels, spec.channels]
+        weights, mixer, kept, momentum = packed.split(sizes, 2)
+        depth = mixer.unflatten(2, shape) if spec.depth_taps else None
+        colours = mixer.unflatten(2, shape) if self.channels > 1 else None
+        return Packed(weights, depth, colours, kept, momentum)
+
+    def stages(self, rows: Tensor, spectrum: Tensor | None, spacings: Sequence[Spacing]) -> Stages:
+        packed = self.pack(rows, spectrum, spacings)
+        if any(pooling > 1 for _, pooling in spacings):
+            packed = packed * constant(_pooling_factors, self, tuple(spacings), like=packed)
+        return Stages.of(self.spec, packed.transpose(0, 1).contiguous(), spacings)
 
 
-def _mixed(mixers: Sequence[Tensor], energy: Tensor) -> Tensor:
-    for mixer in mixers:
-        energy = (mixer @ energy.flatten(3)).reshape(energy.shape).movedim(2, -1)
-    return energy
-
-
-def response_variances(
-    factors: Sequence[Tensor],
-    colours: Tensor | None,
-    spectrum: Tensor,
-    spacings: Sequence[tuple[int, int]],
-) -> tuple[Tensor, Tensor]:
-    """Each zero-mean filter's fᵀf and fᵀRf, for the covariance R that `spectrum` gives a patch.
-
-    Factors are (B, stages, filters, taps), and both results (B, stages, channels·filters).
-    """
-    filters = factors[0]
-    for factor in factors[1:]:
-        filters = (filters[..., :, None, :, None] * factor[..., None, :, None, :]).flatten(4)
-        filters = filters.flatten(2, 3)
-    taps = tuple(factor.shape[3] for factor in factors)
-    white, coloured = filter_variances(filters, taps, spectrum, spacings)
-    if colours is not None:
-        coloured = (colours @ cosines.basis(spectrum.shape[1]).to(colours).T).square() @ coloured
-    return white.repeat(1, 1, spectrum.shape[1]), coloured.flatten(2)
-
-
-def filter_variances(
-    filters: Tensor, taps: tuple[int, ...], spectrum: Tensor, spacings: Sequence[tuple[int, int]]
-) -> tuple[Tensor, Tensor]:
-    """For flat filters (B, stages, m, values): (B, stages, m), and (B, stages, channels, m)."""
-    filters = filters - filters.mean(3, keepdim=True)
-    lagged = spectrum[:, None].expand(-1, len(spacings), *spectrum.shape[1:])
-    for size in taps:
-        matrices = _lag_matrices(size, tuple(spacings)).to(spectrum)
-        lagged = lagged.movedim(3, -1)
-        lagged = (lagged.flatten(2, -2) @ matrices.mT).unflatten(2, lagged.shape[2:-1])
-    covariance = lagged.flatten(3)[..., _distances(taps).to(spectrum.device)]
-    coloured = ((filters[:, :, None] @ covariance) * filters[:, :, None]).sum(4).clamp(min=0)
-    return filters.square().sum(3), coloured
-
-
-def _lag_matrices(taps: int, spacings: tuple[tuple[int, int], ...]) -> Tensor:
-    made = {
-        (dilation, pooled): cosines.covariances(
-            [n * dilation * pooled for n in range(taps)], pooled
-        )
-        for dilation, pooled in set(spacings)
-    }
-    return torch.stack([made[spacing] for spacing in spacings])
-
-
-def _distances(taps: tuple[int, ...]) -> Tensor:
-    """For each pair of a patch's pixels, the flat index of their distances along the axes."""
-
-    def extend(index: Tensor, size: int) -> Tensor:
-        steps = torch.arange(size, device="cpu")
-        apart = (steps[:, None] - steps).abs()
-        return (index[:, None, :, None] * size + apart[:, None]).flatten(2).flatten(0, 1)
-
-    return functools.reduce(extend, taps, torch.zeros(1, 1, dtype=torch.int64, device="cpu"))
+def _pooling_factors(layout: Layout, spacings: tuple[Spacing, ...]) -> Tensor:
+    """On each stage's weights. A pooled one has no pull and no momentum, and its gates are more
+    sensitive by as much as the means of its blocks are less noisy than pixels."""
+    spec = layout.spec
+    factors = torch.ones(len(spacings), spec.step_weights, dtype=torch.float64, device="cpu")
+    first = spec.vertical_filters * spec.vertical_taps + 2 * math.prod(spec.responses)
+    sensitivities = slice(first, first + math.prod(spec.responses))
+    for index, (_, pooling) in enumerate(spacings):
+        if pooling > 1:
+            factors[index, sensitivities] = pooling ** len(layout.taps)
+            factors[index, -2 * spec.channels :] = 0
+    return factors

@@ -1,7 +1,7 @@
 """An operator as a regulariser: its value, gradient and proximal map."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +22,7 @@ from ..core.tensors import (
     require_positive,
     working_dtype,
 )
-from ..kernels.convolution import influence_map
+from ..kernels.filtering import influence_map
 from .conv import AnalysisConv, require_padding_mode
 from .operator import AnalysisOperator, require_images
 
@@ -34,8 +34,9 @@ class AnalysisPrior(nn.Module):
 
     With s = `scale` in the image's units, ψ is |z| for "l1"; z²/2s up to s and |z| − s/2 beyond for
     "huber"; and log(1 + z²/s²) for "log". `zero_mean` subtracts each filter's mean, so that the
-    prior leaves brightness alone. The prior shares `op`, and all three methods are differentiable
-    in x and in its filters. It can stand in for a deepinv prior.
+    prior leaves brightness alone. `scale` is a number, or a tensor or parameter with one value or
+    one for each filter. The prior shares `op`, and all three methods are differentiable in x, in
+    its filters and in the scale. It can stand in for a deepinv prior.
 
     >>> prior, x = AnalysisPrior(AnalysisOperator()), torch.rand(2, 1, 16, 16)
     >>> prior(x).shape, prior.grad(x).shape
@@ -51,16 +52,18 @@ class AnalysisPrior(nn.Module):
         op: AnalysisOperator,
         *,
         potential: str = "l1",
-        scale: float = 1.0,
+        scale: float | Tensor = 1.0,
         zero_mean: bool = True,
         padding_mode: str = "reflect",
     ) -> None:
         super().__init__()
         if potential not in POTENTIALS:
             raise ValueError(f"potential must be one of {', '.join(POTENTIALS)}, not {potential!r}")
-        require_positive(scale=scale)
+        _require_scale(scale, op.filter_count)
         require_padding_mode(padding_mode)
-        self.op, self.potential, self.scale = op, potential, scale
+        self.op, self.potential = op, potential
+        fixed = isinstance(scale, Tensor) and not scale.requires_grad
+        self.scale = nn.Buffer(scale) if fixed and type(scale) is Tensor else scale
         self.zero_mean, self.padding_mode = zero_mean, padding_mode
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -70,11 +73,13 @@ class AnalysisPrior(nn.Module):
         conv = AnalysisConv(self.op, padding_mode=self.padding_mode, zero_mean=self.zero_mean)
         z = conv(x.to(working_dtype(x.dtype)))
         z = z.to(working_dtype(z.dtype))  # autocast may have lowered it
+        z = z.flatten(2).unflatten(1, (x.shape[1], self.op.filter_count))
+        scale = self._for_each_filter(self.scale, z)[:, None]
         if self.potential == "log":
-            return torch.log1p((z / self.scale).square()).flatten(1).sum(1)
+            return torch.log1p((z / scale).square()).flatten(1).sum(1)
         if self.potential == "huber":
-            near = z.clamp(-self.scale, self.scale)
-            return (near * (z - near / 2)).flatten(1).sum(1) / self.scale
+            near = z.clamp(-scale, scale)
+            return (near * (z - near / 2) / scale).flatten(1).sum(1)
         return z.abs().flatten(1).sum(1)
 
     def fn(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -86,14 +91,25 @@ class AnalysisPrior(nn.Module):
         x = require_images(x, self.op.patch_shape)
         return by_parts(lambda part: self._gradient(part, self.potential, self.scale), x)
 
-    def _gradient(self, x: Tensor, potential: str, scale: float) -> Tensor:
-        wide = x.new_full((1, 1), 1 / scale, dtype=working_dtype(x.dtype))
+    def _for_each_filter(self, scale: float | Tensor, like: Tensor) -> Tensor:
+        """A step of an optimizer may take a scale below zero; only its size counts."""
+        count, dtype = self.op.filter_count, working_dtype(like.dtype)
+        if isinstance(scale, Tensor):
+            return scale.to(like.device, dtype).abs().flatten().expand(count)
+        return like.new_full((count,), scale, dtype=dtype)
+
+    def _least_scale(self) -> float:
+        scale = self.scale
+        return float(scale.detach().abs().min()) if isinstance(scale, Tensor) else scale
+
+    def _gradient(self, x: Tensor, potential: str, scale: float | Tensor) -> Tensor:
+        inverse_scales = self._for_each_filter(scale, x).reciprocal()
         return influence_map(
             x.flatten(0, 1)[:, None],
-            self.op.factors_for(wide),
+            self.op.factors_for(inverse_scales),
             self.op.patch_shape,
             potential,
-            [wide],
+            [inverse_scales],
             zero_mean=self.zero_mean,
             padding_mode=self.padding_mode,
         ).reshape(x.shape)
@@ -149,14 +165,14 @@ class AnalysisPrior(nn.Module):
         """The minimiser of gamma·R(u) + D(u, x), for a deepinv potential's distance D."""
         if torch.equal(target := bregman_potential.grad(x), x):
             return self.prox(x, gamma=gamma)
-        u, scale = x, self.scale if self.potential != "l1" else 1e-2 * float(x.detach().std()) or 1
-        potential = "huber" if self.potential == "l1" else self.potential
-        stiffness = (
-            gamma * self._squared_norm(x) * (1 / scale if potential == "huber" else 2 / scale**2)
-        )
+        u, potential, scale, least = x, self.potential, self.scale, self._least_scale()
+        if potential == "l1":
+            potential = "huber"
+            scale = least = 1e-2 * float(x.detach().std()) or 1
+        stiffness = gamma * self._squared_norm(x) * _curvature(potential, least)
         for _ in range(max_iter_inter):
             # Newton's step for each pixel, with R's curvature at its bound.
-            here, nudge = bregman_potential.grad(u), 1e-3 * (u.detach().abs() + 1e-3 * scale)
+            here, nudge = bregman_potential.grad(u), 1e-3 * (u.detach().abs() + 1e-3 * least)
             curvature = ((bregman_potential.grad(u + nudge) - here) / nudge).detach().abs()
             slope = gamma * self._gradient(u, potential, scale) + here - target
             u = u - slope / (curvature + stiffness)
@@ -196,7 +212,7 @@ class AnalysisPrior(nn.Module):
         def gradient(v: Tensor) -> Tensor:
             return torch.addcmul(v - x, gamma, self.grad(v))
 
-        curvature = 1 / self.scale if self.potential == "huber" else 2 / self.scale**2
+        curvature = _curvature(self.potential, self._least_scale())
         smoothness = _rounded_up(
             1 + float(gamma.detach().max()) * curvature * self._squared_norm(x)
         )
@@ -224,11 +240,50 @@ class AnalysisPrior(nn.Module):
         found = largest_eigenvalue(lambda v: linear * self._gradient(v, "huber", linear), probe, 12)
         return _rounded_up(max(1.05 * float(found), 1e-6))
 
+    def arguments(self) -> dict[str, Any]:
+        """What `from_arguments` needs to build a prior of this shape."""
+        scale: Any = self.scale
+        if isinstance(scale, Tensor):
+            scale = {"shape": list(scale.shape), "learned": isinstance(scale, nn.Parameter)}
+        return {
+            "op": self.op.arguments(),
+            "potential": self.potential,
+            "scale": scale if isinstance(scale, dict) else float(scale),
+            "zero_mean": self.zero_mean,
+            "padding_mode": self.padding_mode,
+        }
+
+    @classmethod
+    def from_arguments(cls, op: dict[str, Any], scale: Any, **options: Any) -> Self:
+        if isinstance(scale, dict):
+            ones = torch.ones(scale["shape"])
+            scale = nn.Parameter(ones) if scale["learned"] else ones
+        return cls(AnalysisOperator(**op), scale=scale, **options)
+
     def extra_repr(self) -> str:
+        scale = self.arguments()["scale"]
         return (
-            f"potential={self.potential!r}, scale={self.scale}, zero_mean={self.zero_mean}, "
+            f"potential={self.potential!r}, scale={scale}, zero_mean={self.zero_mean}, "
             f"padding_mode={self.padding_mode!r}"
         )
+
+
+def _require_scale(scale: float | Tensor, filters: int) -> None:
+    if not isinstance(scale, Tensor):
+        require_positive(scale=scale)
+    elif scale.numel() not in (1, filters):
+        raise ValueError(
+            f"scale has shape {tuple(scale.shape)}, but must be one number, or one for each of the "
+            f"{filters} filters"
+        )
+    elif not scale.is_meta:
+        for extreme in scale.detach().aminmax():
+            require_positive(scale=float(extreme))
+
+
+def _curvature(potential: str, scale: float) -> float:
+    """The bound on ψ″."""
+    return 1 / scale if potential == "huber" else 2 / scale**2
 
 
 def _rounded_up(value: float) -> float:

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from ..core import cosines
-from ..core.tensors import by_parts, per_channel
-from .unrolled import Network, in_noise_units, require_fitting
+from ..kernels.constants import constant
+from .network import Network
+from .reuse import reused
+from .stages import Stages
 
 _HIDDEN = 16
 
@@ -24,7 +26,7 @@ class TunedNetwork(Network):
 
     def __init__(self, base: Tensor, taps: tuple[int, ...], channels: int, modes: int) -> None:
         super().__init__()
-        self.taps, self.channels, self.spatial_dims = taps, channels, len(taps)
+        self.taps, self.channels = taps, channels
         self.base = nn.Parameter(base)
         self.modes = nn.Parameter(base.new_zeros(len(base), modes, base.shape[1]))
         # Cosines, so that building a network draws no random numbers.
@@ -49,20 +51,18 @@ class TunedNetwork(Network):
         transform: for RGB, of brightness and two opponent colours. Other arguments are as for
         `UnrolledDenoiser`.
         """
-        noisy = require_fitting(self._given(noisy, x, sigma), self.taps, self.channels)
-        level = per_channel(sigma, noisy)
-        return by_parts(lambda part: self._denoise(part, level, spectrum), noisy)
+        return self._denoised(noisy, x, sigma, spectrum)
 
-    def _denoise(self, noisy: Tensor, sigma: Tensor, spectrum: Tensor | None) -> Tensor:
-        y = in_noise_units(noisy, sigma)
-        y = y.reshape(-1, self.channels, *y.shape[2:])
+    def _denoised_part(self, noisy: Tensor, sigma: Tensor, spectrum: Tensor | None) -> Tensor:
         if spectrum is not None:
-            spectrum = self._for_each_item(spectrum.to(y), noisy.shape[:2])
-        removed = self._removed(y, spectrum).reshape(noisy.shape)
-        return torch.addcmul(noisy, sigma, removed, value=-1).to(noisy.dtype)
+            spectrum = self._for_each_item(spectrum, noisy.shape[:2])
+        return super()._denoised_part(noisy, sigma, spectrum)
 
-    def _removed(self, y: Tensor, spectrum: Tensor | None) -> Tensor:
-        """The noise in y, which is in units of σ."""
+    def packed_stages(self, spectrum: Tensor | None, dtype: torch.dtype) -> Stages:
+        tuned_by = [] if spectrum is None else [self.modes, *self.reader, spectrum]
+        return reused(self, [self.base, *tuned_by], dtype, lambda: self._stages(spectrum, dtype))
+
+    def _stages(self, spectrum: Tensor | None, dtype: torch.dtype) -> Stages:
         raise NotImplementedError
 
     def _for_each_item(self, spectrum: Tensor, leading: torch.Size) -> Tensor:
@@ -81,11 +81,10 @@ class TunedNetwork(Network):
 
     def _adapted(self, spectrum: Tensor) -> Tensor:
         """The rows of weights for each spectrum. They are `base` for white noise."""
-        bands = spectrum.flatten(2) @ cosines.rings(self.spatial_dims).to(spectrum).T
+        bands = spectrum.flatten(2) @ constant(cosines.rings, self.spatial_dims, like=spectrum).T
         shape = ((bands.flatten(1) + 0.02) / 1.02).log() / 2
-        colour = (
-            2 * torch.linalg.vector_norm(shape, dim=1, keepdim=True) / shape.shape[1] ** 0.5
-        ).tanh()
+        from_white = torch.linalg.vector_norm(shape, dim=1, keepdim=True) / shape.shape[1] ** 0.5
+        colour = (2 * from_white).tanh()
         first, second = (weight.to(spectrum) for weight in self.reader)
         amounts = ((torch.cat([shape, colour], 1) @ first.T).tanh() @ second.T).tanh()
         amounts = torch.cat([colour, amounts], 1)

@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..core import oblique
-from ..core.provenance import Recorded
-from ..core.tensors import Level, by_parts, per_channel, require_positive, working_dtype
-from ..kernels.convolution import influence_map
-from ..kernels.memory import room_for
-from .operator import AnalysisOperator, require_images
-
-DILATIONS = (1, 2, 1, 3)
-_LARGEST = 1e12
+from ..core.tensors import require_positive
+from ..kernels.constants import constant
+from ..kernels.filtering import influence_map
+from .gates import Layout
+from .hearing import FIRST_EXPONENTS
+from .network import DILATIONS, Network, mix_channels
+from .operator import AnalysisOperator
+from .reuse import reused
+from .stages import Stages
 
 
 class GatedStage(nn.Module):
@@ -62,6 +63,16 @@ class GatedStage(nn.Module):
     def oblique_parameters(self) -> list[Tensor]:
         return [] if self.channel_filters is None else [self.channel_filters]
 
+    def weights_in(self, layout: Layout) -> list[Tensor]:
+        """The flat pieces of this stage's row."""
+        named = {
+            **{f"op.weights.{axis}": weight for axis, weight in enumerate(self.op.weights)},
+            **{f"mixers.{axis}": mixer for axis, mixer in enumerate(self.mixers)},
+            "exponents": constant(_first_exponents, like=self.pull),
+        }
+        pieces = [named[name] if name in named else getattr(self, name) for name in layout.shapes()]
+        return [piece.flatten() for piece in pieces]
+
     def forward(self, x: Tensor) -> Tensor:
         # Ωᵀ Ω is about m times the identity, so a gain of one is a full step.
         coefficients = torch.cat(
@@ -83,61 +94,8 @@ class GatedStage(nn.Module):
         return step if self.channel_filters is None else mix_channels(colours.T, step)
 
 
-def mix_channels(matrix: Tensor, x: Tensor) -> Tensor:
-    """Multiply the channels of (B, C, *spatial) by one matrix, or by one for each image."""
-    flat = x.flatten(2)
-    mixed = torch.bmm(matrix.expand(x.shape[0], -1, -1), flat, out=room_for(flat, matrix))
-    return mixed.reshape(x.shape).to(x.dtype)
-
-
-def require_fitting(noisy: Tensor, patch_shape: tuple[int, ...], channels: int) -> Tensor:
-    """`noisy` as floats, if a network with these patches and channels can take it."""
-    noisy = require_images(noisy, patch_shape)
-    if channels not in (1, noisy.shape[1]):
-        raise ValueError(
-            f"the network is for {channels} channels, but the image has {noisy.shape[1]}"
-        )
-    return noisy
-
-
-def in_noise_units(noisy: Tensor, sigma: Tensor) -> Tensor:
-    """(y − its mean)/σ. The mean goes only to keep float32 precise under large offsets."""
-    y = noisy.to(working_dtype(noisy.dtype))
-    y = y - y.detach().mean(tuple(range(2, y.ndim)), keepdim=True)
-    largest = sigma.amax(1, keepdim=True)
-    y = y / torch.where(sigma != 0, sigma, torch.where(largest != 0, largest, 1))
-    # Every gate is shut long before this, and the squares of larger values would overflow.
-    return y.clamp_(-_LARGEST, _LARGEST)
-
-
-class Network(Recorded):
-    """What the unrolled networks share. Their constructors take an operator, then keywords."""
-
-    @classmethod
-    def from_arguments(cls, op: dict[str, Any], **options: Any) -> Self:
-        """The inverse of `arguments`."""
-        return cls(AnalysisOperator(**op), **options)
-
-    @staticmethod
-    def _given(noisy: Any, x: Any, sigma: Any) -> Tensor:
-        if (noisy is None) == (x is None) or sigma is None:
-            raise TypeError("a network takes one image and its sigma")
-        return x if noisy is None else noisy
-
-    @staticmethod
-    def _handle_sigma(
-        sigma: Level,
-        batch_size: int = 1,
-        ndim: int = 1,
-        reference_tensor: Tensor | None = None,
-        **placement: Any,
-    ) -> Tensor:
-        """deepinv's wrappers ask a denoiser to shape their levels for a batch."""
-        if (like := reference_tensor) is not None:
-            batch_size, ndim = len(like), like.ndim
-            placement = {"device": like.device, "dtype": like.real.dtype}
-        levels = torch.as_tensor(sigma, **placement).flatten()
-        return levels.expand(max(batch_size, len(levels))).view(-1, *[1] * (ndim - 1))
+def _first_exponents() -> Tensor:
+    return torch.tensor(FIRST_EXPONENTS, dtype=torch.float64, device="cpu")
 
 
 class UnrolledDenoiser(Network):
@@ -169,7 +127,8 @@ class UnrolledDenoiser(Network):
         require_positive(stages=stages, channels=channels, dilations=min(dilations, default=0))
         if op.spatial_dims == 3 and channels > 1:
             raise ValueError("a network for volumes has one channel, and treats others one by one")
-        self.channels = channels
+        self.layout = Layout(op.patch_shape, op.filters, channels)
+        self.taps, self.channels, self.spec = op.patch_shape, channels, self.layout.spec
         self.stages = nn.ModuleList(
             GatedStage(op, channels, dilations[index % len(dilations)], 1 / max(stages, 5))
             for index in range(stages)
@@ -183,10 +142,6 @@ class UnrolledDenoiser(Network):
     @property
     def gated_stages(self) -> list[GatedStage]:
         return list(self.stages)  # type: ignore[arg-type]
-
-    @property
-    def spatial_dims(self) -> int:
-        return self.operators[0].spatial_dims
 
     @property
     def reach(self) -> int:
@@ -208,23 +163,20 @@ class UnrolledDenoiser(Network):
 
         As with deepinv's denoisers, the image may be called `x`, and other arguments are ignored.
         """
-        noisy = require_fitting(
-            self._given(noisy, x, sigma), self.operators[0].patch_shape, self.channels
-        )
-        level = per_channel(sigma, noisy)
-        return by_parts(lambda part: self._denoise(part, level), noisy)
+        return self._denoised(noisy, x, sigma)
 
-    def _denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:
-        y = in_noise_units(noisy, sigma)
-        y, each = y.reshape(-1, self.channels, *y.shape[2:]), (-1, *[1] * self.spatial_dims)
-        removed = previous = y.new_zeros(())  # y − x, now and a stage ago
-        for stage in self.gated_stages:
-            kept, momentum = (1 - stage.pull + stage.momentum).view(each), stage.momentum.view(each)
-            step = stage(torch.sub(y, removed, out=room_for(y, removed)))
-            out = room_for(step, kept, removed)
-            step = torch.addcmul(step, kept, removed, out=out)
-            removed, previous = torch.addcmul(step, momentum, previous, value=-1, out=out), removed
-        return torch.addcmul(noisy, sigma, removed.reshape(noisy.shape), value=-1).to(noisy.dtype)
+    def rows(self) -> Tensor:
+        """(stages, weights): all the parameters, laid out as an `AdaptiveDenoiser`'s `base`."""
+        pieces = [piece for stage in self.gated_stages for piece in stage.weights_in(self.layout)]
+        return torch.cat(pieces).view(len(self.stages), -1)
+
+    def packed_stages(self, spectrum: Tensor | None, dtype: torch.dtype) -> Stages:
+        rows, spacings = self.rows(), [(stage.dilation, 1) for stage in self.gated_stages]
+
+        def pack() -> Stages:
+            return self.layout.stages(rows.to(dtype)[None], None, spacings)
+
+        return reused(self, [rows], (dtype, spacings), pack)
 
     def arguments(self) -> dict[str, Any]:
         """What the constructors need to build a network of this shape."""

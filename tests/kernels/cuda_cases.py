@@ -1,47 +1,66 @@
-"""The Triton kernels against the float64 reference, on a GPU or in the interpreter."""
+"""The CUDA kernels against the float64 reference, on a card or on the host."""
+
+import itertools
 
 import torch
 from helpers import DENSE, assert_near, check_step, stage_weights, tangent, training_problem
 
 import csaol_torch as cs
+from csaol_torch.core import padding
 from csaol_torch.kernels import reference, search
 from csaol_torch.kernels.choice import kernels
 from csaol_torch.kernels.spec import Stage
 
 STAGES = [
-    (Stage("gate", True, 1, 3, 3, 2, 2), (1, 5, 35), 1, "symmetric", torch.float32),
-    (Stage("gate", True, 2, 2, 2, 2, 2, True), (1, 3, 5), 2, "reflect", torch.float32),
-    (Stage("huber", True, 1, 2, 2, 2, 3), (1, 19, 3), 1, "zeros", torch.float32),
-    (Stage("log", False, 1, 2, 3, 2, 2), (2, 2, 7), 1, "circular", torch.float16),
-    (Stage("l1", False, 1, 2, 2, 2, 2), (1, 3, 4), 1, "replicate", torch.bfloat16),
+    (Stage("huber", True, 1, 8, 7, 8, 7), torch.float32),
+    (Stage("log", False, 1, 2, 3, 3, 2), torch.float16),
+    (Stage("log", True, 3, 2, 2, 3, 4, True), torch.float32),
+    (Stage("l1", False, 1, 1, 1, 9, 8), torch.bfloat16),
+    (Stage("gate", True, 1, 3, 3, 2, 2), torch.float32),
+    (Stage("gate", True, 5, 2, 2, 2, 3, True), torch.float32),
 ]
 STEPS = [
-    (Stage("gate", True, 1, 2, 2, 2, 3), (2, 1, 3), 1, 1),
-    (Stage("gate", True, 2, 2, 2, 2, 2), (2, 2, 5), 1, 2),
-    (DENSE, (2, 5, 9), 2, 2),
-    (DENSE, (2, 1, 3), 1, 1),
+    Stage("gate", True, 3, 3, 2, 2, 3),
+    Stage("gate", True, 1, 1, 1, 5, 4),
+    Stage("gate", True, 2, 2, 2, 3, 3, True, 3),
+    Stage("gate", True, 4, 2, 3, 2, 2, True, 2),
+    Stage("gate", True, 1, 2, 2, 2, 2, True, 2),
 ]
+# Images, rows and columns, with a dilation.
+IMAGES = [((1, 9, 131), 1), ((1, 1, 4), 2), ((2, 23, 9), 3), ((3, 2, 1), 1), ((1, 3, 27), 5)]
 SHAPES = [((4, 3), (3, 2)), ((19, 5),), ((3, 2), (2, 2), (2, 2))]
 RULES = [search.Rule(), search.Rule(0.05, 0.5, 1e-4, 4, False)]
 
 
-def stage(device, spec, shape, dilation, mode, dtype):
-    x, incoming = torch.randn(2, shape[0], spec.input_planes, *shape[1:]).to(dtype)
-    weights, options = stage_weights(spec).float(), (spec, dilation, mode)
-    results = [
-        (module.stage_forward(*inputs[1:], *options), *module.stage_backward(*inputs, *options))
-        for module, inputs in (
-            (kernels("cuda"), [t.to(device) for t in (incoming, x, weights)]),
-            (reference, [t.double() for t in (incoming, x, weights)]),
-        )
-    ]
-    assert [found.dtype for found in results[0]] == [dtype, dtype, torch.float32]
-    for found, wanted in zip(*results, strict=True):
-        assert_near(found, wanted, max(2e-5, torch.finfo(found.dtype).eps))
+def stage(device, spec, dtype, modes=padding.MODES, shapes=IMAGES):
+    for mode, ((count, *sizes), dilation) in itertools.product(modes, shapes):
+        x, incoming = torch.randn(2, count, spec.input_planes, *sizes).to(dtype)
+        weights, options = stage_weights(spec).float(), (spec, dilation, mode)
+        results = [
+            (module.stage_forward(*given[1:], *options), *module.stage_backward(*given, *options))
+            for module, given in (
+                (kernels("cuda"), [t.to(device) for t in (incoming, x, weights)]),
+                (reference, [t.double() for t in (incoming, x, weights)]),
+            )
+        ]
+        assert [found.dtype for found in results[0]] == [dtype, dtype, torch.float32]
+        for found, wanted in zip(*results, strict=True):
+            # Where every border is a copy of one pixel, zero-mean filters leave only rounding.
+            scale = max(1, float(wanted.abs().max()))
+            tolerance = max(1e-4, torch.finfo(found.dtype).eps)
+            assert (found.cpu() - wanted).abs().max() <= tolerance * scale, (mode, sizes)
 
 
-def step(device, *case):
-    check_step(kernels("cuda"), *case, device)
+def step(device, spec):
+    for index, ((count, *sizes), dilation) in enumerate(IMAGES):
+        depth = [(4, 1, 2)[index % 3]] if spec.depth_taps else []
+        rows = count if index % 2 == 0 else 1
+        check_step(kernels("cuda"), spec, (count, *depth, *sizes), dilation, rows, device)
+
+
+def dense_step(device, spec=DENSE):
+    for case in (((2, 5, 9), 2, 2), ((2, 1, 3), 1, 1)):
+        check_step(kernels("cuda"), spec, *case, device)
 
 
 def sample(device):

@@ -72,6 +72,14 @@ def test_a_networks_whole_step(threads, stage):
         check_step(cpu, stage, *case)
 
 
+@pytest.mark.parametrize("planes, depth_taps", [(4, 3), (2, 4)])
+def test_a_volumes_whole_step(threads, planes, depth_taps):
+    threads(3)
+    stage = STAGES[4]._replace(planes=planes, depth_taps=depth_taps)
+    for case in (((2, 5, 13, 37), 1, 2), ((3, 1, 1, 4), 2, 1), ((1, 9, 50, 131), 3, 1)):
+        check_step(cpu, stage, *case)
+
+
 @pytest.mark.parametrize("unit", [(16, 16), (32, 16)])
 def test_narrow_vector_units_give_the_same_results(monkeypatch, unit):
     monkeypatch.setattr(compiler, "host", lambda itemsize: Machine(itemsize, *unit))

@@ -1,6 +1,7 @@
 """These need a card. A kernel that fails its first-use check fails here, with no fallback."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -20,9 +21,42 @@ def test_stage(case):
     cases.stage("cuda", *case)
 
 
-@pytest.mark.parametrize("case", cases.STEPS, ids=str)
-def test_step(case):
-    cases.step("cuda", *case)
+@pytest.mark.parametrize("stage", cases.STEPS, ids=str)
+def test_step(stage):
+    cases.step("cuda", stage)
+
+
+@pytest.mark.parametrize("name", ["grey-v2", "rgb-v2", "volume-v2", "grey-large-v2"])
+def test_a_shipped_networks_step(name):
+    cases.step("cuda", cs.load(name).spec)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", ["grey-v1", "grey-v2", "rgb-v2", "volume-v2", "grey-large-v2"])
+def test_a_graph_captures_a_network_and_follows_its_weights(name):
+    net = cs.load(name, device="cuda")
+    y = torch.randn(2, net.channels, *[24] * net.spatial_dims, device="cuda")
+    spectrum = 2 * torch.rand(net.channels, *[7] * net.spatial_dims, device="cuda")
+    net(y, 0.5, spectrum)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = net(y, 0.5, spectrum)
+    y.normal_()
+    next(net.parameters()).mul_(1.01)
+    graph.replay()
+    assert_near(result, net(y, 0.5, spectrum), 1e-4)
+
+
+@torch.no_grad()
+def test_side_streams_and_new_threads_on_every_card():
+    y = torch.randn(1, 1, 200, 300)
+
+    def denoised(card):
+        with torch.cuda.stream(torch.cuda.Stream(card)):
+            return cs.load("grey-v2", device=f"cuda:{card}")(y.to(card), 0.5).detach().cpu()
+
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(denoised, [*range(torch.cuda.device_count())] * 4):
+            assert_near(found, cs.load("grey-v2")(y, 0.5), 1e-4)
 
 
 def test_training_kernels_and_their_graph():
@@ -53,8 +87,9 @@ def test_cuda_graphs_replay_the_prior():
 
 
 def test_a_network_trains_and_denoises_as_on_the_cpu(photograph):
-    nets, options = (network(), network().cuda()), {"steps": 3, "crop": 24, "progress": False}
-    assert_near(*(cs.train_denoiser(net, photograph, **options).losses for net in nets), 1e-3)
+    nets, options = (network(), network().cuda()), {"steps": 120, "crop": 24, "progress": False}
+    gains = [cs.train_denoiser(net, photograph, **options).validation[-1][1] for net in nets]
+    assert gains[1] == pytest.approx(gains[0], abs=0.5)  # a card draws noise of its own
     noisy = cs.add_noise(photograph, 25)
     for name in ("grey-v1", "grey-v2", "grey-large-v2"):
         result = cs.denoise(noisy.cuda(), 25, name)

@@ -3,7 +3,7 @@ import torch
 from helpers import assert_near, stage_weights
 from torch.autograd import gradcheck, gradgradcheck
 
-from csaol_torch.kernels import ops, reference
+from csaol_torch.kernels import ops, reference, steps
 from csaol_torch.kernels.spec import Stage
 
 GATE = Stage("gate", True, 1, 4, 3, 4, 3)
@@ -19,23 +19,23 @@ def test_stage_has_first_and_second_derivatives():
     assert gradgradcheck(lambda x, w: ops.stage(x, w, GATE, 2, "reflect"), inputs, fast_mode=True)
 
 
-def step_inputs():
+def step_inputs(count):
     stage = GATE._replace(planes=3)
-    weights = torch.cat([stage_weights(stage), torch.randn(15) / 2])[None]
-    return *leaves(*[(2, 3, 4, 5)] * 3), weights.requires_grad_(), stage, 2
+    weights = [torch.cat([stage_weights(stage), torch.randn(15) / 2])[None] for _ in range(count)]
+    return *leaves(*[(2, 3, 4, 5)] * 3), torch.stack(weights).requires_grad_(), stage
 
 
-def test_step_has_first_and_second_derivatives():
-    *tensors, stage, dilation = step_inputs()
+@pytest.mark.parametrize("dilations", [(2,), (1, 2, 1)])
+def test_steps_have_first_and_second_derivatives(dilations):
+    *tensors, stage = step_inputs(len(dilations))
     for check in (gradcheck, gradgradcheck):
-        assert check(lambda *given: ops.step(*given, stage, dilation), tensors, fast_mode=True)
+        assert check(lambda *given: steps.steps(*given, stage, dilations), tensors, fast_mode=True)
 
 
-def test_opcheck_of_step():
-    *tensors, stage, dilation = step_inputs()
-    results = torch.library.opcheck(
-        torch.ops.csaol.step.default, (*tensors, "cpu", stage.as_integers(), dilation)
-    )
+def test_opcheck_of_steps():
+    *tensors, stage = step_inputs(2)
+    options = "cpu", stage.kind, stage.as_integers(), [2, 1], True
+    results = torch.library.opcheck(torch.ops.csaol.steps.default, (*tensors, *options))
     assert set(results.values()) == {"SUCCESS"}
 
 

@@ -3,7 +3,7 @@ import torch
 from helpers import assert_near, dense_responses, network, operator
 
 import csaol_torch as cs
-from csaol_torch.kernels import convolution
+from csaol_torch.kernels import filtering
 
 POTENTIALS = {
     "l1": torch.abs,
@@ -18,7 +18,7 @@ POTENTIALS = {
     + [("log", (4,), None), ("log", (2, 3, 3), (2, 4, 4))],
 )
 def test_value_and_gradient_follow_the_formula(potential, patch, filters, monkeypatch):
-    monkeypatch.setattr(convolution, "_SLAB_VALUES", 2000)
+    monkeypatch.setattr(filtering, "_SLAB_VALUES", 2000)
     op, x = (
         operator(patch, filters),
         torch.randn(2, 2, *(7, 9, 5)[: len(patch)], requires_grad=True),
@@ -95,7 +95,42 @@ def test_network_copies_its_operator_and_the_prior_shares_it():
 
 @pytest.mark.parametrize("shape", [(2, 1, 41, 13), (5, 2, 5, 6)])
 def test_a_dense_bank_in_bands_equals_the_separable_one(monkeypatch, shape):
-    monkeypatch.setattr("csaol_torch.kernels.convolution._BAND_VALUES", 3000)
+    monkeypatch.setattr("csaol_torch.kernels.filtering._BAND_VALUES", 3000)
     op, x = operator((4, 3), dtype=torch.float64), torch.randn(shape, dtype=torch.float64)
     dense = cs.AnalysisOperator.from_factors([op.matrix()], patch_shape=(4, 3))
     assert_near(*(cs.AnalysisPrior(bank, potential="log").grad(x) for bank in (dense, op)), 1e-10)
+
+
+@pytest.mark.parametrize("potential", ["huber", "log"])
+@pytest.mark.parametrize("patch, filters", [((3, 3), None), ((3, 3, 3), None), ((3, 3), 11)])
+@pytest.mark.parametrize("each", [False, True])
+def test_a_scale_is_learned_for_all_filters_or_for_each(potential, patch, filters, each):
+    op = operator(patch, filters, torch.float64)
+    scale = torch.nn.Parameter(0.5 + torch.rand(op.filters if each else (), dtype=torch.float64))
+    prior = cs.AnalysisPrior(op, potential=potential, scale=scale)
+    x = torch.randn(2, 2, *[5] * len(patch), dtype=torch.float64, requires_grad=True)
+    (wanted,) = torch.autograd.grad(prior(x).sum(), x, create_graph=True)
+    assert_near(found := prior.grad(x), wanted, 1e-10)
+    by_scale = [torch.autograd.grad(g.square().sum(), scale)[0] for g in (found, wanted)]
+    assert by_scale[1].all() and any(scale is weight for weight in prior.parameters())
+    assert_near(*by_scale, 1e-10)
+
+
+def test_a_scale_that_does_not_fit_is_named():
+    for scale, cause in ((torch.ones(3), "each of the 16"), (-torch.ones(16), "positive")):
+        with pytest.raises(ValueError, match=cause):
+            cs.AnalysisPrior(operator(), scale=scale)
+
+
+@pytest.mark.parametrize(
+    "scale", [0.3, torch.tensor(0.3), torch.nn.Parameter(torch.rand(4, 4) + 1)]
+)
+def test_priors_and_layers_are_saved(tmp_path, scale):
+    x, options = torch.randn(1, 1, 6, 7), {"padding_mode": "circular", "zero_mean": False}
+    prior = cs.AnalysisPrior(operator(), potential="log", scale=scale, **options)
+    for layer in (prior, cs.AnalysisConv(operator(), padding="valid", **options)):
+        cs.save(layer, tmp_path / "layer")
+        again = cs.load(tmp_path / "layer")
+        assert repr(again) == repr(layer) and torch.equal(again(x), layer(x))
+        assert len(list(again.parameters())) == len(list(layer.parameters()))
+    assert (prior(prior.prox(x, gamma=0.01)) < prior(x)).all()

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from .correlation import correlate, correlate_adjoint, correlate_filters
 from .sampling import sample
 from .sweep import stage_backward, stage_forward, step_backward, step_forward
@@ -15,11 +17,16 @@ __all__ = [
     "evaluate",
     "pursue",
     "sample",
+    "serves",
     "stage_backward",
     "stage_forward",
     "step_backward",
     "step_forward",
 ]
+
+
+def serves(operation: str, device: torch.device, *case: Any) -> bool:
+    return True
 
 
 def pursue(*arguments: Any, **options: Any) -> Any:

@@ -4,6 +4,7 @@ Each thread takes bands of rows, and crosses a band in strips narrow enough for 
 cache. What a band adds to rows outside it goes to a spill buffer, which the last thread adds.
 
 For a network's step, a line is y − removed, and the result starts as the momentum's terms.
+A volume's slices are its planes. A band goes through them all, a few neighbours at a time.
 """
 
 from collections.abc import Iterator
@@ -31,9 +32,11 @@ class Arguments(NamedTuple):
     spills: Any
     down: Any  # for each padded row its source, or −1
     across: Any
+    deep: Any  # and for each padded slice
     memory: Any
     images: Any
     cuts: Any  # bands in an image
+    slices: Any
     height: Any
     width: Any
     strip: Any
@@ -59,7 +62,8 @@ def trace(code: Code, row: AnyRow) -> None:
 class _Band:
     def __init__(self, code: Code, row: AnyRow, given: Arguments, task: Index) -> None:
         self.code, self.row, self.given, self.task = code, row, given, task
-        self.planes, self.image = row.stage.input_planes, task // given.cuts
+        self.image, self.is_volume = task // given.cuts, row.stepping and row.stage.depth_taps > 0
+        self.planes = given.slices if self.is_volume else row.inputs
         self.top, self.bottom = (
             given.height * (task % given.cuts + n) // given.cuts for n in (0, 1)
         )
@@ -76,9 +80,23 @@ class _Band:
         return self.code.pointer(self.given.spills) + before * self.given.width
 
     def sweep(self, tracer: Tracer) -> None:
-        code, given, taps = self.code, self.given, self.row.stage.vertical_taps
+        code, given = self.code, self.given
         tracer.load(code.pointer(given.weights, 1) + self.image * given.weights_apart)
         self.begin(tracer)
+        for index in code.loop(given.slices if self.is_volume else 1):
+            self.slice = index
+            self.sweep_slice(tracer)
+        if self.row.backward:
+            tracer.store(code.pointer(given.by_weights, 1) + self.task * self.row.given_weights)
+
+    def plane_of(self, index: Offset) -> Offset:
+        """Where one of a turn's inputs lies in the image."""
+        if not self.is_volume:
+            return index
+        return self.code.integers(self.given.deep)[self.slice + self.given.dilation * index]
+
+    def sweep_slice(self, tracer: Tracer) -> None:
+        code, given, taps = self.code, self.given, self.row.stage.vertical_taps
         for strip in code.loop((given.width + given.strip - 1) // given.strip):
             left = strip * given.strip
             tracer.begin_strip((given.width - left).at_most(given.strip))
@@ -97,8 +115,6 @@ class _Band:
                             tracer.respond_row((step + 1) % taps)
                         finished = tracer.give_line((step + 1) % taps)
                         self.scatter(finished, padded - self.tall - self.tall // 2, columns)
-        if self.row.backward:
-            tracer.store(code.pointer(given.by_weights, 1) + self.task * self.row.given_weights)
 
     def begin(self, tracer: Tracer) -> None:
         code, given, count = self.code, self.given, (self.bottom - self.top) * self.given.width
@@ -109,8 +125,9 @@ class _Band:
                 continue
             arrays = given.result, given.by_previous, given.gradient, given.removed, given.previous
             starts = [self.line(address, plane, self.top) for address in arrays]
-            weights = [tracer.inertia[n, plane].lanes([0]) for n in (0, 1)]
-            sums = [tracer.inertia.sums.at(n * self.planes + plane) for n in (0, 1)]
+            channel, inertia = 0 if self.is_volume else plane, tracer.inertia
+            weights = [inertia[n, channel].lanes([0]) for n in (0, 1)]
+            sums = [inertia.sums.at(n * inertia.columns + channel) for n in (0, 1)]
             for offset, width in code.runs(count):
                 result, second, gradient, removed, previous = (
                     (start + offset).wide(width) for start in starts
@@ -126,8 +143,9 @@ class _Band:
     def gather(self, tracer: Tracer, slot: Index, row: Index, columns: "_Columns") -> None:
         code, given = self.code, self.given
         for source, address in enumerate((given.x, given.gradient)[: self.row.sources]):
-            for plane in code.loop(self.planes):
-                line = tracer.incoming(slot, source * self.planes + plane)
+            for index in code.loop(self.row.inputs):
+                plane = self.plane_of(index)
+                line = tracer.incoming(slot, source * self.row.inputs + index)
                 for offset in code.loop((row < 0).choose(given.pitch // code.machine.block, 0)):
                     line[offset] = 0
                 with code.when(row >= 0):
@@ -140,10 +158,11 @@ class _Band:
     def scatter(self, finished: Pointer, row: Index, columns: "_Columns") -> None:
         code, given = self.code, self.given
         spilled = self.tall // 2 + row - (row < self.top).choose(self.top, self.bottom)
-        for plane in code.loop(self.planes):
+        for index in code.loop(self.row.inputs):
+            plane = self.plane_of(index)
             own, spill = self.line(given.result, plane, row), self.spill(plane, spilled)
             target = own.either((row >= self.top) & (row < self.bottom), spill)
-            for place, column, width in columns.pairs(finished + plane * given.pitch):
+            for place, column, width in columns.pairs(finished + index * given.pitch):
                 sign = -1 if self.row.backward and self.row.stepping else 1
                 (target + column).wide(width)[0] += place[0] * sign
 

@@ -19,21 +19,22 @@ class Potential:
     def __init__(self, code: Code, stage: Stage, parameters: Sequence[Matrix]) -> None:
         self.code, self.stage, self.inverse_scale = code, stage, parameters[0]
 
-    def _evaluate(self, z: Vector) -> tuple[Vector, Vector]:
-        """φ(z) and φ′(z)."""
+    def _evaluate(self, n: Offset, z: Vector) -> tuple[Vector, Vector, Vector]:
+        """φ(z) for response n, and its derivatives by z and by 1/scale."""
         if self.stage.influence == "l1":
-            return z.where(">", 0, 1, z.where("<", 0, -1, z)), z.like(0)
-        slope = self.inverse_scale[0, 0]
+            return z.where(">", 0, 1, z.where("<", 0, -1, z)), z.like(0), z.like(0)
+        slope = self.inverse_scale[0, n]
         u = z * slope
         if self.stage.influence == "huber":
-            below = u.where(">", 1, 1, u)
-            return below.where("<", -1, -1, below), (u * u).where(">", 1, 0, slope)
+            below, square = u.where(">", 1, 1, u), u * u
+            value = below.where("<", -1, -1, below)
+            return value, square.where(">", 1, 0, slope), square.where(">", 1, 0, z)
         r = 1 / (1 + u * u)
-        return u * r * (2 * slope), (2 * r - 1) * r * (2 * slope * slope)
+        return u * r * (2 * slope), (2 * r - 1) * r * (2 * slope * slope), u * r * r * 4
 
-    def early(self, z: Vector) -> Vector:
+    def early(self, n: Offset, z: Vector) -> Vector:
         """The part of φ that runs while a response is still in its register."""
-        return self._evaluate(z)[0]
+        return self._evaluate(n, z)[0]
 
     def forward(self, z: Pointer, allocate: Callable[[], Pointer]) -> None:
         """The rest of φ, in place."""
@@ -41,7 +42,8 @@ class Potential:
     def backward(self, z: Pointer, q: Pointer, allocate: Callable[[], Pointer]) -> None:
         """Replace z by the gradient of ⟨q, φ(z)⟩, and q by φ(z)."""
         for n in self.code.loop(math.prod(self.stage.responses)):
-            value, slope = self._evaluate(z[n])
+            value, slope, by_inverse_scale = self._evaluate(n, z[n])
+            self.inverse_scale.accumulate(0, n, (q[n] * by_inverse_scale).fold())
             z[n], q[n] = q[n] * slope, value
 
 
@@ -53,7 +55,7 @@ class Gate:
         self.coefficients, *mixers = parameters
         self.mixers = [(axis, mixer) for axis, mixer in enumerate(mixers) if mixer.rows > 1]
 
-    def early(self, z: Vector) -> Vector:
+    def early(self, n: Offset, z: Vector) -> Vector:
         return z
 
     def forward(self, z: Pointer, allocate: Callable[[], Pointer]) -> None:

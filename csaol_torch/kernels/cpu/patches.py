@@ -57,7 +57,11 @@ class PatchRow(NamedTuple):
 
     @property
     def given_weights(self) -> int:
-        return sum(map(math.prod, self.stage.weight_shapes()))
+        return self.stage.step_weights
+
+    @property
+    def inputs(self) -> int:
+        return self.stage.planes
 
     @property
     def products(self) -> int:

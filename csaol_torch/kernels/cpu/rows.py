@@ -9,7 +9,8 @@ Zero-mean filters are a rank-one correction: an extra horizontal filter sums the
 filter's share of the patch's mean is taken off before the vertical pass.
 
 The backward pass runs the image and the incoming gradient through as two *sources*. For a network's
-step, the planes are mixed on the way in and on the way out.
+step, the planes are mixed from the *inputs*, which are a picture's channels or neighbouring slices
+of a volume, and mixed back on the way out.
 """
 
 import math
@@ -48,12 +49,16 @@ class Row(NamedTuple):
 
     @property
     def mixes(self) -> bool:
-        return self.stepping and self.stage.planes > 1
+        return self.stepping and self.stage.step_shapes()[0][0] > 0
+
+    @property
+    def inputs(self) -> int:
+        """The lines of each source that a turn takes in."""
+        return (self.stepping and self.stage.depth_taps) or self.stage.input_planes
 
     @property
     def given_weights(self) -> int:
-        shapes = self.stage.weight_shapes() + self.stage.step_shapes() * self.stepping
-        return sum(map(math.prod, shapes))
+        return self.stage.step_weights if self.stepping else self.stage.own_weights
 
     @property
     def sources(self) -> int:
@@ -92,14 +97,15 @@ class Row(NamedTuple):
         stage, block = self.stage, machine.block
         weights = math.ceil(sum(map(math.prod, self.weight_shapes())) / block) * block
         output = self.sources * stage.input_planes * pitch
+        unmixed = self.sources * self.inputs * pitch * self.mixes
         return Buffers(
             weights,
             weights * machine.lanes * self.backward,
             (7 * math.prod(stage.responses) + self.ring_vectors) * block,
             stage.vertical_taps * output,
-            stage.vertical_taps * output * self.mixes,
+            stage.vertical_taps * unmixed,
             output,
-            output * self.mixes,
+            unmixed,
             (2 * stage.horizontal_taps + 1) * pitch,
             2 * self.ring_vectors * strip,
         )
@@ -110,7 +116,7 @@ class RowTracer:
         self, code: Code, row: Row, buffers: Buffers, pitch: Index, dilation: Index
     ) -> None:
         self.code, self.row, self.stage, self.buffers = code, row, row.stage, buffers
-        *weights, self.colours, self.inertia = matrices(*buffers[:2], row.weight_shapes())
+        *weights, self.mixer, self.inertia = matrices(*buffers[:2], row.weight_shapes())
         self.vertical, *parameters, self.depth_sums, self.horizontal, self.filter_sums = weights
         kind = Gate if row.stage.influence == "gate" else Potential
         self.influence = kind(code, row.stage, parameters)
@@ -121,7 +127,7 @@ class RowTracer:
 
     def _places(self) -> Iterator[tuple[Offset, Offset]]:
         """For each of the caller's weights, its place there and here."""
-        own = sum(map(math.prod, self.stage.weight_shapes()))
+        own = self.stage.own_weights
         added = self.stage.zero_mean * (self.stage.horizontal_taps + self.stage.horizontal_filters)
         for index in self.code.loop(self.row.given_weights):
             yield index, index + (index >= own).choose(added, 0)
@@ -156,7 +162,7 @@ class RowTracer:
     def incoming(self, slot: Offset, stream: Offset) -> Pointer:
         """Where a padded line is put for `take_line`."""
         lines = self.buffers.unmixed_lines if self.row.mixes else self.buffers.lines
-        return lines + (slot * self.streams + stream) * self.pitch
+        return lines + (slot * (self.row.sources * self.row.inputs) + stream) * self.pitch
 
     def _mix(self, matrix: Matrix, source: Pointer, target: Pointer) -> None:
         def mix_block(block: Offset) -> None:
@@ -197,8 +203,8 @@ class RowTracer:
             product(self.code, self.horizontal, lambda tap: taps(tap)[0], write)
 
         for source in self.code.loop(self.row.sources * self.row.mixes):
-            stream = source * self.stage.planes
-            self._mix(self.colours, self.incoming(slot, stream), self.taps(slot, stream, 0)(0))
+            mixed = self.taps(slot, source * self.stage.input_planes, 0)(0)
+            self._mix(self.mixer, self.incoming(slot, source * self.row.inputs), mixed)
         for block in self.code.loop(self.blocks):
             for stream in self.code.loop(self.streams):
                 filter_block(stream, block)
@@ -238,8 +244,8 @@ class RowTracer:
                 return value
 
             def write(index: Offset, value: Vector) -> None:
-                value = value if backward else self.influence.early(value)
-                responses[(group * down + index) * across + band] = value
+                n = (group * down + index) * across + band
+                responses[n] = value if backward else self.influence.early(n, value)
 
             product(code, self.vertical, read, write)
 
@@ -284,7 +290,7 @@ class RowTracer:
     def give_line(self, slot: Offset) -> Pointer:
         """Finish the oldest padded line. Its planes are `pitch` apart."""
         code, taps, output = self.code, self.stage.horizontal_taps, self.buffers.output
-        planes, learns_colours = self.stage.input_planes, self.row.mixes and self.row.backward
+        planes, learns_mixer = self.stage.input_planes, self.row.mixes and self.row.backward
 
         def finished(block: Offset, stream: Offset) -> Callable[[Offset], Pointer]:
             return lambda band: self.ring(1, block, stream, band).at(slot)
@@ -314,16 +320,14 @@ class RowTracer:
             for block in code.loop(self.padded_blocks):
                 for source in code.loop(2):
                     found = output.at(block) + source * planes * self.pitch
-                    yield (
-                        planes_of(found),
-                        planes_of(self.incoming(slot, source * planes).at(block)),
-                    )
+                    taken = self.incoming(slot, source * self.row.inputs).at(block)
+                    yield planes_of(found), planes_of(taken)
 
         if self.row.backward:
             whole = self.horizontal
             learned = Matrix(whole.weights, whole.sums, self.stage.horizontal_filters, taps)
             outer_products(code, learned, pairs)
-        for plane in code.loop(self.streams if learns_colours else planes):
+        for plane in code.loop(self.streams if learns_mixer else planes):
             for block in code.loop(self.blocks):
                 spread_block(plane, block)
             for block in code.loop(self.padded_blocks):
@@ -333,9 +337,9 @@ class RowTracer:
             for stream in code.loop(self.streams):
                 for band in range(self.row.bands):
                     finished(block, stream)(band)[0] = 0
-        if learns_colours:
-            outer_products(code, self.colours, mixed_pairs)
+        if learns_mixer:
+            outer_products(code, self.mixer, mixed_pairs)
         if not self.row.mixes:
             return output
-        self._mix(self.colours.T, output, self.buffers.unmixed_output)
+        self._mix(self.mixer.T, output, self.buffers.unmixed_output)
         return self.buffers.unmixed_output

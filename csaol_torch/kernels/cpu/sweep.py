@@ -9,11 +9,13 @@ from torch import Tensor
 
 from ...core import padding
 from ..memory import new_empty
-from ..spec import DenseStage, Stage
+from ..spec import AnyStage, Stage
 from . import bands, compiler, threads
 from .patches import PatchRow
 from .rows import Row
 from .simd import Machine
+
+_FEWEST_ROWS = 16  # for a thread; fewer would mostly repeat the neighbours' halo
 
 
 def stage_forward(x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode: str) -> Tensor:
@@ -32,7 +34,7 @@ def step_forward(
     removed: Tensor,
     previous: Tensor,
     weights: Tensor,
-    stage: Stage | DenseStage,
+    stage: AnyStage,
     dilation: int,
 ) -> Tensor:
     return _run(_stepping(stage, False), y, y, removed, previous, weights, dilation, "symmetric")[0]
@@ -44,7 +46,7 @@ def step_backward(
     removed: Tensor,
     previous: Tensor,
     weights: Tensor,
-    stage: Stage | DenseStage,
+    stage: AnyStage,
     dilation: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
     by_removed, by_previous, sums = _run(
@@ -53,7 +55,7 @@ def step_backward(
     return by_removed, by_previous, sums.sum(1 if len(weights) > 1 else (0, 1)).view_as(weights)
 
 
-def _stepping(stage: Stage | DenseStage, backward: bool) -> bands.AnyRow:
+def _stepping(stage: AnyStage, backward: bool) -> bands.AnyRow:
     return Row(stage, backward, True) if isinstance(stage, Stage) else PatchRow(stage, backward)
 
 
@@ -73,6 +75,7 @@ class _Plan(NamedTuple):
     memory: int
     down: Tensor
     across: Tensor
+    deep: Tensor
     sizes: tuple[int, ...]
 
 
@@ -81,19 +84,23 @@ def _plan(
     row: bands.AnyRow, shape: torch.Size, machine: Machine, dilation: int, mode: str, _: int
 ) -> _Plan:
     """For a number of threads."""
-    stage, (count, planes, height, width) = row.stage, shape
+    stage, (count, channels, *depth, height, width) = row.stage, shape
+    slices = math.prod(depth)
+    deep = _padded_axis(slices, stage.depth_taps or 1, dilation, mode)
     down = _padded_axis(height, stage.vertical_taps, dilation, mode)
     across = _padded_axis(width, stage.horizontal_taps, dilation, mode)
-    shares = threads.share_count(shape.numel() * row.products, count * math.ceil(height / 16))
+    shares = threads.share_count(
+        shape.numel() * row.products, count * math.ceil(height / _FEWEST_ROWS)
+    )
     cuts = min(height, shares // math.gcd(count, shares))
     blocks = math.ceil(width / machine.block)
     strip = math.ceil(blocks / math.ceil(blocks / row.widest_strip(machine))) * machine.block
     pitch = strip + math.ceil((len(across) - width) / machine.block) * machine.block
     return _Plan(
         compiler.routine(bands.trace, row, machine), row.given_weights, shares, cuts,
-        count * cuts * planes * (len(down) - height) * width,
+        count * cuts * channels * slices * (len(down) - height) * width,
         shares * sum(row.buffers(machine, pitch, strip)),
-        down, across, (count, cuts, height, width, strip, pitch, dilation),
+        down, across, deep, (count, cuts, slices, height, width, strip, pitch, dilation),
     )  # fmt: skip
 
 
@@ -113,22 +120,17 @@ def _run(
         (tensor if tensor.dtype == x.dtype else tensor.to(x.dtype)).contiguous()
         for tensor in (x, gradient, removed, previous, weights)
     )
+    row.stage.require_fitting([x, gradient, removed, previous], weights, row.stepping)
     result = new_empty(x, shape)
     second = new_empty(x, shape) if row.backward and row.stepping else result
     if not x.numel():
         return result, second, x.new_zeros(count, 1, row.given_weights)
     plan = _plan(row, shape, compiler.host(x.itemsize), dilation, mode, torch.get_num_threads())
-    if (
-        not shape == gradient.shape == removed.shape == previous.shape
-        or shape[1] != row.stage.input_planes
-        or weights.shape not in ((1, plan.weights), (count, plan.weights))
-    ):
-        raise ValueError(f"weights of {tuple(weights.shape)} do not fit images of {tuple(shape)}")
     sums = x.new_empty(count, plan.cuts, plan.weights) if row.backward else result
     arguments = bands.Arguments(
         x, gradient, removed, previous, weights, plan.weights * (weights.shape[0] > 1),
         result, second, sums, x.new_empty(plan.spills), plan.down, plan.across,
-        x.new_empty(plan.memory), *plan.sizes,
+        plan.deep, x.new_empty(plan.memory), *plan.sizes,
     )  # fmt: skip
     threads.Job(plan.routine, arguments, plan.shares)()
     return result, second, sums

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..spec import MIXERS, MOST_ATTEMPTS, RETRY, STRIDE, Pool
+from ...spec import MIXERS, MOST_ATTEMPTS, RETRY, STRIDE, Pool
 from .launch import launch
 
 _STRIDE, _RETRY, _MOST_ATTEMPTS = (

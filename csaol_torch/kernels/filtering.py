@@ -78,6 +78,16 @@ def _sums(factors: Sequence[Tensor]) -> Tensor:
     return sums[:, None]
 
 
+def stage_for(
+    influence: str, zero_mean: bool, shapes: Sequence[Sequence[int]], channels: int = 1
+) -> Stage:
+    """The stage that `influence_map` runs for separable factors of these shapes."""
+    *depth, vertical, horizontal = shapes if len(shapes) > 1 else [(1, 1), *shapes]
+    planes = depth[0][0] if depth else channels
+    sizes = planes, vertical[0], vertical[1], horizontal[0], horizontal[1]
+    return Stage(influence, zero_mean, *sizes, shared_mean=bool(depth) and zero_mean)
+
+
 def influence_map(
     x: Tensor,
     factors: Sequence[Tensor],
@@ -99,7 +109,8 @@ def influence_map(
         widths = [padding.margins(size) for size in taps]
 
         def through(part: Tensor) -> Tensor:
-            z = reference.influence(influence, analyse(part, factors, taps, zero_mean), parameters)
+            z = analyse(part, factors, taps, zero_mean)
+            z = reference.influence(influence, z.flatten(2), parameters).view_as(z)
             return synthesise(z, factors, taps, zero_mean)
 
         padded = padding.pad(x[:, 0].to(dtype), widths, padding_mode)
@@ -108,13 +119,11 @@ def influence_map(
 
     *depth, vertical, horizontal = factors if len(taps) > 1 else [x.new_ones(1, 1), *factors]
     shared = bool(depth) and zero_mean
-    planes = len(depth[0]) if depth else x.shape[1]
-    sizes = (len(vertical), vertical.shape[1], len(horizontal), horizontal.shape[1])
-    spec = Stage(influence, zero_mean, planes, *sizes, shared)
+    spec = stage_for(influence, zero_mean, [factor.shape for factor in factors], x.shape[1])
     pieces = [vertical, *parameters, *([depth[0].sum(1)] if shared else []), horizontal]
     weights = torch.cat([piece.flatten() for piece in pieces])
     matrix = (torch.cat([depth[0], *_averages(depth)]) if shared else depth[0]) if depth else None
-    return packed_stage(x, weights, matrix, spec, dilation, padding_mode)
+    return _packed_stage(x, weights, matrix, spec, dilation, padding_mode)
 
 
 def _in_bands(through: Map, padded: Tensor, reach: int, filters: int) -> Tensor:
@@ -132,7 +141,7 @@ def _in_bands(through: Map, padded: Tensor, reach: int, filters: int) -> Tensor:
     return result
 
 
-def packed_stage(
+def _packed_stage(
     x: Tensor, weights: Tensor, matrix: Tensor | None, spec: Stage, dilation: int, padding_mode: str
 ) -> Tensor:
     """`influence_map` for weights laid out as `spec` says; `matrix` filters a volume in depth."""

@@ -15,11 +15,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .. import search
-from ..spec import Objective
+from ... import search
+from ...spec import Objective
 from .launch import launch
 from .objective import Evaluator
-from .registers import scalars
 
 GRAPH_STEPS = 8
 _STEP, _CEILING, _COUNT, _TOTAL, _EVALUATIONS, _WINDOW = map(
@@ -135,7 +134,7 @@ def search_kernel(
         tl.load(evaluated),
     )
     running, fresh = batch < tl.load(progress + _END), trials == 0
-    lr, backtrack, slope, most, skips, grow, shrink, angle = scalars(progress + _RULE, 8)
+    lr, backtrack, slope, most, skips, grow, shrink, angle = _scalars(progress + _RULE, 8)
 
     x = tl.load(point + entry, mask=real, other=0.0)
     gradient = tl.load(evaluated + 1 + entry, mask=real, other=0.0)
@@ -193,3 +192,11 @@ def search_kernel(
             tl.store(state + _TOTAL, total + (after - leaving))
             tl.store(state + _COUNT, count + 1)
             tl.store(slot, after)
+
+
+@triton.jit
+def _scalars(pointer: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
+    result = ()
+    for n in tl.static_range(COUNT):
+        result += (tl.load(pointer + n),)
+    return result

@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..spec import Objective
+from ...spec import Objective
 from .launch import launch
 
 _PATCHES, _FILTERS, _MOST_SHARES = 32, 16, 64

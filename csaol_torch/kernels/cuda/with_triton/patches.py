@@ -1,7 +1,7 @@
 """A `DenseStage` and its backward pass: blocks of patches go through small matrix products.
 
-Patches are read through the padding's tables, and what they return is added back through the same
-tables. Those additions are atomic, so the last bits of a result may differ from run to run.
+Patches are read from the mirrored image, and what they return is added back to the pixels that they
+came from. Those additions are atomic, so the last bits of a result may differ from run to run.
 """
 
 import math
@@ -11,9 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...core import padding
-from ..spec import DenseStage
-from . import borders
+from ...spec import DenseStage, inertia
 from .launch import launch
 
 _BLOCK, _ENOUGH_PROGRAMS, _SMALLEST_PRODUCT = 32, 1024, 16
@@ -22,7 +20,8 @@ _BLOCK, _ENOUGH_PROGRAMS, _SMALLEST_PRODUCT = 32, 1024, 16
 def step_forward(
     y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: DenseStage, dilation: int
 ) -> Tensor:
-    kept, momentum = _inertia(weights, stage)
+    weights, y, removed, previous = _plain(stage, weights, y, removed, previous)
+    kept, momentum = inertia(weights, stage)
     result = (kept * removed).addcmul_(momentum, previous, value=-1)
     _add(result, y, y, removed, weights, stage, dilation, False)
     return result
@@ -37,15 +36,18 @@ def step_backward(
     stage: DenseStage,
     dilation: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    kept, momentum = _inertia(weights, stage)
+    weights, gradient, y, removed, previous = _plain(stage, weights, gradient, y, removed, previous)
+    kept, momentum = inertia(weights, stage)
     by_removed = kept * gradient
     sums = _add(by_removed, gradient, y, removed, weights, stage, dilation, True).sum(1)
     by_inertia = (gradient * removed).sum((2, 3)), -(gradient * previous).sum((2, 3))
-    return by_removed, -momentum * gradient, torch.cat([sums, *by_inertia], 1)
+    by_weights = torch.cat([sums, *by_inertia], 1).sum_to_size(weights.shape)
+    return by_removed, -momentum * gradient, by_weights
 
 
-def _inertia(weights: Tensor, stage: DenseStage) -> tuple[Tensor, ...]:
-    return weights[:, -2 * stage.planes :, None, None].chunk(2, 1)
+def _plain(stage: DenseStage, weights: Tensor, *images: Tensor) -> list[Tensor]:
+    stage.require_fitting(images, weights, True)
+    return [tensor.detach().float().contiguous() for tensor in (weights, *images)]
 
 
 def _add(
@@ -60,14 +62,15 @@ def _add(
 ) -> Tensor:
     """Add the stage's part to `result`. Backward, return each program's sums for the weights."""
     count, _, height, width = y.shape
-    rows, columns = borders.axes_of(y, [padding.margins(stage.taps, dilation)] * 2, "symmetric")
-    programs = min(math.ceil(height * width / _BLOCK), math.ceil(_ENOUGH_PROGRAMS / count))
+    programs = min(math.ceil(height * width / _BLOCK), math.ceil(_ENOUGH_PROGRAMS / max(count, 1)))
     own = weights.shape[1] - 2 * stage.planes
     sums = weights.new_empty(count, programs, own) if backward else weights
+    if not count:
+        return sums
     sizes = stage.filters, len(stage.places())
     launch(
-        patch_kernel, (count * programs,), result, gradient, y, removed, weights, rows.sources,
-        columns.sources, sums, weights.shape[1] * (len(weights) > 1), programs, height, width,
+        patch_kernel, (count * programs,), result, gradient, y, removed, weights, sums,
+        weights.shape[1] * (len(weights) > 1), programs, height, width,
         dilation, *stage, *(max(_SMALLEST_PRODUCT, triton.next_power_of_2(n)) for n in sizes),
         int(backward), _BLOCK, num_warps=8 if backward else 4, num_stages=1,
     )  # fmt: skip
@@ -80,6 +83,13 @@ def _product(left: tl.tensor, right: tl.tensor) -> tl.tensor:
     return tl.dot(left, right, input_precision="tf32x3")
 
 
+@triton.jit
+def _mirrored(position: tl.tensor, size: tl.tensor) -> tl.tensor:
+    """The pixel at a position outside the axis, as `padding.sources` has it for "symmetric"."""
+    wrapped = tl.where(position < 0, -1 - position, position) % (2 * size)
+    return tl.minimum(wrapped, 2 * size - 1 - wrapped)
+
+
 @triton.jit(do_not_specialize=["apart", "programs", "height", "width", "dilation"])
 def patch_kernel(
     result: tl.tensor,
@@ -87,8 +97,6 @@ def patch_kernel(
     y: tl.tensor,
     removed: tl.tensor,
     weights: tl.tensor,
-    down: tl.tensor,
-    across: tl.tensor,
     sums: tl.tensor,
     apart: tl.tensor,
     programs: tl.tensor,
@@ -115,8 +123,9 @@ def patch_kernel(
     later = tl.maximum(tap - TAPS * TAPS, 0)
     own, rim = tap < TAPS * TAPS, (TAPS - OTHER) // 2
     start = (image * PLANES + tl.where(own, 0, 1 + later // (OTHER * OTHER))) * pixels
-    below = tl.where(own, tap // TAPS, rim + later // OTHER % OTHER) * dilation
-    beside = tl.where(own, tap % TAPS, rim + later % OTHER) * dilation
+    margin = (TAPS - 1) * dilation // 2
+    below = tl.where(own, tap // TAPS, rim + later // OTHER % OTHER) * dilation - margin
+    beside = tl.where(own, tap % TAPS, rim + later % OTHER) * dilation - margin
 
     # Weights that are not there are zeros, so the padded filters and taps add nothing.
     real = index < FILTERS
@@ -135,8 +144,8 @@ def patch_kernel(
     for block in range(program % programs, tl.cdiv(pixels, BLOCK), programs):
         pixel = block * BLOCK + tl.arange(0, BLOCK)
         there = (tap < PLACES)[:, None] & (pixel < pixels)[None, :]
-        row = tl.load(down + below[:, None] + (pixel // width)[None, :], mask=there, other=0)
-        column = tl.load(across + beside[:, None] + (pixel % width)[None, :], mask=there, other=0)
+        row = _mirrored(below[:, None] + (pixel // width).to(tl.int32)[None, :], height)
+        column = _mirrored(beside[:, None] + (pixel % width).to(tl.int32)[None, :], width)
         place = start[:, None] + row.to(tl.int64) * width + column
         patch = tl.load(y + place, mask=there, other=0.0)
         patch -= tl.load(removed + place, mask=there, other=0.0)

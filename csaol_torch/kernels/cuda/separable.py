@@ -1,0 +1,212 @@
+"""The separable stage, alone or as a network's step: the launch of `source/stage.cu`."""
+
+import ctypes
+import functools
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...core import padding
+from ..spec import Stage
+from . import compiler
+
+# In the order of the enumerations in `shape.cuh`.
+_INFLUENCES = ("l1", "huber", "log", "gate")
+_PIXELS = (torch.float32, torch.float16, torch.bfloat16)
+_MOST_BAND_ROWS, _FOLD_ROWS, _FOLD_COLUMNS = 160, 4, 64
+_ROWS_TO_START = 2  # loading the weights, counted as rows of work
+_WARP, _LONGEST_AXIS = 32, 2**30
+_POINTERS = "x gradient removed previous weights padded result by_previous sums"
+_SIZES = "slices height width dilation mode band_rows bands strips"
+
+
+class Arguments(ctypes.Structure):
+    """As in `shape.cuh`."""
+
+    _fields_ = [
+        *((name, ctypes.c_void_p) for name in _POINTERS.split()),
+        ("weights_apart", ctypes.c_longlong),
+        *((name, ctypes.c_int) for name in _SIZES.split()),
+    ]
+
+
+class Kernel(NamedTuple):
+    """Everything that is fixed when the source is compiled."""
+
+    stage: Stage
+    stepping: bool
+    backward: bool
+    dtype: torch.dtype = torch.float32
+
+    @property
+    def lanes(self) -> int:
+        """A block's columns. Wide blocks repeat less work, but must fit 48 KiB of shared memory."""
+        stage = self.stage
+        widest = 128 if stage.planes == 1 and not self.backward else 64 if stage.planes < 4 else 32
+        return max(widest, _WARP * math.ceil(3 * (stage.horizontal_taps - 1) / _WARP))
+
+    @property
+    def threads(self) -> int:
+        return self.lanes * self.stage.planes
+
+    @property
+    def weights(self) -> int:
+        return self.stage.step_weights if self.stepping else self.stage.own_weights
+
+    def constants(self) -> dict[str, int]:
+        stage = self.stage
+        return {
+            "INFLUENCE": _INFLUENCES.index(stage.influence),
+            "ZERO_MEAN": stage.zero_mean,
+            "PLANES": stage.planes,
+            "SHARED_MEAN": stage.shared_mean,
+            "DEPTH_TAPS": stage.depth_taps,
+            "DOWN": stage.vertical_filters,
+            "DOWN_TAPS": stage.vertical_taps,
+            "ACROSS": stage.horizontal_filters,
+            "ACROSS_TAPS": stage.horizontal_taps,
+            "STEP": self.stepping,
+            "BACKWARD": self.backward,
+            "LANES": self.lanes,
+            "PIXEL": _PIXELS.index(self.dtype),
+            "MOST_BAND_ROWS": _MOST_BAND_ROWS,
+            "FOLD_ROWS": _FOLD_ROWS,
+            "FOLD_COLUMNS": _FOLD_COLUMNS,
+        }
+
+
+def stage_forward(x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode: str) -> Tensor:
+    return _run(Kernel(stage, False, False, x.dtype), dilation, mode, weights, x=x)[0]
+
+
+def stage_backward(
+    gradient: Tensor, x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode: str
+) -> tuple[Tensor, Tensor]:
+    kernel = Kernel(stage, False, True, x.dtype)
+    by_x, _, by_weights = _run(kernel, dilation, mode, weights, x=x, gradient=gradient)
+    return by_x, by_weights
+
+
+def step_forward(
+    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: Stage, dilation: int
+) -> Tensor:
+    images = {"x": y, "removed": removed, "previous": previous}
+    return _run(Kernel(stage, True, False), dilation, "symmetric", weights, **images)[0]
+
+
+def step_backward(
+    gradient: Tensor,
+    y: Tensor,
+    removed: Tensor,
+    previous: Tensor,
+    weights: Tensor,
+    stage: Stage,
+    dilation: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    images = {"x": y, "gradient": gradient, "removed": removed, "previous": previous}
+    return _run(Kernel(stage, True, True), dilation, "symmetric", weights, **images)
+
+
+@functools.cache
+def module_for(kernel: Kernel, device: torch.device) -> Any:
+    """The kernel, built for a card or for the host."""
+    if device.type == "cpu":
+        from . import host
+
+        return host.Module(kernel.constants())
+    from . import driver
+
+    major, minor = torch.cuda.get_device_capability(device)
+    return driver.Module(_image(kernel, 10 * major + minor), ("sweep", "fold"), device.index)
+
+
+@functools.cache
+def _image(kernel: Kernel, architecture: int) -> bytes:
+    return compiler.build(kernel.constants(), architecture).image
+
+
+class _Plan(NamedTuple):
+    """How images of one shape are swept. `sizes` are the last fields of `Arguments`."""
+
+    sweep_blocks: int
+    fold_blocks: int
+    padded_values: int
+    sizes: dict[str, int]
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(
+    kernel: Kernel, shape: torch.Size, dilation: int, mode: str, device: torch.device
+) -> _Plan:
+    stage, (count, channels, *depth, height, width) = kernel.stage, shape
+    if max(height, width) > _LONGEST_AXIS:
+        raise ValueError(f"on a card, an axis has at most 2³⁰ samples, not {max(height, width)}")
+    slices = math.prod(depth)
+    padded_height = height + (stage.vertical_taps - 1) * dilation
+    padded_width = width + (stage.horizontal_taps - 1) * dilation
+    # The sweep visits `dilation` runs of equal length; see `Axis::position`.
+    rows, columns = (math.ceil(n / dilation) * dilation for n in (padded_height, padded_width))
+    strips = math.ceil(columns / (kernel.lanes - 2 * (stage.horizontal_taps - 1)))
+    resident = module_for(kernel, device).resident("sweep", kernel.threads)
+    band_rows = _band_rows(rows, count * slices * strips, stage.vertical_taps, resident)
+    bands = math.ceil(rows / band_rows)
+    tiles = math.ceil(height / _FOLD_ROWS) * math.ceil(width / _FOLD_COLUMNS)
+    inputs = stage.depth_taps if depth else channels
+    sizes = slices, height, width, dilation, padding.MODES.index(mode), band_rows, bands, strips
+    return _Plan(
+        count * slices * bands * strips,
+        count * channels * slices * tiles,
+        count * slices * inputs * padded_height * padded_width,
+        dict(zip(_SIZES.split(), sizes, strict=True)),
+    )
+
+
+def _band_rows(rows: int, strips: int, taps: int, resident: int) -> int:
+    """The height of band that ends soonest, if blocks run in waves of `resident`.
+
+    Tall bands repeat less of their neighbours' work, and short ones keep the whole card busy.
+    """
+
+    def time(band_rows: int) -> int:
+        waves = math.ceil(strips * math.ceil(rows / band_rows) / resident)
+        return waves * (band_rows + taps + _ROWS_TO_START)
+
+    return min(range(1, min(rows, _MOST_BAND_ROWS) + 1), key=time)
+
+
+def _run(
+    kernel: Kernel, dilation: int, mode: str, weights: Tensor, **images: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, and backward also the gradients of `previous` and of the weights."""
+    images = {name: _plain(image, kernel.dtype) for name, image in images.items()}
+    x, weights = images["x"], _plain(weights, torch.float32)
+    kernel.stage.require_fitting(list(images.values()), weights, kernel.stepping)
+    result = torch.empty_like(x)
+    tensors = images | {"weights": weights, "result": result}
+    if kernel.backward and kernel.stepping:
+        tensors["by_previous"] = torch.empty_like(x)
+    by_previous = tensors.get("by_previous", result)
+    if not x.numel():
+        return result, by_previous, torch.zeros_like(weights)
+    plan, rows = _plan(kernel, x.shape, dilation, mode, x.device), weights.numel() // kernel.weights
+    tensors["padded"] = weights.new_empty(plan.padded_values)
+    if kernel.backward:
+        blocks_a_row = plan.sweep_blocks // rows
+        tensors["sums"] = weights.new_empty(*weights.shape[:-1], blocks_a_row, kernel.weights)
+    arguments = Arguments(
+        **{name: tensor.data_ptr() for name, tensor in tensors.items()},
+        weights_apart=kernel.weights if rows > 1 else 0,
+        **plan.sizes,
+    )
+    # The temporary tensors were allocated on this stream, so torch reuses them only after it.
+    stream = torch.cuda.current_stream(x.device).cuda_stream if x.is_cuda else 0
+    module = module_for(kernel, x.device)
+    module.launch("sweep", plan.sweep_blocks, kernel.threads, arguments, stream)
+    module.launch("fold", plan.fold_blocks, _FOLD_ROWS * _FOLD_COLUMNS, arguments, stream)
+    return result, by_previous, tensors["sums"].sum(-2) if kernel.backward else weights
+
+
+def _plain(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return (tensor if tensor.dtype == dtype else tensor.to(dtype)).contiguous()

@@ -1,0 +1,58 @@
+// One axis of an image: its padding, as in `core/padding.py`, and its dilation.
+#pragma once
+#include "shape.cuh"
+
+constexpr int NOWHERE = -1;
+
+struct Axis {
+  int size, taps, dilation, mode;
+
+  INLINE int reach() const { return (taps - 1) * dilation; }
+  INLINE int before() const { return reach() / 2; }
+  INLINE int padded() const { return size + reach(); }
+
+  // A dilated filter combines only positions that leave the same remainder. So the sweep visits
+  // all those of one remainder, then those of the next, and its filters see no dilation at all.
+  // This gives the padded position that it visits at `index`. A patch that starts at a position
+  // below `size` lies within one such run.
+  INLINE int position(int index) const {
+    const int run = (padded() + dilation - 1) / dilation;
+    if (index < 0 || index >= run * dilation) return NOWHERE;
+    const int found = index / run + index % run * dilation;
+    return found < padded() ? found : NOWHERE;
+  }
+
+  INLINE bool starts_patch(int position) const { return position != NOWHERE && position < size; }
+
+  // The pixel that stands at a padded position.
+  INLINE int source(int position) const {
+    if (position == NOWHERE) return NOWHERE;
+    const int pixel = position - before();
+    if (0 <= pixel && pixel < size) return pixel;
+    if (mode == ZEROS) return NOWHERE;
+    if (mode == REPLICATE || size == 1) return pixel < 0 ? 0 : size - 1;
+    if (mode == CIRCULAR) return (pixel % size + size) % size;
+    const int repeated = mode == SYMMETRIC;
+    const int period = 2 * (size - 1 + repeated);
+    const int wrapped = (pixel < 0 ? -pixel - repeated : pixel) % period;
+    return min(wrapped, period - repeated - wrapped);
+  }
+
+  // The sum of `value(position)` over all the padded positions at which a pixel stands.
+  template <class Value>
+  INLINE float sum_over_copies(int pixel, Value value) const {
+    const bool near_border = pixel <= reach() || pixel >= size - 1 - reach();
+    const int margins = near_border ? reach() : 0;
+    float total = value(pixel + before());
+#pragma unroll 1
+    for (int n = 0; n < margins; n++) {
+      const int position = n < before() ? n : n + size;
+      if (source(position) == pixel) total += value(position);
+    }
+    return total;
+  }
+};
+
+INLINE Axis slices_of(const Arguments& a) { return {a.slices, DEPTH_TAPS, a.dilation, a.mode}; }
+INLINE Axis rows_of(const Arguments& a) { return {a.height, DOWN_TAPS, a.dilation, a.mode}; }
+INLINE Axis columns_of(const Arguments& a) { return {a.width, ACROSS_TAPS, a.dilation, a.mode}; }
