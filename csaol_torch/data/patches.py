@@ -1,5 +1,6 @@
 """An endless, seeded and resumable stream of batches of patches."""
 
+import contextlib
 import hashlib
 import math
 import warnings
@@ -72,7 +73,13 @@ class PatchStream(IterableDataset[Tensor]):
         self.item_shape = (channels, *self.patch_shape) if span_channels else self.patch_shape
         self.pool = _pool(pieces, channels, self.patch_shape, center, normalize)
         # Workers get copies of the stream, so they count their epochs in shared memory.
-        self._epochs = torch.zeros(_MOST_WORKERS, dtype=torch.int64, device="cpu").share_memory_()
+        self._epochs = torch.zeros(_MOST_WORKERS, dtype=torch.int64, device="cpu")
+        self._share_epochs()
+
+    def _share_epochs(self) -> None:
+        """Shared memory is a file. With no room for one, the stream still serves this process."""
+        with contextlib.suppress(RuntimeError):
+            self._epochs.share_memory_()
 
     def _usable(
         self, images: Iterator[tuple[str, Tensor]], normalize: bool, span_channels: bool
@@ -114,17 +121,19 @@ class PatchStream(IterableDataset[Tensor]):
 
     def _draw(self, key: int, position: int, count: int) -> Tensor:
         pixels = self.pool.pixels
-        sample = kernels(
-            confirmed(backend_for(pixels), "sample", pixels.device, *self.pool[3:])
-        ).sample
-        patches = sample(self.pool, key, position * self.batch_size, count * self.batch_size)
-        if patches.is_cpu and patches[-1, 0].isnan():
+        backend = confirmed(backend_for(pixels), "sample", pixels.device, *self.pool[3:])
+        patches = kernels(backend).sample(
+            self.pool, key, position * self.batch_size, count * self.batch_size
+        )
+        if self.pool.normalize and patches.is_cpu and patches[-1, 0].isnan():
             raise ValueError("nearly all patches are flat; crop the images to what they show")
         return patches.reshape(count, self.batch_size, *self.item_shape)
 
     def __iter__(self) -> Iterator[Tensor]:
         if (worker := get_worker_info()) is None:
             return self._batches(self.key())
+        if not self._epochs.is_shared():
+            raise RuntimeError("there is no shared memory for workers to count their epochs in")
         self._epochs[worker.id] += 1
         self.position = 0
         return self._batches(self.key(worker.id, int(self._epochs[worker.id])))
@@ -160,7 +169,7 @@ class PatchStream(IterableDataset[Tensor]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._epochs.share_memory_()
+        self._share_epochs()
 
 
 def _whole_share(image: Tensor, patch: tuple[int, ...], span_channels: bool) -> float:

@@ -1,5 +1,6 @@
 """Random crops to train a denoiser on, and a few images that it is never trained on."""
 
+import copy
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -64,6 +65,7 @@ class Crops:
         self.limits = float(pixels.min()), float(pixels.max())
         if not self.spread > 0:
             raise ValueError("the images are flat, which gives nothing to learn from")
+        self.on_host = copy.copy(self.stream)
         self.stream.to(device_of(net))
 
     def _prepared(self, images: Named) -> Iterator[Tensor]:
@@ -87,11 +89,12 @@ class Crops:
                 continue
             yield image
 
-    def batch(self, step: int) -> tuple[Tensor, torch.Generator]:
+    def batch(self, step: int, on_host: bool = False) -> tuple[Tensor, torch.Generator]:
         """The crops of a step, and a generator for whatever else it draws."""
         generator = torch.Generator().manual_seed(derived_seed(self.stream.key(), step))
-        self.stream.position = step
-        crops = self.stream.take(1).reshape(-1, self.channels, *self.stream.patch_shape)
+        stream = self.on_host if on_host else self.stream
+        stream.position = step
+        crops = stream.take(1).reshape(-1, self.channels, *stream.patch_shape)
         crops = torch.where(crops == _MISSING, torch.nan, crops) if self.holed else crops
         return _turned(crops, generator).to(self.dtype), generator
 
@@ -128,7 +131,17 @@ def uniform(generator: torch.Generator, *shape: int) -> Tensor:
 
 
 def normal(like: Tensor, generator: torch.Generator) -> Tensor:
-    return torch.randn(like.shape, generator=generator, dtype=torch.float32, device="cpu").to(like)
+    """Drawn on the device of `like`. A card's numbers are not the CPU's, but as repeatable."""
+    if not like.is_cpu:
+        seed = int(torch.randint(2**62, (), generator=generator, device="cpu"))
+        generator = torch.Generator(like.device).manual_seed(seed)
+    drawn = torch.randn(like.shape, generator=generator, dtype=torch.float32, device=like.device)
+    return drawn.to(like.dtype)
+
+
+def sent(values: Tensor, like: Tensor) -> Tensor:
+    """`values.to(like)`. A CUDA card need not first finish its earlier work."""
+    return values.to(like, non_blocking=like.is_cuda)
 
 
 def _turned(crops: Tensor, generator: torch.Generator) -> Tensor:

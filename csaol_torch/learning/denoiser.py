@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..core.files import PathLike
 from ..core.solvers import asks_to_stop
@@ -20,12 +20,14 @@ from ..noise.choice import Noise
 from ..optim.whitened import WhitenedAdam
 from .best import Best
 from .crops import Crops
+from .losses import Losses
 from .objectives import Objective, choose_objective
-from .run import Run, device_of, load_optimizer
+from .run import Run, load_optimizer
 from .supervised import Range
 
 LR, FINE_TUNING_LR, _ADAM_LR = 0.1, 5e-3, 1e-3
 _WARM_UP, _LARGEST_GRADIENT, _VALIDATIONS, _FEWEST_STEPS = 50, 0.1, 10, 100
+_REPORT_EVERY = 50  # `WhitenedAdam` waits for the device as often
 
 
 @dataclass(frozen=True)
@@ -133,11 +135,10 @@ def train_denoiser(
     run.settings |= crops.stream.settings() | objective.settings(crops)
     run.settings |= {"steps": steps, "lr": lr or optimizer.defaults["lr"]}
     run.settings |= {"minutes": minutes} if minutes else {}
-    losses: list[float] = []
-    best = Best(net, lambda: _gain(net, objective, crops))
+    losses, best = Losses([]), Best(net, lambda: _gain(net, objective, crops))
     if resume and (saved := run.resume(*["lr"] * (lr is None))):
         load_optimizer(optimizer, saved["optimizer"])
-        losses, began = saved["losses"].tolist(), began - saved.get("seconds", 0)
+        losses, began = Losses(saved["losses"].tolist()), began - saved.get("seconds", 0)
         best.load(saved)
     elif run.started_from and crops.held_out and steps >= _FEWEST_STEPS:
         best.consider(0)
@@ -149,30 +150,32 @@ def train_denoiser(
             for group in optimizer.param_groups:
                 group["lr"] = run.settings["lr"] * rate
             with torch.enable_grad():
-                losses.append(_step(objective.loss(crops, step), optimizer, run))
+                losses.add(_step(objective.loss(crops, step), optimizer, run))
             bar.update()
             before = spent
             if minutes:  # the last hundredths are for the last validation
-                share = (time.perf_counter() - began) / (60 * minutes * 0.97)
-                spent = float(run.average(torch.tensor(share, device=device_of(net))))
+                spent = run.agreed((time.perf_counter() - began) / (60 * minutes * 0.97))
             timed = spent > step / steps and int(spent * _VALIDATIONS) > int(before * _VALIDATIONS)
-            if (step % every == 0 or step == steps or timed or spent >= 1) and crops.held_out:
+            scores = step % every == 0 or step == steps or timed or spent >= 1
+            if scores or step % _REPORT_EVERY == 0:
+                losses.read()
+            if scores and crops.held_out:
                 bar.set_postfix(gain=f"{best.consider(step):.3f} dB")
             if run.checkpoint_due():
-                history = torch.tensor(losses, dtype=torch.float64, device="cpu")
+                history = torch.tensor(losses.read(), dtype=torch.float64, device="cpu")
                 state = {
                     "optimizer": optimizer.state_dict(),
                     "seconds": time.perf_counter() - began,
                 }
                 run.checkpoint(**state, losses=history, **best.state())
-            if spent >= 1 or (callback and asks_to_stop(callback(step, losses[-1]))):
+            if spent >= 1 or (callback and asks_to_stop(callback(step, losses.read()[-1]))):
                 reason = "minutes" if spent >= 1 else "callback"
                 break
     net.zero_grad()
     kept = len(losses) if reason == "callback" else best.restore(len(losses))
     run.sign(steps=len(losses), validation=[pair for pair in best.scores if pair[0] <= kept][-1:])
     seconds = time.perf_counter() - began
-    return DenoiserResult(len(losses), losses, best.scores, reason, seconds, skipped, kept)
+    return DenoiserResult(len(losses), losses.read(), best.scores, reason, seconds, skipped, kept)
 
 
 def _optimizer(net: Any, tuning: bool) -> torch.optim.Optimizer:
@@ -195,20 +198,20 @@ def _gain(net: nn.Module, objective: Objective, crops: Crops) -> float:
     return sum(-10 * math.log10(max(float(error), 1e-4)) for error in errors) / len(errors)
 
 
-def _step(loss: torch.Tensor, optimizer: torch.optim.Optimizer, run: Run) -> float:
+def _step(loss: Tensor, optimizer: torch.optim.Optimizer, run: Run) -> Tensor:
+    """Returns the ranks' mean loss, or NaN for a gradient that is not finite and so is dropped."""
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
     gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
     found = {p: g for p, g in zip(parameters, gradients, strict=True) if g is not None}
     with torch.no_grad():
-        flat = run.average(torch.cat([loss[None], *(g.flatten() for g in found.values())]))
-        value, length = torch.stack([flat[0], flat[1:].norm()]).tolist()
-        if not math.isfinite(value + length):
-            raise ValueError("the loss is not finite; lower lr, or check the images and sigma")
-        pieces = (flat[1:] * min(1, _LARGEST_GRADIENT / (length or 1))).split(
-            [parameter.numel() for parameter in found]
-        )
-        optimizer.zero_grad()
-        for parameter, piece in zip(found, pieces, strict=True):
-            parameter.grad = piece.view_as(parameter)
+        mean, gradient = loss.detach(), torch.cat([each.flatten() for each in found.values()])
+        if run.group is not None:
+            both = run.average(torch.cat([loss[None], gradient]))
+            mean, gradient = both[0], both[1:]
+        excess = gradient.norm() / _LARGEST_GRADIENT
+        clipped = (gradient / excess.clamp(min=1)).nan_to_num(0)
+        pieces = dict(zip(found, clipped.split([p.numel() for p in found]), strict=True))
+        for parameter in parameters:
+            parameter.grad = pieces[parameter].view_as(parameter) if parameter in found else None
         optimizer.step()
-    return value
+        return mean + 0 * excess

@@ -1,5 +1,6 @@
 """Train on clean images under the noise of many kinds of sensor, as the shipped networks were."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +10,13 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from ..core import cosines
+from ..core import cosines, multilinear
 from ..data import scenes
+from ..kernels.constants import constant
 from ..noise import sensors
 from ..noise.sensors import Random, log_uniform
-from .crops import Crops, closed
+from .ahead import Ahead, workers_for
+from .crops import Crops, closed, sent
 from .supervised import Range, WhiteNoise
 
 _WHITE_EVERY, _LEAST_CROP = 4, 16
@@ -35,6 +38,7 @@ class SensorNoise(WhiteNoise):
                 f"{type(net).__name__}; see AdaptiveDenoiser.from_white"
             )
         super().__init__(net, sigma)
+        self.batches: Ahead[list[Tensor]] | None = None
 
     def settings(self, crops: Crops) -> dict[str, Any]:
         if crops.edge < _LEAST_CROP or crops.dims == 1:
@@ -42,11 +46,14 @@ class SensorNoise(WhiteNoise):
         return super().settings(crops) | {"noise": "sensors"}
 
     def loss(self, crops: Crops, step: int) -> Tensor:
-        batch, generator = crops.batch(step)
+        like = next(self.net.parameters())
+        if self.batches is None:
+            task_for = functools.partial(_task_for, crops, self.levels(crops))
+            self.batches = Ahead(task_for, workers_for(like.device))
+        drawn = [sent(part, like) for part in self.batches.take(step)]
         if step % _WHITE_EVERY:
-            errors = self._coloured_errors(crops, batch, generator)
-            return 0.2 * (errors + _LEAST_ERROR).log().mean()
-        noisy, target, weights = self._drawn(_white, crops, batch, generator)
+            return 0.2 * (self._coloured_errors(*drawn) + _LEAST_ERROR).log().mean()
+        noisy, target, weights = drawn
         return (_squared(self.net(noisy, 1.0) - target) * weights).mean()
 
     def error(self, crops: Crops, image: Tensor, generator: torch.Generator) -> Tensor:
@@ -55,32 +62,49 @@ class SensorNoise(WhiteNoise):
         if min(image.shape[2:]) < _LEAST_CROP:
             return white
         seed = int(torch.randint(2**31, (), generator=generator, device="cpu"))
-        coloured = self._coloured_errors(crops, image, torch.Generator().manual_seed(seed))
+        drawn = _drawn(_coloured, image.cpu(), crops.limits, self.levels(crops), seed)
+        coloured = self._coloured_errors(*(part.to(image) for part in drawn))
         return (white * (coloured + _LEAST_ERROR)).sqrt()
 
-    def _drawn(
-        self, draw: Callable[..., Any], crops: Crops, batch: Tensor, generator: torch.Generator
-    ) -> list[Tensor]:
-        """Each of the results of `draw`, for every image of a batch."""
-        random, (black, white) = np.random.default_rng(generator.initial_seed()), crops.limits
-        shades = ((closed(batch) - black) / (white - black)).cpu().float().numpy()
-        images = [scenes.tinted(image, random) if len(image) == 3 else image for image in shades]
-        low, high = (level / (white - black) for level in self.levels(crops))
-        drawn = [draw(image, random, low, high) for image in images]
-        return [torch.tensor(np.stack(part)).to(batch) for part in zip(*drawn, strict=True)]
-
-    def _coloured_errors(self, crops: Crops, batch: Tensor, generator: torch.Generator) -> Tensor:
-        noisy, target, errors = self._drawn(_coloured, crops, batch, generator)
-        opponents = cosines.basis(crops.channels).to(batch)
+    def _coloured_errors(self, noisy: Tensor, target: Tensor, errors: Tensor) -> Tensor:
+        """`errors` are the factors by which the spectrum that the network is told is wrong."""
+        dims, opponents = noisy.ndim - 2, constant(cosines.basis, noisy.shape[1], like=noisy)
         noise = torch.einsum("kc,bc...->bk...", opponents, noisy - target)
-        spectrum = cosines.spectrum_of(noise, crops.dims) * errors
-        variance = (spectrum * cosines.shares(crops.dims).to(batch)).flatten(2).sum(2).mean(
-            1
-        ) + 1e-12
+        spectrum = _spectrum_of(noise) * errors
+        powers = (spectrum * constant(cosines.shares, dims, like=noisy)).flatten(2).sum(2)
+        variance = powers.mean(1) + 1e-12
         fixed = {"base": self.net.get_parameter("base").detach()}
         spectrum = spectrum / variance.view(-1, *[1] * (spectrum.ndim - 1))
         result = functional_call(self.net, fixed, (noisy, variance.sqrt()[:, None], spectrum))
         return _squared(result - target) / variance
+
+
+def _spectrum_of(noise: Tensor) -> Tensor:
+    """`cosines.spectrum_of` for a batch, with the matrices kept on its device."""
+    sizes = noise.shape[2:]
+    waves = multilinear.multiply(noise, [constant(cosines.basis, n, like=noise) for n in sizes])
+    cells = [constant(cosines.averages, size, like=noise) for size in sizes]
+    return multilinear.multiply(waves.square(), cells)
+
+
+def _task_for(crops: Crops, levels: Range, step: int) -> Callable[[], list[Tensor]]:
+    """The sensors' noise is NumPy's work, so its crops never leave the host."""
+    batch, generator = crops.batch(step, on_host=True)
+    draw = _coloured if step % _WHITE_EVERY else _white
+    return functools.partial(_drawn, draw, batch, crops.limits, levels, generator.initial_seed())
+
+
+def _drawn(
+    draw: Callable[..., Any], batch: Tensor, limits: Range, levels: Range, seed: int
+) -> list[Tensor]:
+    """Each of the results of `draw`, for every image of a batch."""
+    random, (black, white) = np.random.default_rng(seed), limits
+    shades = ((closed(batch) - black) / (white - black)).float().numpy()
+    images = [scenes.tinted(image, random) if len(image) == 3 else image for image in shades]
+    low, high = (level / (white - black) for level in levels)
+    drawn = [draw(image, random, low, high) for image in images]
+    parts = [torch.tensor(np.stack(part), device="cpu") for part in zip(*drawn, strict=True)]
+    return [part.to(batch.dtype) for part in parts]
 
 
 def _squared(errors: Tensor) -> Tensor:

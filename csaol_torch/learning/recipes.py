@@ -14,6 +14,7 @@ from ..core.files import PathLike
 from ..data.pairs import holds_pairs
 from ..data.patches import PatchStream
 from ..data.sources import in_colour, items_of, spatial_dims_of
+from ..models.defaults import default_model, is_speed
 from ..models.files import load
 from ..nn.adaptive import AdaptiveDenoiser
 from ..nn.loss import CosparseLoss
@@ -26,7 +27,6 @@ from .fit import fit
 
 _OPERATOR_PATCHES = {1: (16,), 2: (7, 7), 3: (5, 5, 5)}
 _NETWORK_PATCHES = {1: (9,), 2: (5, 5), 3: (3, 3, 3)}
-_SHIPPED = {(2, 1): "grey-v2", (2, 3): "rgb-v2", (3, 1): "volume-v2"}
 _STARTING_STEPS = 2000
 
 Filters = int | Sequence[int] | None
@@ -99,11 +99,11 @@ def learn_denoiser(
     """Train a network on `source`, as `csaol train-denoiser` does.
 
     `init` is a network to fine-tune or an operator to start every stage from, or the name or file
-    of one; it is left as it is. By default it is the shipped network that suits the files. With
-    "scratch", or any of the sizes, an operator is learned first, of 5×5 taps, or 3×3×3 if all the
-    files are volumes. With `coarse`, or for `noise="sensors"`, an `UnrolledDenoiser`
-    becomes an `AdaptiveDenoiser` with that many pooled stages. Other keywords go to
-    `train_denoiser`.
+    of one; it is left as it is. By default, or with "fast" or "best", it is the shipped network
+    that suits the files. With "scratch", or any of the sizes, an operator is learned first, of 5×5
+    taps, or 3×3×3 if all the files are volumes. With `coarse`, or for `noise="sensors"`, an
+    `UnrolledDenoiser` becomes an `AdaptiveDenoiser` with that many pooled stages. Other keywords go
+    to `train_denoiser`.
 
     >>> images = torch.rand(64, 64).cumsum(0)
     >>> learn_denoiser(images, init="grey-v1", steps=2, crop=16, progress=False).result.steps
@@ -113,10 +113,13 @@ def learn_denoiser(
     firsts = [pair[0] for pair in items_of(source)] if holds_pairs(source) else source
     dims = 2 if training.get("frames") else spatial_dims_of(firsts)
     sized = _given(patch_shape=patch_shape, filters=filters, stages=stages, dilations=dilations)
-    if init is None and not sized and coarse is None and not _resumes_own_start(training):
-        colour = channels == 3 or (channels is None and in_colour(firsts))
-        init = _SHIPPED.get((dims, channels or (3 if colour and dims == 2 else 1)))
-        channels = None if init else channels
+    own_start = init is None and (sized or coarse is not None or _resumes_own_start(training))
+    if is_speed(init) and not own_start:
+        colour = dims == 2 and (channels == 3 or (channels is None and in_colour(firsts)))
+        if dims > 1 and channels in (None, 3 if colour else 1):
+            init, channels = default_model(init, colour=colour, deep=dims == 3), None
+        elif init is not None:
+            raise ValueError(f"init {init} has no shipped network for these axes and channels")
     init = None if init == "scratch" else init
     named = isinstance(init, str | os.PathLike)
     start: Any = load(init) if isinstance(init, str | os.PathLike) else copy.deepcopy(init)

@@ -50,6 +50,12 @@ class Run:
             values /= self.ranks
         return values
 
+    def agreed(self, number: float) -> float:
+        """`average` for a number, which one process knows without asking its device."""
+        if self.group is None:
+            return number
+        return float(self.average(torch.tensor(number, device=device_of(self.model))))
+
     def bar(self, shown: bool, **options: Any) -> tqdm:
         return tqdm(
             disable=not shown or self.rank > 0, unit=" steps", dynamic_ncols=True, **options

@@ -4,15 +4,17 @@ import math
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core.tensors import require_positive
 from ..noise.model import NoiseModel
 from ..noise.recorded import RecordedNoise
 from ..restore.denoising.removal import denoise_stable
-from .crops import Crops, Named, closed, known_mean, normal, uniform
+from .crops import Crops, Named, closed, known_mean, normal, sent, uniform
 
 Range = tuple[float, float]
+_MANY_PICTURES = 200  # these show enough colours without `_recoloured`
 
 
 class WhiteNoise:
@@ -33,24 +35,25 @@ class WhiteNoise:
     def loss(self, crops: Crops, step: int) -> Tensor:
         """The squared error of batch number `step`, in units of σ²."""
         clean, generator = crops.batch(step)
-        if crops.channels == 3:
+        if crops.channels == 3 and len(crops.stream.pool.layout) < _MANY_PICTURES:
             clean = _recoloured(clean, generator)
-        return self.white_loss(clean, self.levels(crops), generator)
+        return self.white_loss(clean, self.levels(crops), generator, crops.holed)
 
-    def white_loss(self, clean: Tensor, levels: Range, generator: torch.Generator) -> Tensor:
+    def white_loss(
+        self, clean: Tensor, levels: Range, generator: torch.Generator, holed: bool
+    ) -> Tensor:
         # One σ from each equal part of the range makes the batches alike.
         (low, high), count = levels, len(clean)
         shares = (torch.arange(count, device="cpu") + uniform(generator, count)) / count
-        sigma = (low + (high - low) * shares).to(clean)
-        errors = _errors(self.net, clean, sigma, generator)
+        sigma = sent(low + (high - low) * shares, clean).view(-1, *[1] * (clean.ndim - 1))
         # Weak noise leaves a larger share of itself; this weight keeps it from ruling the loss.
-        return (errors * sigma).mean() * 2 / (low + high)
+        weights = sigma * (2 / (low + high))
+        return (_errors(self.net, clean, sigma, generator, holed) * weights).mean()
 
     def error(self, crops: Crops, image: Tensor, generator: torch.Generator) -> Tensor:
         """The error on a held-out image, at the middle of the range of σ."""
-        return _errors(
-            self.net, image, image.new_full((1,), sum(self.levels(crops)) / 2), generator
-        )
+        sigma = image.new_full((), sum(self.levels(crops)) / 2)
+        return _errors(self.net, image, sigma, generator, holed=True).mean()
 
 
 class ModelledNoise:
@@ -105,13 +108,22 @@ def as_range(sigma: float | Range | None) -> Range | None:
 def _recoloured(crops: Tensor, generator: torch.Generator) -> Tensor:
     """Vary the saturation and the white balance, so that a few pictures stand for many."""
     ones = [1] * (crops.ndim - 2)
-    saturation = (0.2 + 0.8 * uniform(generator, len(crops), 1, *ones)).to(crops)
-    balance = (0.85 + 0.3 * uniform(generator, len(crops), 3, *ones)).to(crops)
+    saturation = sent(0.2 + 0.8 * uniform(generator, len(crops), 1, *ones), crops)
+    balance = sent(0.85 + 0.3 * uniform(generator, len(crops), 3, *ones), crops)
     return torch.lerp(crops.mean(1, keepdim=True), crops, saturation) * balance
 
 
-def _errors(net: nn.Module, clean: Tensor, sigma: Tensor, generator: torch.Generator) -> Tensor:
-    """Each image's mean squared error over σ², after adding noise and denoising."""
-    scaled = closed(clean) / sigma.view(-1, *[1] * (clean.ndim - 1))
-    errors = (at_unit_level(net, scaled + normal(clean, generator)) - scaled).square()
-    return torch.stack(list(map(known_mean, errors, clean)))
+def _errors(
+    net: nn.Module, clean: Tensor, sigma: Tensor, generator: torch.Generator, holed: bool
+) -> Tensor:
+    """The squared errors over σ², after adding noise and denoising.
+
+    Only if `holed` are missing pixels sought, since that waits for the device. Each image then has
+    one error, the mean over its known pixels.
+    """
+    scaled = (closed(clean) if holed else clean) / sigma
+    result = at_unit_level(net, scaled + normal(clean, generator))
+    errors = F.mse_loss(result, scaled, reduction="none")
+    if not holed:
+        return errors
+    return torch.stack(list(map(known_mean, errors, clean))).view(-1, *[1] * (clean.ndim - 1))

@@ -53,17 +53,23 @@ class WhitenedAdam(torch.optim.Optimizer):
                 _renew_basis(state, group["memory"] ** group["refresh"])
             basis, left = state["basis"], state.get("left_basis")
             state["mean"].lerp_(gradient, 1 - first)
-            rotated, mean = gradient @ basis, state["mean"] @ basis
+            rotated, mean = _times(gradient, basis), _times(state["mean"], basis)
             if left is not None:
-                rotated, mean = left.mT @ rotated, left.mT @ mean
+                rotated, mean = _times(left.mT, rotated), _times(left.mT, mean)
             state["square"].lerp_(rotated.square(), 1 - second)
             spread = (state["square"] / (1 - second ** state["step"])).sqrt()
-            change = (mean / (spread + 1e-5 * spread.mean(-1, keepdim=True) + 1e-30)) @ basis.mT
-            change = change if left is None else left @ change
-            change *= -group["lr"] * group.get("share", 1) / (1 - first ** state["step"])
+            spread = spread.add(spread.mean(-1, keepdim=True), alpha=1e-5) + 1e-30
+            change = _times(mean / spread, basis.mT)
+            change = change if left is None else _times(left, change)
+            rate = group["lr"] * group.get("share", 1) / (1 - first ** state["step"])
             pieces = change.flatten().split([p.numel() for p in parameters])
             for parameter, piece in zip(parameters, pieces, strict=True):
-                parameter += piece.view_as(parameter)
+                parameter.sub_(piece.view_as(parameter), alpha=rate)
+
+
+def _times(first: Tensor, second: Tensor) -> Tensor:
+    """`first @ second`. For stacks of matrices, that would be six operations in place of one."""
+    return torch.bmm(first, second) if first.ndim == 3 else first @ second
 
 
 def _fresh_state(gradient: Tensor, refresh: int) -> dict[str, Any]:
