@@ -6,6 +6,7 @@ from typing import Any
 from jsonargparse import Namespace
 from torch import distributed
 
+from ..core.files import shortened
 from ..learning.recipes import Learned, learn_denoiser, learn_operator
 from ..models.files import save
 from .common import all_files, choose_device, process_group
@@ -63,7 +64,8 @@ def train_denoiser(options: Namespace) -> int:
 
 
 def _checkpoint(options: Namespace) -> Path:
-    return options.out.with_name(f"{options.out.name}.checkpoint")
+    suffix = ".checkpoint"
+    return options.out.with_name(shortened(options.out.name, len(suffix)) + suffix)
 
 
 def _settings(options: Namespace, names: str, read: list[Any]) -> dict[str, Any]:

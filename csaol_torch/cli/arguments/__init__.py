@@ -38,6 +38,9 @@ COMMANDS = {
     "show": Command("inspecting", inspecting.show, "describe a model and draw its filters"),
     "export": Command("inspecting", inspecting.export, "write a network as an ONNX file"),
     "dictionary": Command("dictionary", training.dictionary, "learn a synthesis dictionary"),
+    "doctor": Command(
+        "doctor", inspecting.doctor, "show versions, devices and which kernels serve"
+    ),
 }
 
 

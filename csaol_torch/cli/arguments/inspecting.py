@@ -23,3 +23,7 @@ def demo(add: Add) -> None:
     add("--out", type=Path, default=Path("csaol-demo"), help="the folder to write to")
     shared.writing(add)
     shared.running(add)
+
+
+def doctor(add: Add) -> None:
+    add("--device", type=text, help="the one to try; the CPU and every card if unset")

@@ -39,7 +39,7 @@ def train_denoiser(add: Add) -> None:
     add(
         "--init",
         type=text,
-        help="a network, an operator or scratch; the best shipped network if no size is set",
+        help="a network, an operator, fast, best or scratch; a shipped one if no size is set",
     )
     add("--targets", type=Path, help="clean images or second exposures, under the same names")
     add("--frames", action="store_true", help="train each frame of a movie on its neighbours")
