@@ -2,7 +2,7 @@
 init: volume-fast-white.safetensors
 noise: sensors
 sigma: [2, 55] # grey levels of 8-bit volumes
-steps: 2000
+steps: 1000
 batch_size: 2
-crop: 28
-lr: 0.018
+crop: 32
+lr: 0.012

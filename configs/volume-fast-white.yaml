@@ -1,10 +1,7 @@
 # The first of the two runs that made the shipped volume-fast-v3; see benchmarks/train_shipped.sh.
-patch_shape: [3, 3, 3]
-filters: [3, 3, 3]
-stages: 12
-coarse: 1
+init: volume-fast-start.safetensors # 22 of volume-v3's 34 stages
 sigma: [2, 55] # grey levels of 8-bit volumes
-steps: 3000
+steps: 1800
 batch_size: 2
-crop: 28
-lr: 0.08
+crop: 32
+lr: 0.04

@@ -71,13 +71,15 @@ def _examine(device: torch.device) -> bool:
         default_model("best"),
         "operator-v1",
     )
-    checks = {name: functools.partial(_kernel_of, name, device) for name in models}
-    others: dict[str, Callable[[], str]] = {
+    checks: dict[str, Callable[[], str]] = {
+        name: functools.partial(_kernel_of, name, device) for name in models
+    }
+    checks |= {
         "training a network": lambda: _kernel_of(models[0], device, trained=True),
         "learning an operator": lambda: _fitting(device),
         f"denoise, {_TIMED_EDGE}x{_TIMED_EDGE}": lambda: _timing(device),
     }
-    ran = [_tell(f"  {name}", check) for name, check in {**checks, **others}.items()]
+    ran = [_tell(f"  {name}", check) for name, check in checks.items()]
     return all(ran)
 
 

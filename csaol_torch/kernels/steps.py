@@ -47,8 +47,7 @@ def steps(
         found = _ops.steps(*given, backend, spec.kind, spec.as_integers(), list(dilations), keep)
     else:
         found = iterates(in_plain_torch(backend).step_forward, *given, spec, dilations, False)
-    *_, previous, removed = removed, *found
-    return removed, previous
+    return found[-1], found[-2] if len(found) > 1 else removed
 
 
 def iterates(
@@ -124,7 +123,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
 
 def _derivative(ctx: Any, gradients: list[Tensor | None]) -> tuple[Tensor | None, ...]:
     y, weights, *history = ctx.saved_tensors
-    *_, before, last = None, *gradients
+    last, before = gradients[-1], gradients[-2] if len(gradients) > 1 else None
     last = torch.zeros_like(y) if last is None else last
     if torch.is_grad_enabled():  # a second derivative may follow, and the fused backward has none
         found = _plain_backward(last, before, y, history, weights, *ctx.options[1:])

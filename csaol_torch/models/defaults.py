@@ -8,12 +8,12 @@ Speed = Literal["fast", "best"] | None
 # A movie has two: a network for volumes, and one for pictures (see `FrameDenoiser`).
 AND = " and "
 SUITED: dict[Kind, dict[Speed, str]] = {
-    "grey": {None: "grey-v2", "fast": "grey-v2", "best": "grey-large-v2"},
-    "colour": {None: "rgb-v2", "fast": "rgb-v2", "best": "rgb-v2"},
+    "grey": {None: "grey-v2", "fast": "grey-fast-v3", "best": "grey-large-v2"},
+    "colour": {None: "rgb-v2", "fast": "rgb-fast-v3", "best": "rgb-v2"},
     "volume": {None: "volume-v2", "fast": "volume-v2", "best": "volume-v2"},
     "movie": {
         None: "volume-v2 and grey-v2",
-        "fast": "volume-v2 and grey-v2",
+        "fast": "volume-v2 and grey-fast-v3",
         "best": "volume-v2 and grey-v2",
     },
 }

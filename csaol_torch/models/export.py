@@ -111,7 +111,7 @@ class _Plain(nn.Module):
             )
             for run in runs
         )
-        with_modules = zip(runs, self.steps, strict=True)
+        with_modules: Any = zip(runs, self.steps, strict=True)
         self.stages = Stages(spec, tuple(run._replace(weights=own) for run, own in with_modules))
 
     def least_size(self) -> int:

@@ -15,6 +15,7 @@ from .. import __version__
 from ..core import provenance
 from ..core.files import PathLike, atomic
 from ..nn.network import Network
+from .defaults import default_model, is_speed
 from .registry import ARCHITECTURES, Architecture, architecture_of, arguments_of
 
 FORMAT_VERSION = 2
@@ -96,9 +97,13 @@ def _checksum(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str
 def load(path_or_name: PathLike, *, device: torch.device | str = "cpu") -> Any:
     """Read a model file, a checkpoint or a shipped model. `model.provenance` tells its training.
 
+    "fast" and "best" are the shipped models for grey pictures.
+
     >>> load("operator-v1").matrix().shape
     torch.Size([64, 49])
     """
+    if path_or_name is not None and is_speed(path_or_name):
+        path_or_name = default_model(path_or_name)
     return load_with_state(path_or_name)[0].to(device)
 
 

@@ -65,16 +65,17 @@ def _files() -> tuple[list[bytes], list[bytes]]:
     return [path.name.encode() for path in paths], [path.read_bytes() for path in paths]
 
 
-def _checked(returned: tuple[Any, Any]) -> Any:
-    status, value = returned
+def _checked(returned: tuple[Any, ...]) -> Any:
+    """The result of a call, if it has one. The bindings return their errors, and raise none."""
+    status, *results = returned
     if int(status):
         raise RuntimeError(f"NVRTC: {status.name}")
-    return value
+    return results[0] if results else None
 
 
 def _output(handle: Any, kind: str) -> bytes:
     """NVIDIA's bindings fill a bytes object in place."""
     nvrtc = _nvrtc()
     buffer = bytes(_checked(getattr(nvrtc, f"nvrtcGet{kind}Size")(handle)))
-    _checked((*getattr(nvrtc, f"nvrtcGet{kind}")(handle, buffer), None))
+    _checked(getattr(nvrtc, f"nvrtcGet{kind}")(handle, buffer))
     return buffer
