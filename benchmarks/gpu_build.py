@@ -13,7 +13,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -55,12 +54,17 @@ class Figures(NamedTuple):
     spilled: int
 
 
+def busy_seconds():
+    """Of this process and its children, so that other work on the machine does not count."""
+    return sum(os.times()[:4])
+
+
 def separable(kernel, architecture):
     """Its two kernels are built together, so each shows the time of both."""
     compiler.version()  # loads the library
-    began = time.perf_counter()
+    began = busy_seconds()
     log = compiler.build(kernel.constants(), architecture).log
-    seconds = time.perf_counter() - began
+    seconds = busy_seconds() - began
     pattern = r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers"
     found = re.findall(pattern, log, re.S)
     assert len(found) == 2, log
@@ -96,9 +100,9 @@ def compiled(kernel, values, options, architecture):
             signature[parameter.name] = TRITON_TYPES[value.dtype]
         else:
             signature[parameter.name] = "i32" if abs(value) < 2**31 else "i64"
-    source, began = triton.compiler.ASTSource(kernel, signature, constants), time.perf_counter()
+    source, began = triton.compiler.ASTSource(kernel, signature, constants), busy_seconds()
     built = triton.compile(source, GPUTarget("cuda", architecture, 32), options)
-    seconds = time.perf_counter() - began
+    seconds = busy_seconds() - began
     if built.metadata.shared > 1024 * SHARED_MEMORY.get(architecture, 99):
         raise MemoryError(f"{kernel.__name__} needs {built.metadata.shared} bytes of shared memory")
     with tempfile.TemporaryDirectory() as folder:
