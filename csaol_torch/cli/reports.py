@@ -6,6 +6,8 @@ from pathlib import Path
 from ..core.files import atomic
 from ..io.named import Image
 from ..restore.denoising.arrangement import Arrangement
+from ..restore.denoising.corrections.mosaic import Mosaic
+from ..restore.denoising.piece import Piece
 from ..restore.denoising.report import Denoised
 from .outputs import JSON, PLOT, Kind
 
@@ -35,6 +37,9 @@ def write(files: dict[Path, Kind], image: Image, found: Denoised, model: str | N
     noisy, result = (layout.arranged(each.read())[0, 0] for each in (image, found.image))
     for shades, path in zip(plots.comparison(noisy, result), pictures, strict=True):
         plots.write_pixels(shades, path)
+    for step in found.plans[0].corrections:
+        if isinstance(step, Mosaic):  # each site has its own noise
+            noisy = step.apply(Piece.whole(noisy[None])).with_nan()[0]
     plots.write(plots.noise(found.noises[0], noisy), fit)
     entries = {
         "format": "csaol_torch report",

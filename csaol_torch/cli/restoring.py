@@ -12,13 +12,14 @@ from torch import Tensor
 
 from ..core.tensors import require_positive
 from ..io.images import read_image
-from ..io.named import Image
+from ..io.named import Image, open_image
 from ..models.defaults import is_speed
 from ..noise.choice import understood
 from ..restore.denoising import denoise_with_report
 from ..restore.denoising.arrangement import steps_of
+from ..restore.denoising.detector import Detector
 from ..restore.denoising.report import Denoised
-from ..restore.denoising.request import Request
+from ..restore.denoising.request import Align, Request
 from . import reports
 from .jobs import Job
 from .messages import say
@@ -28,7 +29,8 @@ def denoise(options: Namespace) -> int:
     noise, job = noise_of(options), Job(options)
     known = None if options.mask is None else known_pixels(options.mask)
     settings = {name: options[name] for name in ("strength", "nodata", "repair", "tile")}
-    settings |= {"noise": noise, "model": job.model}
+    settings |= {"noise": noise, "model": job.model, "align": _align(options)}
+    detector = _detector(options)
     progress = not options.quiet
     model_name = None if is_speed(options.model) else options.model
     streams = known is None and not options.report
@@ -39,6 +41,10 @@ def denoise(options: Namespace) -> int:
     def spaced(image: Image) -> Image:
         steps = image.spacing | steps_of(image.axes, options.spacing)
         return replace(image, info=replace(image.info, spacing=steps))
+
+    def marked(image: Image) -> Image:
+        """With the mosaic of --mosaic in its header."""
+        return replace(image, info=replace(image.info, mosaic=detector.mosaic or image.info.mosaic))
 
     def tell(image: Image, summary: str, problems: list[str]) -> None:
         name = f"{image.info.path}" + f", series {image.info.series}" * bool(image.info.series)
@@ -56,17 +62,20 @@ def denoise(options: Namespace) -> int:
     def restore(image: Image) -> Image:
         mask = None if known is None else image.unflattened(_spread(known, image))
         sigma = _sigma(options, image)
-        found = denoise_with_report(spaced(image), sigma, mask=mask, progress=progress, **settings)
+        found = denoise_with_report(
+            spaced(image), sigma, mask=mask, progress=progress, **settings, **vars(detector)
+        )
         tell(image, reports.summary(found, model_name), found.warnings)
         if options.report:  # after the result, which a report that fails must not cost
             job.afterwards(lambda: write_report(image, found))
-        return image.with_values(found.image.read())
+        return marked(image).with_values(found.image.read())
 
     def stream(image: Image, target: Path) -> None:
         from ..restore.large import streaming
 
+        request = Request.of(_sigma(options, image), detector=detector, **settings)
         found, plans = streaming.stream(
-            spaced(image), target, Request.of(_sigma(options, image), **settings), dtype=job.dtype,
+            spaced(image), target, request, dtype=job.dtype,
             device=job.device, scheduler=options.scheduler, progress=progress,
         )  # fmt: skip
         facts = [*plans[0].words(model_name or found.model), f"{found.blocks} blocks"]
@@ -75,6 +84,29 @@ def denoise(options: Namespace) -> int:
         tell(image, " | ".join(facts), found.warnings)
 
     return job.run(restore, stream if streams else None)
+
+
+def _align(options: Namespace) -> Align:
+    meanings: dict[str, Align] = {"auto": "auto", "true": True, "false": False}
+    if (align := meanings.get(options.align.lower())) is None:
+        raise ValueError(f"--align takes true, false or auto, not {options.align!r}")
+    if options.no_align and align is True:
+        raise ValueError("--align and --no-align contradict each other")
+    return False if options.no_align else align
+
+
+def _detector(options: Namespace) -> Detector:
+    """The calibration frames are read once, for all files."""
+
+    def word(value: str | None) -> Any:
+        return False if value is not None and value.lower() in ("none", "false") else value
+
+    def frames(path: Path | None) -> Image | None:
+        image = None if path is None else open_image(path)
+        return image and image.with_values(image.read())
+
+    dark, flat = frames(options.dark), frames(options.flat)
+    return Detector(word(options.stripes), dark, flat, word(options.mosaic))
 
 
 def _sigma(options: Namespace, image: Image) -> Any:

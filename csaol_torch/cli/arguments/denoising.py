@@ -19,6 +19,19 @@ def denoise(add: Add) -> None:
     )
     add("--scheduler", type=text, help="a dask.distributed cluster's address, for --out X.zarr")
     add("--repair", action="store_true", help="replace hot and dead pixels")
+    add(
+        "--align",
+        nargs="?",
+        const="true",
+        default="auto",
+        type=text,
+        help="align a movie's frames: true, false, or auto for all but a named --model",
+    )
+    add("--no-align", action="store_true", help="take a movie's frames as they lie")
+    add("--stripes", type=text, help="remove them: auto, rows or columns; none does not even warn")
+    add("--dark", type=Path, help="a frame taken without light, or a stack of them, to subtract")
+    add("--flat", type=Path, help="a frame of even light, or a stack of them, to divide by")
+    add("--mosaic", type=text, help="a raw sensor's colours, as RGGB, or none; the file's if unset")
     add("--report", type=Path, help="a folder for before, after and residual pictures, and the fit")
     add("--tile", type=int | None, help="the edge of a tile; chosen by the size if unset")
 

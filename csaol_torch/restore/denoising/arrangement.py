@@ -60,6 +60,12 @@ class Arrangement:
         return cls(leading[:-1], (), leading[-1:], tuple(range(len(leading), len(shape))), True)
 
     @property
+    def has_planes(self) -> bool:
+        """Whether the last two axes of space are a detector's rows and columns."""
+        letters = {self.axes[axis] for axis in self.space[-2:]} if self.axes else {"Y", "X"}
+        return len(self.space) > 1 and letters == {"Y", "X"}
+
+    @property
     def _order(self) -> list[int]:
         return [*self.series, *self.shared, *self.channels, *self.space]
 

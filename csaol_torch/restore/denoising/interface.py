@@ -17,9 +17,10 @@ from ...noise.pixels import both
 from .. import model_choice
 from ..progress import Progress
 from .arrangement import Arrangement, Spacing
+from .detector import Detector, Mosaic, Stripes
 from .memory import broadcast_mask, denoise_in_memory
 from .report import Denoised
-from .request import SOLVER, Request
+from .request import SOLVER, Align, Request
 
 
 def denoise(
@@ -35,6 +36,11 @@ def denoise(
     mask: Array | None = None,
     nodata: float | None = None,
     repair: bool = False,
+    align: Align = "auto",
+    stripes: Stripes = None,
+    dark: Any = None,
+    flat: Any = None,
+    mosaic: Mosaic = None,
     tile: int | None = None,
     progress: Progress = False,
     max_iterations: int = 5000,
@@ -66,6 +72,14 @@ def denoise(
     too unlike; `spacing`, by letter or for the spatial axes in order, tells which axis is the
     coarse one. Only S is colour. Each channel and each series has a noise of its own.
 
+    A movie's frames are aligned, and the result lies as the input did. `align=False` takes them as
+    they lie, and so does a `model` of your choice unless `align=True`. A pattern that the sensor
+    adds to every frame is removed. Stripes get a warning, or are removed by `stripes`: "auto",
+    "rows" or "columns"; False does not look. `dark` and `flat` are calibration frames or stacks of
+    them, as arrays, images or paths, and the result is (noisy − dark) / flat, for a flat less the
+    dark and scaled to a mean of 1. `mosaic` is a raw sensor's pattern, as "RGGB"; an `Image` brings
+    its own, which False ignores.
+
     A large image is processed in tiles, of `tile` pixels a side if given, with the same result to
     within 0.01 σ. A Dask array gives a lazy Dask array with that result too. `progress` shows a
     bar, or is a function of (done, total), which cancels the call by raising any exception.
@@ -78,6 +92,7 @@ def denoise(
     solver = {"max_iterations": max_iterations, "tolerance": tolerance, "callback": callback}
     request = Request.of(
         sigma, model, noise, strength=strength, nodata=nodata, repair=repair, tile=tile,
+        align=align, detector=Detector(stripes, dark, flat, mosaic),
         has_init=init is not None, solver=solver,
     )  # fmt: skip
     if hasattr(noisy, "map_overlap"):
@@ -106,6 +121,11 @@ def denoise_with_report(
     mask: Array | None = None,
     nodata: float | None = None,
     repair: bool = False,
+    align: Align = "auto",
+    stripes: Stripes = None,
+    dark: Any = None,
+    flat: Any = None,
+    mosaic: Mosaic = None,
     judge: bool = True,
     tile: int | None = None,
     init: Array | None = None,
@@ -121,6 +141,7 @@ def denoise_with_report(
     """
     request = Request.of(
         sigma, model, noise, strength=strength, nodata=nodata, repair=repair, tile=tile,
+        align=align, detector=Detector(stripes, dark, flat, mosaic),
         has_init=init is not None, solver=SOLVER | running, judge=judge,
     )  # fmt: skip
     return _in_memory(noisy, request, axes, spacing, spatial_dims, mask, init, progress)
@@ -137,16 +158,17 @@ def _in_memory(
     progress: Progress,
 ) -> Denoised:
     """An `Image` brings its own axes, spacing, mask and nodata, and gives an `Image`."""
-    image, nodata = None, request.nodata
+    image, nodata, detector = None, request.nodata, request.detector
     if isinstance(noisy, Image):
         image = noisy if axes is None else noisy.with_axes(axes)
         noisy, axes, spacing = image.read(), image.axes, spacing or image.spacing
         nodata = image.info.nodata if nodata is None else nodata
+        detector = detector.with_header(image.info.mosaic)
         mask = both(image.mask(), None if mask is None else broadcast_mask(mask, image.shape))
     values = as_float(noisy)
     if nodata is not None and values.itemsize < 4:  # as half precision has rounded it
         nodata = torch.tensor(nodata, dtype=values.dtype, device="cpu").item()
-    request = dataclasses.replace(request, nodata=nodata)
+    request = dataclasses.replace(request, nodata=nodata, detector=detector)
     layout = _layout(values.shape, axes, spacing, spatial_dims, request.model, stacklevel=4)
     report = denoise_in_memory(values, layout, request, mask=mask, init=init, progress=progress)
     if image is None:

@@ -35,7 +35,8 @@ class Piece:
     None. `init` is a solver's first guess.
 
     While a plan runs, `noises` has each image's. From the stabilising step inwards they are for
-    just these channels, and `levels`, (images, channels, 1, …), is the σ of the even noise.
+    just these channels, and `levels`, (images, channels, 1, …), is the σ of the even noise. `share`
+    is the stretch of the progress that denoising this piece stands for.
     """
 
     values: Tensor
@@ -46,6 +47,7 @@ class Piece:
     noises: tuple[NoiseModel, ...] = ()
     levels: Tensor | None = None
     findings: Findings = field(default_factory=Findings)
+    share: tuple[float, float] = (0, 1)
 
     @classmethod
     def whole(cls, batch: Tensor, valid: Tensor | None = None, init: Tensor | None = None) -> Self:
@@ -70,6 +72,16 @@ class Piece:
         }
         origin = tuple(a + (cut.start or 0) for a, cut in zip(self.origin, region, strict=True))
         return self.but(origin=origin, findings=Findings(), **parts)
+
+    def part_of(self, table: Tensor) -> Tensor:
+        """Its share of a table for the whole (images, C, *space), in which any axis may be 1."""
+        images, *space = self.region
+        for axis, cut in zip((0, *range(2, table.ndim)), (images, *space), strict=True):
+            if table.shape[axis] > 1:
+                table = table.narrow(axis, cut.start, cut.stop - cut.start)
+        if table.shape[1] > len(self.channels):
+            table = table[:, list(self.channels)]
+        return table.to(self.values)
 
     def with_nan(self) -> Tensor:
         """The values, with NaN where they are not valid."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from ...models.frames import FrameDenoiser
 from ...models.protocol import Denoiser, traits_of
 from ...noise.model import NoiseModel
-from ..progress import Tell, silent
+from ..progress import Tell, portion, silent
 from ..reach import halo_of
 from ..tiling import Tiles, region
 from .corrections.base import Correction, Halo, Inner
@@ -58,7 +58,12 @@ class Plan:
         if any(added):
             values = F.pad(values, [n for a in reversed(added) for n in (a, 0)], "replicate")
         levels = piece.levels if self.strength == 1 else self.strength * piece.levels
-        running = {"tile": self.tiles, "tell": tell, "init": piece.init, **self.solver}
+        running = {
+            "tile": self.tiles,
+            "tell": portion(tell, *piece.share),
+            "init": piece.init,
+            **self.solver,
+        }
         result = denoise_stable(values, levels, piece.noises, self.model, **running)
         return result[region(slice(a, None) for a in added)] if any(added) else result
 

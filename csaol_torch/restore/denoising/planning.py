@@ -14,6 +14,7 @@ from ...noise.model import NoiseModel
 from .. import model_choice
 from ..tiling import tiles_for
 from .corrections import AFTER_THE_FIT, BEFORE_THE_FIT
+from .corrections.alignment import Alignment
 from .plan import Plan, is_white
 from .request import Request
 from .series import Series
@@ -29,8 +30,8 @@ def plan_for(request: Request, stored: Series) -> Plan:
     if not series.noises:
         series = dataclasses.replace(series, noises=(fitted_noise(request, series),))
     noise = stored.noises[0] if stored.noises else as_stored(series.noises[0], series)
-    model, name = _model(request, series)
-    inner = filter(None, (kind.planned(request, series) for kind in AFTER_THE_FIT))
+    inner = list(filter(None, (kind.planned(request, series) for kind in AFTER_THE_FIT)))
+    model, name = _model(request, series, any(isinstance(step, Alignment) for step in inner))
     tiles = tiles_for(model, series.shape, series.like, request.tile, white=is_white(series.noises))
     return Plan(
         model=model,
@@ -72,11 +73,12 @@ def as_stored(noise: NoiseModel, series: Series) -> NoiseModel:
     return functools.reduce(lambda n, c: c.noise_before(n), reversed(series.corrections), noise)
 
 
-def _model(request: Request, series: Series) -> tuple[Denoiser, str]:
+def _model(request: Request, series: Series, aligned: bool) -> tuple[Denoiser, str]:
     if not is_speed(request.model):
         return request.model, request.name
     layout, (_, channels, *sizes) = series.layout, series.shape
-    deep = len(sizes) == 3 and sizes[0] > 1
+    # Aligned frames have helped each other before the model sees them.
+    deep = len(sizes) == 3 and sizes[0] > 1 and not (aligned and layout.frames)
     if deep and not layout.solid:
         parts = [series.sample[number].with_nan()[0] for number in series.informative()]
         deep = _alike(parts, _ALIKE_FRAMES if layout.frames else _ALIKE_SLICES)

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -16,7 +16,9 @@ from ...noise import choice
 from ...noise.model import NoiseModel
 from .. import model_choice
 from .arrangement import Arrangement
+from .detector import Detector
 
+Align = bool | Literal["auto"]
 SOLVER = {"max_iterations": 5000, "tolerance": 1e-2}
 
 
@@ -39,6 +41,8 @@ class Request:
     repair: bool = False
     tile: int | None = None
     judge: bool = False
+    align: Align = "auto"
+    detector: Detector = Detector()
     solver: dict[str, Any] = field(default_factory=SOLVER.copy)
 
     def __post_init__(self) -> None:
@@ -46,6 +50,8 @@ class Request:
         require_positive(tile=1 if self.tile is None else self.tile)
         if self.has_init and self.noise not in (None, "gaussian"):
             raise ValueError("only white Gaussian noise takes an init; leave out one or the other")
+        if self.align not in ("auto", True, False):
+            raise ValueError(f"align must be 'auto', True or False, not {self.align!r}")
 
     @classmethod
     def of(
@@ -67,6 +73,11 @@ class Request:
         return is_speed(self.model) or traits_of(self.model).takes_spectrum
 
     @property
+    def aligns(self) -> bool:
+        """A model of the user's choice takes the frames as they lie, unless `align` insists."""
+        return is_speed(self.model) if self.align == "auto" else bool(self.align)
+
+    @property
     def screens(self) -> bool:
         """Whether flat fill, repeats and hot pixels are sought.
 
@@ -86,9 +97,19 @@ class Request:
             raise ValueError(
                 "Poisson-Gaussian and Rician noise are for real images, not complex ones"
             )
-        if is_speed(self.model):
-            return self
-        return dataclasses.replace(self, model=model_choice.placed(self.model, like))
+        if self.align != "auto" and self.align:
+            self._require_movie(layout, shape)
+        detector = self.detector.fitted_to(layout, shape, like.is_complex())
+        model = self.model if is_speed(self.model) else model_choice.placed(self.model, like)
+        return dataclasses.replace(self, model=model, detector=detector)
+
+    def _require_movie(self, layout: Arrangement, shape: Sequence[int]) -> None:
+        if "T" not in layout.axes:
+            raise ValueError(
+                f"align is for movies, but the shape {tuple(shape)} has no axis T; name its axes"
+            )
+        if layout.frames and traits_of(self.model).spatial_dims == 3:
+            raise ValueError(f"aligned frames need a model for pictures, which {self.name} is not")
 
     def stated_noises(
         self, layout: Arrangement, shape: Sequence[int]
@@ -97,6 +118,8 @@ class Request:
         series, count, *sizes = layout.sizes(shape)
         if self.blind:
             return [()] * series
+        if (sites := len(self.detector.mosaic or "")) == getattr(self.noise, "channels", None):
+            sizes[0] = sites  # as the fit of a mosaic gives it
 
         def stated(sigma: Level | None, images: int) -> tuple[NoiseModel, ...]:
             outline = torch.empty_strided(

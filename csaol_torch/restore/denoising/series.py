@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
@@ -16,6 +17,13 @@ from .piece import Piece
 
 if TYPE_CHECKING:
     from .corrections.base import Correction
+
+_STACK_VALUES = 2**22
+
+
+def middle(size: int, most: int) -> slice:
+    start = max(0, size - most) // 2
+    return slice(start, min(size, start + most))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +56,45 @@ class Series:
     def read(self, region: Region) -> Piece:
         """A region of what is stored, after the corrections. It costs a read each time."""
         return functools.reduce(lambda p, c: c.apply(p), self.corrections, self.reader(region))
+
+    def view(self, region: Region) -> Piece:
+        """As `read`, for a region that counts on the canvas which the corrections have left."""
+        for correction in reversed(self.corrections):
+            region = correction.region_before(region)
+        sizes = self.stored[0], *self.stored[2:]
+        pairs = zip(region, sizes, strict=True)
+        return self.read(tuple(slice(cut.start, min(cut.stop, size)) for cut, size in pairs))
+
+    def planes(self, rows: slice, columns: slice, most: int | None = None) -> Iterator[Tensor]:
+        """This part of every picture in order, or of about `most`, in stacks (pictures, C, Y, X).
+
+        What is missing is NaN.
+        """
+        count, channels, *space = self.shape
+        depth = space[0] if len(space) == 3 else 1
+        area = channels * (rows.stop - rows.start) * (columns.stop - columns.start)
+        height = max(1, min(depth, _STACK_VALUES // area))
+        if most and count * depth > most:  # a few stacks, from all over the series
+            height = min(height, math.ceil(most / 4))
+        starts = list(itertools.product(range(count), range(0, depth, height)))
+        stacks = len(starts) if most is None else min(len(starts), math.ceil(most / height))
+        for number in range(stacks):
+            image, first = starts[(2 * number + 1) * len(starts) // (2 * stacks)]
+            slices = [slice(first, min(depth, first + height))] * (len(space) - 2)
+            values = self.view((slice(image, image + 1), *slices, rows, columns)).with_nan()
+            yield values[0].transpose(0, 1) if slices else values
+
+    def is_real_picture(self, least: int) -> bool:
+        """Whether it has real values in rows and columns, and at `least` so many of each."""
+        real = not self.like.is_complex()
+        return real and self.layout.has_planes and min(self.shape[-2:]) >= least
+
+    @property
+    def time_axis(self) -> int | None:
+        """Where the frames of a movie lie along (images, *space); None if this is none."""
+        if self.layout.frames:
+            return 1 if self.shape[2] > 1 else None
+        return 0 if self.shape[0] > 1 and len(self.shape) == 5 else None
 
     @property
     def sample(self) -> list[Piece]:

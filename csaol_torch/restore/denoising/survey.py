@@ -11,6 +11,8 @@ from ...noise.choice import choose_noise
 from ...noise.model import NoiseModel
 from .arrangement import Arrangement
 from .corrections.missing import Missing
+from .corrections.mosaic import Mosaic
+from .detector import Detector
 from .memory import arranged, series_of
 from .planning import as_stored, corrected, fitted_noise
 from .request import Request
@@ -41,9 +43,9 @@ def shared_noise(
     if varying:
         parts = [_first_image(*pair) for pair in every]
     else:
-        marked = [series.after(Missing(own.nodata, fill=False)) for own, series in every]
+        marked = [_marked(*pair) for pair in every]
         parts = [piece.with_nan()[0] for series in marked for piece in series.sample]
-    colour, frames = first.layout.colour, first.layout.frames
+    colour, frames = _marked(request, first).layout.colour, first.layout.frames
     return choose_noise(parts, family, colour=colour, frames=frames, varying=varying), example
 
 
@@ -54,11 +56,13 @@ def _layout(image: Image) -> Arrangement:
 def _outline(image: Image) -> tuple[int, int]:
     """The numbers of channels and of spatial axes."""
     _, _, channels, *space = _layout(image).sizes(image.shape)
-    return channels, len(space)
+    return len(image.info.mosaic or "") or channels, len(space)
 
 
 def _series_in(image: Image, family: str, nodata: float | None) -> list[tuple[Request, Series]]:
-    request = Request.of(None, None, family, nodata=image.info.nodata if nodata is None else nodata)
+    nodata = image.info.nodata if nodata is None else nodata
+    detector = Detector(stripes=False, mosaic=image.info.mosaic)
+    request = Request.of(None, None, family, nodata=nodata, detector=detector)
     values, layout = image.read(), _layout(image)
     if not values.isfinite().any():
         require_finite(values, str(image.info.path))
@@ -68,4 +72,11 @@ def _series_in(image: Image, family: str, nodata: float | None) -> list[tuple[Re
 
 def _first_image(request: Request, series: Series) -> Tensor:
     region = slice(0, 1), *(slice(0, size) for size in series.stored[2:])
-    return Missing(request.nodata, fill=False).apply(series.read(region)).with_nan()[0]
+    return _marked(request, series).read(region).with_nan()[0]
+
+
+def _marked(request: Request, series: Series) -> Series:
+    """With its missing pixels marked, and a mosaic's sites as channels."""
+    series = series.after(Missing(request.nodata, fill=False))
+    mosaic = Mosaic.planned(request, series)
+    return series if mosaic is None else series.after(mosaic)

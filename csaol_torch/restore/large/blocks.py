@@ -27,6 +27,7 @@ Read = Callable[[Region], np.ndarray]
 GRID = 8  # what is read starts at a multiple of this, and so on the grid of the shipped models
 _MOST_CHANNELS, _STEP = 4, 16
 _BLOCK_VALUES = {1: 3 * 2**22, 2: 3 * 2**22, 3: 6e6}  # a volume's stages hold twice the copies
+_MOVIE_VALUES = 2e7  # a block holds whole windows of frames, and the model takes a few at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,11 @@ class Blocks:
     def series(self) -> range:
         return range(len(self.stated))
 
+    @property
+    def may_align(self) -> bool:
+        volumes = len(self.layout.space) == 3 and self.layout.sizes(self.shape)[1] > 1
+        return self.request.aligns and (self.layout.frames or volumes)
+
     def series_at(self, region: Region) -> int:
         return self.layout.place(self.shape, [cut.start for cut in region])[0]
 
@@ -94,8 +100,12 @@ class Blocks:
         """What is read for a block."""
         wide = []
         for axis, (cut, halo, size) in enumerate(zip(region, halos, self.shape, strict=True)):
+            if halo and axis in self.layout.shared:  # whole runs of images
+                stop = math.ceil(cut.stop / halo) * halo
+                wide.append(slice(cut.start - cut.start % halo, min(size, stop)))
+                continue
             start = max(0, cut.start - halo)
-            start -= start % GRID if halo and axis in self.layout.space else 0
+            start -= start % GRID if halo else 0
             wide.append(slice(start, min(size, cut.stop + halo)))
         return tuple(wide)
 
@@ -112,15 +122,20 @@ class Blocks:
 
     def edges(self, halos: Sequence[int]) -> list[int]:
         """The largest blocks that fit the memory with their halos."""
-        cuttable = [*self.layout.space, *(axis for axis in self.layout.shared if halos[axis])]
+        cuttable = self.layout.space
         whole = {*cuttable, *self.whole_axes()}
-        edges = [size if axis in whole else 1 for axis, size in enumerate(self.shape)]
+        edges = [
+            size if axis in whole else min(size, halos[axis] or 1)
+            for axis, size in enumerate(self.shape)
+        ]
+        margins = [halo * (axis in cuttable) for axis, halo in enumerate(halos)]
+        most = _MOVIE_VALUES if self.may_align else _BLOCK_VALUES[len(cuttable)]
 
         def values_read() -> int:
-            sides = zip(self.shape, edges, halos, strict=True)
+            sides = zip(self.shape, edges, margins, strict=True)
             return math.prod(min(size, edge + 2 * halo) for size, edge, halo in sides)
 
-        while values_read() > _BLOCK_VALUES[len(self.layout.space)]:
+        while values_read() > most:
             axes = [axis for axis in cuttable if edges[axis] > (2 * _STEP if halos[axis] else 1)]
             if not axes:
                 break

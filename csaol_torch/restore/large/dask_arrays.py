@@ -14,11 +14,14 @@ from ...models.defaults import default_model, is_speed
 from ...noise.model import NoiseWarning
 from .. import model_choice
 from ..denoising.arrangement import Arrangement, Region
+from ..denoising.corrections.alignment import halo_for
 from ..denoising.memory import broadcast_mask
 from ..denoising.plan import Plan, model_halo
 from ..denoising.report import Denoised
 from ..denoising.request import Request
 from .blocks import GRID, Blocks, within
+
+_LIKELY_MOVE = 24  # pixels, within a window of frames
 
 
 def denoise_lazily(noisy: Any, layout: Arrangement, request: Request, mask: Any) -> Any:
@@ -32,7 +35,8 @@ def denoise_lazily(noisy: Any, layout: Arrangement, request: Request, mask: Any)
         values = dask.array.where(mask != 0, values, np.nan).astype(blocks.dtype)
     halos = [min(pair) for pair in zip(_likely_halos(blocks), noisy.shape, strict=True)]
     chunked = values.rechunk(_chunks(values, blocks, halos))
-    depth = {axis: halo * (chunked.numblocks[axis] > 1) for axis, halo in enumerate(halos)}
+    cut = [axis for axis in layout.space if chunked.numblocks[axis] > 1]
+    depth = {axis: halo * (axis in cut) for axis, halo in enumerate(halos)}
     work = dask.delayed(_Work(values, blocks, chunked.chunks, depth), traverse=False)
     wide = dask.array.overlap.overlap(chunked, depth, "none", allow_rechunk=False)
     meta = np.empty([0] * noisy.ndim, blocks.dtype)
@@ -111,10 +115,15 @@ def _likely_halos(blocks: Blocks) -> list[int]:
     if is_speed(speed):
         colour = layout.colour and layout.sizes(blocks.shape)[2] == 3
         depths = {False} if dims < 3 else {True, layout.solid}
+        depths = {False} if blocks.may_align and layout.frames else depths
         names = {default_model(speed, colour=colour, deep=d, frames=layout.frames) for d in depths}
         models = list(map(model_choice.shipped, names))
     white = blocks.request.sigma is not None
-    halos = blocks.halos([model_halo(model, dims, white=white) for model in models])
+    needed = [model_halo(model, dims, white=white) for model in models]
+    if blocks.may_align:
+        axis = int(layout.frames)
+        needed = [halo_for(halo, axis, [_LIKELY_MOVE] * (dims - axis)) for halo in needed]
+    halos = blocks.halos(needed)
     return [-(-halo // GRID) * GRID for halo in halos]
 
 
@@ -128,7 +137,7 @@ def _chunks(values: Any, blocks: Blocks, halos: Sequence[int]) -> tuple[Any, ...
             edge = -(-edge // GRID) * GRID if halo else edge
         count, rest = divmod(values.shape[axis], edge)
         sizes = [edge] * count + [rest] * bool(rest)
-        if count and 0 < rest < halo:
+        if count and 0 < rest < halo and axis in blocks.layout.space:
             sizes[-2:] = [edge + rest]
         chunks.append(tuple(sizes))
     return tuple(chunks)

@@ -20,8 +20,9 @@ from ...noise import choice
 from ...noise.model import NoiseModel
 from .. import model_choice
 from ..denoising.arrangement import Arrangement
+from ..denoising.detector import Detector, Mosaic, Stripes
 from ..denoising.plan import Plan
-from ..denoising.request import Request
+from ..denoising.request import Align, Request
 from ..progress import Progress, Tell, portion, telling
 from .blocks import Blocks
 from .cluster import on_cluster
@@ -51,6 +52,11 @@ def denoise_to_zarr(
     strength: float = 1.0,
     nodata: float | None = None,
     repair: bool = False,
+    align: Align = "auto",
+    stripes: Stripes = None,
+    dark: Any = None,
+    flat: Any = None,
+    mosaic: Mosaic = None,
     dtype: Any = None,
     tile: int | None = None,
     device: torch.device | str = "cpu",
@@ -65,8 +71,9 @@ def denoise_to_zarr(
     without it, this process does the work.
     """
     request = Request.of(
-        sigma, model, noise, strength=strength, nodata=nodata, repair=repair, tile=tile
-    )
+        sigma, model, noise, strength=strength, nodata=nodata, repair=repair, tile=tile,
+        align=align, detector=Detector(stripes, dark, flat, mosaic),
+    )  # fmt: skip
     return stream(
         image, path, request, dtype=dtype, device=device, scheduler=scheduler, progress=progress
     )[0]
@@ -88,7 +95,8 @@ def stream(
         raise ValueError(f"only an image without a mask is streamed, and to a .zarr, not to {path}")
     check_writable_folder(path)
     nodata = info.nodata if request.nodata is None else request.nodata
-    request = dataclasses.replace(request, nodata=nodata, tile=None, judge=True)
+    detector = request.detector.with_header(info.mosaic)
+    request = dataclasses.replace(request, nodata=nodata, detector=detector, tile=None, judge=True)
     layout, source = Arrangement.named(image.axes, image.shape, image.spacing), Source(image)
     blocks = Blocks.of(image.shape, source.dtype, layout, request, device)
     journal, notes = Journal.beside(path), []

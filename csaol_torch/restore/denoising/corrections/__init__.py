@@ -1,16 +1,39 @@
 """The corrections, from the outermost to the innermost. A new one is a file and an entry here."""
 
+from .alignment import Alignment
 from .base import Correction
+from .calibration import Calibration
 from .complex_parts import ComplexParts
+from .drifting_slices import DriftingSlices
+from .fixed_pattern import FixedPattern
+from .frame_light import FrameLight
 from .guard import Guard
 from .holes import Holes
 from .hot_pixels import HotPixels
 from .missing import Missing
+from .mosaic import Mosaic
 from .repeats import Repeats
 from .stabilising import Stabilising
+from .stripes import Stripes
 
 # The noise and the model are chosen for what these leave.
-BEFORE_THE_FIT: tuple[type[Correction], ...] = (Missing, Repeats)
+BEFORE_THE_FIT: tuple[type[Correction], ...] = (
+    Missing,
+    Mosaic,
+    Calibration,
+    Repeats,
+    Stripes,
+    FixedPattern,
+)
 
 # These are planned once the noise is known, all on the series that the fit saw.
-AFTER_THE_FIT: tuple[type[Correction], ...] = (ComplexParts, Stabilising, Holes, HotPixels, Guard)
+AFTER_THE_FIT: tuple[type[Correction], ...] = (
+    ComplexParts,
+    FrameLight,
+    Stabilising,
+    Holes,
+    HotPixels,
+    Guard,
+    DriftingSlices,
+    Alignment,
+)

@@ -7,13 +7,14 @@ from typing import Any, ClassVar, Self
 from torch import Tensor
 
 from ....noise.model import NoiseModel
-from ..arrangement import Arrangement
+from ..arrangement import Arrangement, Region
 from ..piece import Piece
 from ..request import Request
 from ..series import Series
 
 Inner = Callable[[Piece], Tensor]
-Halo = tuple[int, ...]  # along (images, *space)
+# Along (images, *space). For the images it is no margin, but the length of runs to read whole.
+Halo = tuple[int, ...]
 
 
 class Correction(ABC):
@@ -54,6 +55,10 @@ class Correction(ABC):
     def shape_after(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """What becomes of the whole series' (images, C, *space)."""
         return shape
+
+    def region_before(self, region: Region) -> Region:
+        """What has to be read, for this step to give that region of (images, *space)."""
+        return region
 
     def layout_after(self, layout: Arrangement) -> Arrangement:
         """It may change `colour`, `frames` and `solid`, by which noise and model are chosen."""

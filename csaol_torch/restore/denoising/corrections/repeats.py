@@ -12,6 +12,7 @@ from torch import Tensor
 from ....models.protocol import traits_of
 from ....noise.copies import Copies
 from ....noise.model import NoiseModel
+from ..arrangement import Region
 from ..piece import Piece
 from ..request import Request
 from ..series import Series
@@ -92,6 +93,13 @@ class Repeats(Correction):
     def shape_after(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         pairs = zip((self.channels, *self.space), shape[1:], strict=True)
         return shape[0], *(max(each) + 1 if each else size for each, size in pairs)
+
+    def region_before(self, region: Region) -> Region:
+        cuts = [
+            slice(*np.searchsorted(each, [cut.start, cut.stop]).tolist()) if each else cut
+            for each, cut in zip(self.space, region[1:], strict=True)
+        ]
+        return region[0], *cuts
 
     def noise_after(self, noise: NoiseModel) -> NoiseModel:
         if not self.channels:

@@ -1,0 +1,72 @@
+"""The flags for movies and detectors."""
+
+import json
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from movies import drift, filmed
+
+import csaol_torch as cs
+
+
+@pytest.fixture
+def movie(tmp_path):
+    frames = cs.add_noise(filmed(drift(6), (48, 56)) * 4 + 500, 40).numpy().astype(np.uint16)
+    tifffile.imwrite(tmp_path / "movie.tif", frames, imagej=True, metadata={"axes": "ZYX"})
+    return tmp_path / "movie.tif"
+
+
+def test_a_movie_saved_as_slices(csaol, movie, tmp_path):
+    command = "denoise", movie, "--out", tmp_path / "out.tif", "--quiet"
+    assert "--axes TYX" in csaol(*command).err
+    printed = csaol(*command, "--axes", "TYX", "--align", "--report", tmp_path / "report")
+    assert "alignment (up to 7." in printed.out + printed.err
+    steps = json.loads((tmp_path / "report" / "movie.tif.json").read_text())["corrections"]
+    assert np.abs(steps[-1]["shifts"] - drift(6)).max() < 0.2
+    for flag in ("--no-align", "--align=false"):
+        assert "alignment" not in "".join(csaol(*command, "--axes", "TYX", "--sigma", 40, flag))
+
+
+def test_calibration_stacks(csaol, movie, tmp_path):
+    dark = np.random.default_rng(0).integers(90, 110, (48, 56)).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "dark.tif", np.stack([dark] * 6))
+    tifffile.imwrite(tmp_path / "flat.tif", dark + 1000)
+    frames = "--dark", tmp_path / "dark.tif", "--flat", tmp_path / "flat.tif"
+    printed = csaol("denoise", movie, "--out", tmp_path / "out.tif", "--sigma", 0, *frames)
+    assert "dark and flat frame" in "".join(printed)
+    assert np.array_equal(tifffile.imread(tmp_path / "out.tif"), tifffile.imread(movie) - dark)
+
+
+def test_a_mosaic_is_kept_in_the_header_and_read_from_it(csaol, photograph, tmp_path):
+    raw = photograph[0, :80, :80] * torch.tensor([[1, 0.5], [0.5, 0.2]]).repeat(40, 40)
+    tifffile.imwrite(tmp_path / "raw.tif", cs.add_noise(raw, 8).numpy())
+    once, twice = tmp_path / "once.tif", tmp_path / "twice.tif"
+    csaol("denoise", tmp_path / "raw.tif", "--out", once, "--mosaic", "RGGB", "--strength", 0)
+    printed = csaol("denoise", once, "--out", twice, "--report", tmp_path / "report")
+    assert "RGGB mosaic" in "".join(printed) and cs.open_image(twice).info.mosaic == "RGGB"
+    assert (cs.read_image(twice) - raw).std() < 6
+    assert "RGGB mosaic" not in "".join(csaol("denoise", once, "--out", twice, "--mosaic", "none"))
+    csaol("noise", once, "--out", tmp_path / "noise.json")
+    csaol("denoise", once, "--out", twice, "--noise", tmp_path / "noise.json")
+
+
+@pytest.mark.parametrize("out", ["out.tif", "out.zarr"])
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        (["--dark", "small.tif"], "small.tif has shape (20, 20)"),
+        (["--flat", "absent.tif"], "absent.tif"),
+        (["--mosaic", "RGBX"], "mosaic must be"),
+        (["--stripes", "all"], "stripes must be"),
+        (["--align"], "no axis T"),
+        (["--align", "--no-align"], "contradict"),
+    ],
+)
+def test_one_line_and_nothing_written(csaol, movie, tmp_path, monkeypatch, flags, cause, out):
+    monkeypatch.chdir(tmp_path)
+    tifffile.imwrite("small.tif", np.ones((20, 20), np.uint16))
+    (line,) = csaol("denoise", movie, "--out", out, "--quiet", *flags, status=1).err.splitlines()
+    assert cause in line
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["movie.tif", "small.tif"]
