@@ -29,7 +29,8 @@ class Bins(NamedTuple):
 
     @property
     def errors(self) -> np.ndarray:
-        plain = np.quantile(np.repeat(self.texture, np.minimum(self.counts, 50)), 0.2)
+        textures = np.sort(np.repeat(self.texture, np.minimum(self.counts, 50)))
+        plain = textures[len(textures) // 5]
         excess = np.log(self.texture / plain).clip(min=0)
         return np.sqrt(0.25 / self.counts + (0.05 + 0.25 * excess + 0.03 * abs(np.log(plain))) ** 2)
 
@@ -39,16 +40,17 @@ class Bins(NamedTuple):
         The cost is a heavy-tailed likelihood. Texture can only raise a bin, so a bin above the
         curve counts for less than one below.
         """
-        gaps, errors = np.log(self.variances / shapes), self.errors
-        levels = np.average(gaps, 1, errors**-2, keepdims=True)
+        gaps = np.log(self.variances[:, None] / np.ascontiguousarray(shapes.T))
+        below = np.square(self.errors)[:, None]
+        levels = (gaps / below).sum(0) / (1 / below).sum()
         for _ in range(6):
-            scales = errors * np.where(gaps > levels, 1.5, 1)
-            misses = ((gaps - levels) / scales) ** 2
-            weights = 1 / (scales**2 * (4 + misses))
-            levels = (gaps * weights).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
-        costs = 2.5 * np.log1p(misses / 4).sum(1)
+            misses = gaps - levels
+            scales = np.where(misses > 0, 2.25 * below, below)
+            weights = 1 / (4 * scales + misses * misses)
+            levels = (gaps * weights).sum(0) / weights.sum(0)
+        costs = 2.5 * np.log1p(misses * misses / (4 * scales)).sum(0)
         index = int(costs.argmin())
-        return index, float(np.exp(levels[index, 0])), float(costs[index])
+        return index, float(np.exp(levels[index])), float(costs[index])
 
 
 def joined(several: list[Bins]) -> Bins:
@@ -72,12 +74,13 @@ def measure(pixels: np.ndarray, centre: float, unit: float) -> Bins | None:
     if live.sum() < max(FEWEST_BLOCKS, 0.2 * len(live)):
         return None
     order = np.flatnonzero(live)[blocks.ranks(means[live] - darkest + np.median(high[live]) ** 0.5)]
-    rows = []
+    rows, measures = [], np.stack([means, high, low], 1)
     for members in np.split(order, _cuts(means[order] - darkest)):
         chosen = members[blocks.ranks(low[members])[: max(6, int(_FLAT_SHARE * len(members)))]]
-        chosen = chosen[high[chosen] < 4 * np.median(high[chosen])]
-        variance = high[chosen].mean()
-        rows.append((means[chosen].mean(), variance, len(chosen), low[chosen].mean() / variance))
+        usual = np.sort(high[chosen])[[(len(chosen) - 1) // 2, len(chosen) // 2]].sum() / 2
+        chosen = chosen[high[chosen] < 4 * usual]
+        mean, variance, coarse = measures[chosen].sum(0) / len(chosen)
+        rows.append((mean, variance, len(chosen), coarse / variance))
     mean, variance, count, texture = _without_objects(np.array(rows), darkest).T
     span = max(mean.max() - darkest, variance.min() ** 0.5)
     return Bins(

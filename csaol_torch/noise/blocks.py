@@ -55,22 +55,78 @@ def windows(tiles: np.ndarray, edge: int) -> np.ndarray:
     )
 
 
+def runs(image: Tensor, length: int, most: int) -> np.ndarray:
+    """(runs, length): up to `most` runs of neighbouring values, from all over it."""
+    values = image.flatten()
+    count = len(values) // length
+    every = values[: count * length].view(count, length)
+    return every[:: count // most * 2 + 1].double().numpy(force=True)
+
+
+def apart(tiles: np.ndarray, edge: int) -> np.ndarray:
+    """(blocks, edge, edge) from (tiles, h, w), side by side."""
+    down, across = (size // edge for size in tiles.shape[1:])
+    cut = tiles[:, : down * edge, : across * edge].reshape(len(tiles), down, edge, across, edge)
+    return cut.swapaxes(2, 3).reshape(-1, edge, edge)
+
+
+def squares(tiles: np.ndarray, overlapping: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The sums of squares of four pixels, and the three differences between their halves.
+
+    Those are stacked along a new first axis, with the one between the diagonals first.
+    """
+    step = 1 if overlapping else 2
+    top, bottom = tiles[..., :-1:step, :], tiles[..., 1::step, :]
+    a, b, c, d = top[..., :-1:step], top[..., 1::step], bottom[..., :-1:step], bottom[..., 1::step]
+    return a + b + c + d, np.stack([a - b - c + d, a + b - c - d, a - b + c - d])
+
+
 @functools.cache
-def _transform(edge: int) -> Tensor:
-    return torch.kron(cosines.basis(edge), cosines.basis(edge)).T.float().contiguous()
+def _transform(edge: int, axes: int) -> Tensor:
+    return functools.reduce(torch.kron, [cosines.basis(edge)] * axes).T.float().contiguous()
 
 
 def product(left: np.ndarray, right: np.ndarray | Tensor) -> np.ndarray:
     """A matrix product on torch's threads; NumPy's would wait for their cores."""
+    first, second = torch.from_numpy(left), torch.as_tensor(right, device="cpu")
+    if not torch.is_autocast_enabled("cpu"):
+        return (first @ second).numpy()
     with torch.autocast("cpu", enabled=False):
-        return (torch.from_numpy(left) @ torch.as_tensor(right, device="cpu")).numpy()
+        return (first @ second).numpy()
 
 
 def transformed(pixels: np.ndarray) -> np.ndarray:
     """The cosine coefficients of flattened float32 blocks. A flat block's are exactly 0."""
-    return product(pixels - pixels[:, :1], _transform(math.isqrt(pixels.shape[1])))
+    edge, centred = math.isqrt(pixels.shape[1]), pixels - pixels[:, :1]
+    if edge <= 8:
+        return product(centred, _transform(edge, 2))
+    # For larger blocks, one axis after the other is less work.
+    rows = product(centred.reshape(-1, edge), _transform(edge, 1)).reshape(-1, edge, edge)
+    return product(_transform(edge, 1).numpy().T, rows).reshape(pixels.shape)
+
+
+def whole(pixels: np.ndarray, holed: bool) -> np.ndarray:
+    """Which of these flattened blocks hold no NaN; all do unless their tiles are `holed`."""
+    return ~np.isnan(pixels.sum(1)) if holed else np.ones(len(pixels), bool)
+
+
+def some(tiles: np.ndarray, most: int) -> np.ndarray:
+    """Evenly from all, since the tiles of several images follow each other."""
+    return tiles[np.arange(min(most, len(tiles))) * len(tiles) // min(most, len(tiles))]
 
 
 def ranks(keys: np.ndarray) -> np.ndarray:
     """The order of `keys`. Ties are common in integer data, and rounding must not decide them."""
-    return np.argsort(keys * (1 + np.linspace(0, 2e-3, len(keys))))
+    return np.argsort(keys * (1 + np.arange(len(keys)) * (2e-3 / max(1, len(keys) - 1))))
+
+
+def step_of(tiles: np.ndarray) -> float:
+    """The step of which all differences between the values are multiples, or 0 if there is none."""
+    heights = tiles.ravel() - np.nanmin(tiles)
+    heights = heights[heights > 0]
+    values = np.unique(heights[:: len(heights) // 2**12 + 1])
+    if not len(values) or (least := np.diff(values, prepend=0).min()) < values[-1] / 2**17:
+        return 0.0
+    # The least gap carries the rounding of two values, which the whole range spreads thin.
+    step = values[-1] / round(values[-1] / least)
+    return float(step) if np.abs(values / step - (values / step).round()).max() < 0.02 else 0.0

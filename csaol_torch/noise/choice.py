@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core.tensors import Level, as_float, noise_levels
-from . import samples
+from ..core.tensors import Level, as_float, noise_levels, require_non_negative
+from . import samples, trust
 from .families.gaussian import Gaussian
 from .families.photons import Photons
 from .family import families, family_named
@@ -66,14 +66,20 @@ def choose_noise(
 
     if not varying:
         parts = _informative([sample for part in parts for sample in samples.of(part)])
+    shape = parts[0].shape[1:]
     if frames:
         step = len(parts) * parts[0].shape[1] // _MOST_FRAMES + 1
         parts = [frame for part in parts for frame in part[:, ::step].unbind(1)]
     fit = functools.partial(_fitted, family=family or "auto", screened=screened, varying=varying)
     if colour or len(parts[0]) == 1:
-        return fit(parts).in_dimensions(dims)
-    channels = zip(*(part.split(1) for part in parts), strict=True)
-    return NoiseModel.joined([fit(channel) for channel in channels]).in_dimensions(dims)
+        found = fit(parts)
+    else:
+        channels = zip(*(part.split(1) for part in parts), strict=True)
+        found = trust.joined([fit(channel) for channel in channels])
+    if frames and (plane := found.sigma_map) is not None:
+        each = plane.unsqueeze(-3).expand(*plane.shape[:-2], *shape)
+        found = dataclasses.replace(found, sigma_map=each)
+    return found.in_dimensions(dims)
 
 
 def _fitted(parts: Sequence[Tensor], family: str, screened: bool, varying: bool) -> NoiseModel:
@@ -132,6 +138,10 @@ def stated(
     if sigma is None:
         return None
     kind = Gaussian if noise in (None, "auto") else family_named(str(noise))
+    if isinstance(sigma, int | float):
+        require_non_negative(sigma=sigma)
+        law = kind.from_sigma(float(sigma)) if sigma else Gaussian(0.0)
+        return [NoiseModel((law,) * batch.shape[1], spatial_dims=dims)] * len(batch)
     try:
         rows = noise_levels(sigma, batch).flatten(1).tolist()
     except ValueError:

@@ -4,7 +4,7 @@ import functools
 import math
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 from torch import Tensor
 
 from ..core.tables import interpolate
@@ -23,7 +23,8 @@ def limits_of(values: np.ndarray) -> Limits:
         least = signed.min()
         if np.count_nonzero(at := signed == least) < max(8, 2e-4 * len(signed)) or at.all():
             return -math.inf
-        return float(least) if signed[~at].min() - least < 0.6 * noise else -math.inf
+        near = np.count_nonzero(signed < least + 0.6 * noise) > np.count_nonzero(at)
+        return float(least) if near else -math.inf
 
     return pile(values), -pile(-values)
 
@@ -36,14 +37,24 @@ def _table() -> tuple[np.ndarray, np.ndarray]:
     return np.array([0, *(x + excess), 2 * _REACH]), np.array([0, *excess[:-1], 0, 0])
 
 
+def mean_above(shares: np.ndarray) -> np.ndarray:
+    """The mean above a limit, in σ, of Gaussian noise of which these shares were cut off there."""
+    x = ndtri(1 - shares)
+    return np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi) + x * (1 - shares)
+
+
+def cuts(law: Family, limit: float) -> bool:
+    """Whether noise is lost at this limit. That of few photons dies out towards it instead."""
+    if not math.isfinite(limit) or law.noiseless:
+        return False
+    return limit - 2 * law.sigma_at(limit) > law.zero
+
+
 def unclipped(mean: Tensor, law: Family, limits: Limits) -> Tensor:
     """The stabilised values that have these means once their noise is clipped at `limits`."""
     for limit, sign in zip(limits, (1, -1), strict=True):
-        # Where the noise dies out towards a limit, as that of few photons does, none was lost.
-        if (
-            math.isfinite(limit)
-            and limit - 2 * float(law.deviation(at := mean.new_tensor(limit))) > law.zero
-        ):
+        if cuts(law, limit):
+            at = mean.new_tensor(limit)
             distance = (mean - law.stabilize(at[None])).mul_(sign)
             near = (distance < _REACH).nonzero(as_tuple=True)
             mean = mean.index_put(

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,18 +19,15 @@ class Copies(NamedTuple):
         """Equal channels anywhere, as in grey stored as RGB, and runs of equal slices."""
         axes = {}
         if channels and len(image) > 1:
-            sums = image.flatten(1)[:, :: image[0].numel() // 64 + 1].nan_to_num().sum(1).tolist()
+            sums = _sparse(image, 0).sum(1)
             sources = [
                 next((b for b in range(a) if sums[a] == sums[b] and _equal(image[a], image[b])), a)
                 for a in range(len(image))
             ]
-            originals, places = torch.tensor(sources, device=image.device).unique(
-                return_inverse=True
-            )
-            if len(originals) < len(image):
-                axes[0] = originals, places
+            if len(set(sources)) < len(image):
+                axes[0] = torch.tensor(sources, device=image.device).unique(return_inverse=True)
         for axis in range(1, image.ndim if image.ndim > 2 else 0):
-            if (new := _new_slices(image.movedim(axis, 0))) is not None:
+            if (new := _new_slices(image, axis)) is not None:
                 axes[axis] = new.nonzero()[:, 0], new.cumsum(0) - 1
         return cls(axes)
 
@@ -48,17 +46,29 @@ def _equal(first: Tensor, second: Tensor) -> bool:
     return torch.equal(first.nan_to_num(), second.nan_to_num())
 
 
-def _new_slices(stack: Tensor) -> Tensor | None:
+def _sparse(image: Tensor, whole: int) -> np.ndarray:
+    """About a dozen values along each axis but `whole`, as (positions along that, values)."""
+    steps = [1 if axis == whole else size // 12 + 1 for axis, size in enumerate(image.shape)]
+    sizes = [-(-size // step) for size, step in zip(image.shape, steps, strict=True)]
+    strides = [stride * step for stride, step in zip(image.stride(), steps, strict=True)]
+    picked = image.as_strided(sizes, strides)
+    picked = picked.float() if picked.dtype == torch.bfloat16 else picked
+    values = np.moveaxis(picked.numpy(force=True), whole, 0)
+    return np.nan_to_num(values.reshape(len(values), -1), posinf=0, neginf=0)
+
+
+def _new_slices(image: Tensor, axis: int) -> Tensor | None:
     """Which slices differ from the one before, if enough others are copies that are not flat."""
-    sparse = stack[(slice(None), *(slice(None, None, n // 12 + 1) for n in stack.shape[1:]))]
-    sparse = sparse.flatten(1).nan_to_num()
+    sparse = _sparse(image, axis)
     varied = (sparse != sparse[:, :1]).any(1)
     likely = (sparse[1:] == sparse[:-1]).all(1) & varied[1:]
-    if int(likely.sum()) < max(1, _REPEATED_SHARE * int(varied.sum())):
+    if likely.sum() < max(1, _REPEATED_SHARE * varied.sum()):
         return None
-    new = torch.ones_like(varied)
-    for index in likely.nonzero()[:, 0].tolist():
+    stack, new = image.movedim(axis, 0), np.ones_like(varied)
+    for index in np.flatnonzero(likely).tolist():
         new[index + 1] = not _equal(stack[index], stack[index + 1])
     # A picture with one distinct row is a drawing, and has no noise to repeat.
     enough = new.sum() > 1 or stack.ndim > 3
-    return new if enough and (~new).sum() >= _REPEATED_SHARE * varied.sum() else None
+    if not enough or (~new).sum() < _REPEATED_SHARE * varied.sum():
+        return None
+    return torch.from_numpy(new).to(image.device)

@@ -1,37 +1,144 @@
-"""Recognise the counts of a detector that sees single photons, where most pixels have none.
+"""Recognise the values of a detector that counts single photons.
 
-Such noise is far from Gaussian, so blocks say little about it. But the values show the gain.
+Few counts are far from Gaussian, so blocks say little about them. But the step between the values
+shows the gain, and Poisson's law then has no parameter left, so it can be tested exactly.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+from torch import Tensor
 
+from . import blocks
 from .families.photons import Photons
+from .family import Family
 
-_LEAST_EMPTY, _FEWEST_EVENTS = 0.3, 50
+_FEWEST_EVENTS, _ENOUGH_EVENTS = 50, (2**11, 2**15)
+_SUMS = 2 ** np.arange(1, 14)  # where the classes of brightness begin
+_EDGE = 12.0  # a squared difference of this many variances is the picture's
+_LAGS = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (2, 2), (0, 4), (4, 0))
+_WHITES = (255, 65535)  # two values this far apart are black and white
+_DENSEST_BINARY, _RUN = 0.45, 8
 
 
 def counting_law(tiles: np.ndarray) -> Photons | None:
-    """The law of one channel's (tiles, h, w), if they are sparse, independent Poisson counts."""
-    sample = tiles.ravel()[:: tiles.size // 4000 * 2 + 1]
-    sample = sample[~np.isnan(sample)]
-    if not len(sample) or (sample == sample.min()).mean() < _LEAST_EMPTY:
+    """The law of one channel's (tiles, h, w), if they are independent Poisson counts."""
+    lowest = np.nanmin(tiles)
+    events = np.cumsum([np.count_nonzero(tile) for tile in tiles > lowest])
+    if events[-1] < _FEWEST_EVENTS or min(tiles.shape[1:]) < 8:
         return None
-    zero = np.nanmin(tiles)
-    if len(lit := tiles[tiles > zero] - zero) < _FEWEST_EVENTS:
+    few, many = np.searchsorted(events, _ENOUGH_EVENTS) + 1
+    if few < len(tiles) and _far_from_counts(tiles[:few], lowest):
         return None
-    counts = (tiles - zero) / (gain := lit.min())
-    if np.nanmax(np.abs(counts - (whole := counts.round()))) > 0.01:
+    return _tested(tiles[:many], lowest)
+
+
+def _far_from_counts(tiles: np.ndarray, lowest: float) -> bool:
+    """A quick look, which spares most pictures the full test."""
+    if not (gain := blocks.step_of(tiles)):
+        return bool(np.nanmax(tiles) > np.nanmin(tiles))
+    if np.nanmax(tiles) < lowest + 1.5 * gain:
+        return False
+    sums, halves = blocks.squares((tiles - min(0, lowest)) / gain)
+    most, least = sums, sums - 4 * max(0, lowest) / gain
+    lit = least >= _SUMS[0]
+    if lit.sum() < 200:
+        return False
+    spread = np.square(halves[0][lit])
+    return bool(np.mean(spread / least[lit]) < 0.5 or np.mean(spread > 4 * most[lit]) > 0.25)
+
+
+def _tested(tiles: np.ndarray, lowest: float) -> Photons | None:
+    if not (gain := blocks.step_of(tiles)):
         return None
-    # A drawing has too few twos for its ones, and its neighbours agree.
-    none, one, two = ((whole == n).sum() for n in range(3))
-    if two < 0.4 * one**2 / (2 * none) - 2:
+    counts = ((tiles - lowest) / gain).round()
+    if np.nanmax(counts) == 1:
+        # Points that lie evenly show no picture, so only the values 0 and 1 speak for photons.
+        plausible = (lowest, gain) == (0, 1) or (gain not in _WHITES and _rate_varies(counts))
+        return _law(gain, lowest) if plausible and _independent(counts) else None
+    # The least value is either no photon at all, or some number of them above the value 0.
+    fewest = lowest / gain
+    if fewest > 0 and abs(fewest - round(fewest)) < 0.01 and _poissonian(counts + round(fewest)):
+        return _law(gain, 0.0)
+    empty = np.count_nonzero(counts == 0) > 2e-3 * counts.size
+    return _law(gain, lowest) if empty and _poissonian(counts) else None
+
+
+def photons_in(images: Sequence[Tensor], law: Family) -> float | None:
+    """The photons a pixel where one channel's light is; None unless its values are whole counts.
+
+    It is the mean number of other photons that a photon meets in its pixel, or in a run of them.
+    """
+    if not law.photon:
         return None
-    for axis in (1, 2):
-        first, second = (np.delete(whole, end, axis) for end in (0, -1))
-        sums, squares = first + second, np.square(first - second)
-        dim, bright = sums < 8, sums >= 8
-        if not 0.85 * sums[dim].sum() < squares[dim].sum() < 1.2 * sums[dim].sum():
+    for most in (64, 2**15 // len(images)):  # a few runs show that most values are no counts
+        runs = np.concatenate([blocks.runs(image, _RUN, most) for image in images])
+        runs = (runs[np.isfinite(runs.sum(1))] - law.zero) / law.photon
+        if ((runs < -0.01) | (np.abs(runs - runs.round()) > 0.01)).any():
             return None
-        if bright.sum() > 1000 and not 0.35 < np.median(squares[bright] / sums[bright]) < 0.8:
-            return None
-    return Photons(float(gain), float(-gain * zero))
+    if not runs.any():
+        return None
+    sums = runs.sum(1)
+    in_pixel, in_run = (runs * (runs - 1)).sum(), (sums * (sums - 1)).sum() / _RUN
+    return float(max(in_pixel / sums.sum(), in_run / sums.sum(), runs.mean()))
+
+
+def _law(gain: float, zero: float) -> Photons:
+    return Photons(float(gain), float(0 - gain * zero))
+
+
+def _poissonian(counts: np.ndarray) -> bool:
+    """Whether squares of four pixels differ within by as much as their sums say.
+
+    Given its sum s, the difference between any two halves of a square has the variance s. Detail
+    only adds to that, and least along the diagonals. So no brightness may show less, and the usual
+    one and those below it must show no more.
+    """
+    level = np.nanmean(counts)
+    sums, halves = blocks.squares(_flattest(counts) if level > 4 else counts, bool(level < 0.5))
+    lit = sums >= _SUMS[0]
+    ratios, classes = np.square(halves[:, lit]) / sums[lit], np.digitize(sums[lit], _SUMS) - 1
+    plain = ratios.max(0, initial=0) < _EDGE
+    if plain.sum() < 0.5 * len(plain):
+        return False
+    usual = np.bincount(classes[plain], minlength=1).argmax()
+    for brightness in np.unique(classes[plain]):
+        members = ratios[:, plain & (classes == brightness)]
+        found, chance = members.mean(1), 5 / members.shape[1] ** 0.5
+        # Among a few counts, more excess still cannot be another law of noise.
+        most = (1.4 if _SUMS[brightness] < 16 else 1.15) + chance
+        too_wide = found[0] > most or found.max() > 1.3 * most
+        if found.min() < 0.85 - chance or (brightness <= usual and too_wide):
+            return False
+    return True
+
+
+def _flattest(counts: np.ndarray) -> np.ndarray:
+    """The third of the blocks whose squares' sums vary least. Their halves' noise has no say."""
+    parts = blocks.apart(counts, 8)
+    sums, _ = blocks.squares(parts)
+    order = np.argsort(sums.var((1, 2)) / (sums.mean((1, 2)) + 1))
+    return parts[order[: max(32, len(order) // 3)]]
+
+
+def _independent(lit: np.ndarray) -> bool:
+    """Whether ones are as likely beside a one as a little way off, and unlikely.
+
+    In a drawing they cling together, and in a dithered picture they keep apart.
+    """
+    rate, (height, width) = np.nanmean(lit), lit.shape[1:]
+    first = lit[:, : height - 4, : width - 4]
+    pairs = np.array(
+        [np.nansum(first * lit[:, y : height - 4 + y, x : width - 4 + x]) for y, x in _LAGS]
+    )
+    usual = max(pairs.mean(), rate * np.nansum(first))
+    if usual > _DENSEST_BINARY * np.nansum(first):
+        return False
+    return bool(np.abs(pairs - usual).max() < 0.2 * usual + 3.5 * usual**0.5)
+
+
+def _rate_varies(lit: np.ndarray) -> bool:
+    """Whether blocks differ in their number of ones by more than chance."""
+    sums = blocks.apart(lit, 16).sum((1, 2))
+    sums = sums[~np.isnan(sums)]
+    return len(sums) > 1 and sums.var() > sums.mean() * (1 + 3 * (2 / len(sums)) ** 0.5)

@@ -11,6 +11,7 @@ from . import bins, blocks
 # For each edge of a block, the shares of the blocks between which the energies are averaged.
 _GROUPS = {8: (0, 0.03, 0.12, 0.35, 0.65, 0.9), 16: (0, 0.06, 0.25, 0.6)}
 FLAT, USUAL = 1, 3  # the groups around the flattest tenth and the median
+SHARES = np.diff([*_GROUPS[8][:-1], 1])  # the last group stands for the busiest blocks too
 _QUANTILES = np.array([0.01, 0.05, 0.15, 0.35, 0.6, 0.85, 0.97])
 FEWEST_BLOCKS = 12
 _HIGHEST = 9.0  # a star may be any number of times brighter, and says no more for that
@@ -22,17 +23,38 @@ class Evidence(NamedTuple):
     `cells` is (groups, 7, 7): the mean energy in each cell of a spectrum, for blocks of growing
     texture. Noise is the same in all blocks and texture is not, which `quantiles` shows for each
     ring of frequencies. `others` has the count, the contrast, and how Gaussian the blocks are.
+    A quarter of the steps between neighbouring pixels are below `small_step`.
     """
 
     unit: float
     cells: np.ndarray
     quantiles: np.ndarray
     others: np.ndarray
+    small_step: float
 
     @property
     def contrast(self) -> float:
         """The component's variance."""
         return self.unit * float(np.exp(2 * self.others[-1]))
+
+    @property
+    def kurtosis(self) -> float:
+        """Of the steps between the pixels of flat blocks; 3 if they are Gaussian."""
+        return 3 * (float(np.exp(self.others[2] / 3)) - 0.1)
+
+    def energies(self, group: int) -> np.ndarray:
+        """(7, 7): the mean energy in each cell, for one group of blocks."""
+        return self.unit * np.exp(self.cells[group])
+
+
+@functools.cache
+def _shares() -> np.ndarray:
+    return cosines.shares(2).numpy()
+
+
+def power_of(spectrum: np.ndarray) -> float:
+    """The variance of noise with this (7, 7) spectrum."""
+    return float((spectrum * _shares()).sum())
 
 
 @functools.cache
@@ -53,9 +75,11 @@ def gather(tiles: np.ndarray, clipped: np.ndarray | None) -> Evidence | None:
     if min(tiles.shape[1:]) < max(_GROUPS):
         return None
     cells, quantiles, present, others = [], [], [], []
+    holed = bool(np.isnan(tiles.sum()))
+    clipped = clipped if clipped is not None and clipped.any() else None
     for edge, groups in _GROUPS.items():
         pixels = blocks.windows(tiles, edge)
-        usable = ~np.isnan(pixels.sum(1))
+        usable = blocks.whole(pixels, holed)
         if clipped is not None:
             counts = blocks.windows(clipped, edge).sum(1)
             free = usable & (counts <= edge**2 // 16)
@@ -83,6 +107,8 @@ def gather(tiles: np.ndarray, clipped: np.ndarray | None) -> Evidence | None:
         if edge == bins.EDGE:
             others += [np.log(len(order) / 2000), *_shapes(pixels, order)]
             contrast = pixels[:: len(pixels) // 1000 + 1].astype(np.float64).var()
+            steps = np.abs(np.diff(pixels[:: len(pixels) // 200 + 1].reshape(-1, edge))).ravel()
+            small_step = float(np.partition(steps, len(steps) // 4)[len(steps) // 4])
             flat, usual = (float(energies[order[:end], 1:].mean()) for end in ends[3:5])
             unit = flat + 1e-4 * (usual or float(energies[:, 1:].mean()))
     if not unit > 0:
@@ -95,7 +121,7 @@ def gather(tiles: np.ndarray, clipped: np.ndarray | None) -> Evidence | None:
     others.append(relative(contrast) / 2)
     return Evidence(
         unit, shown.reshape(-1, cosines.CELLS, cosines.CELLS), relative(np.concatenate(quantiles)),
-        np.array(others),
+        np.array(others), small_step,
     )  # fmt: skip
 
 
@@ -109,7 +135,7 @@ def unevenness(found: Evidence, spectrum: np.ndarray) -> float:
 
     It is about 1 if they hold noise alone, and more if the noise lies on a texture.
     """
-    along, shares = cosines.averages(bins.EDGE).numpy(), cosines.shares(2).numpy()
+    along, shares = cosines.averages(bins.EDGE).numpy(), _shares()
     members = (along > 0) / (along > 0).sum(0)
     energies = _chi_squares() * (members.T @ spectrum @ members).ravel()
     totals = energies[np.argsort(energies[:, bins.LOW].sum(1)), 1:].mean(1)

@@ -19,11 +19,13 @@ class Family(ABC):
     """A law of noise. Subclasses are frozen dataclasses of JSON values, and register by `name`.
 
     `penalty` is the evidence that the blind fit needs before it prefers the family to Gaussian
-    noise, as a log-likelihood; with None it is used only on request.
+    noise, as a log-likelihood; with None it is used only on request. Noise is `unbiased` if the
+    noisy values' mean is the true value.
     """
 
     name: ClassVar[str]
     penalty: ClassVar[float | None] = None
+    unbiased: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         _FAMILIES[cls.name] = cls
@@ -76,6 +78,9 @@ class Family(ABC):
     def floor(self) -> float:
         """Noise reaches no value below this, and `stabilize` does not tell such values apart."""
         return self.zero - 3 * self.photon
+
+    def sigma_at(self, value: float) -> float:
+        return float(self.deviation(torch.tensor([value], dtype=torch.float64, device="cpu")))
 
     def anchored(self, bins: Bins) -> Self:
         """A fitted member, corrected by what the image's means say about the noise's level."""

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from ..core import cosines
 from ..core.tensors import as_batch, as_float
-from . import blocks, reader
+from . import blocks, objections, reader, trust
 from .bins import EDGE
-from .components import components_of
+from .components import Components, components_of
 from .copies import Copies
 from .counts import counting_law
 from .families.gaussian import Gaussian
-from .families.photons import Photons
+from .families.photons import TOO_SMALL, Photons
 from .family import Family, family_named
 from .laws import Laws, fit_laws, level_over
 from .maps import level_map
@@ -25,11 +25,6 @@ from .pixels import valid_pixels, without_fill
 from .white import estimate_noise
 
 Masks = Sequence[Tensor | None]
-
-_DOUBTFUL_TRUST = 0.87
-_FEW = "too few whole blocks of pixels to measure more than a level of white noise"
-_LINES = "only thin lines lie between flat or missing areas, so no noise was assumed"
-_UNSURE = "no flat part tells the noise from the texture, so a low level was taken"
 
 
 @torch.no_grad()
@@ -93,45 +88,93 @@ def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseMo
     """`fit_noise` for real (C, *spatial) images without copies, whose fill is marked already."""
     kind, dims = None if family == "auto" else family_named(family), images[0].ndim - 1
     if dims == 1:
-        return _white(images, valid, kind)
+        return _of_signals(images, valid, kind)
     tiles = blocks.tiles_of(images, valid)
-    tiles[np.isnan(tiles).all((1, 2, 3))] = 0  # a channel with no valid pixel has no noise
-    if kind in (None, Photons) and all(counted := [counting_law(channel) for channel in tiles]):
+    if any(mask is not None for mask in valid):  # a channel with no valid pixel has no noise
+        tiles[np.isnan(tiles).all((1, 2, 3))] = 0
+    counted = [counting_law(channel) if kind in (None, Photons) else None for channel in tiles]
+    if all(counted):
         return NoiseModel(tuple(filter(None, counted)), spatial_dims=dims)
-    if _is_drawing(tiles):
-        return NoiseModel((Gaussian(0.0),), spatial_dims=dims, doubts=(_LINES,))
-    if (laws := fit_laws(tiles, kind)) is None:
-        return dataclasses.replace(_white(images, valid, kind), doubts=(_FEW,))
+    if any(counted):
+        return _apart(images, valid, family)
+    if objections.is_drawing(tiles):
+        return NoiseModel((Gaussian(0.0),), spatial_dims=dims, doubts=(trust.LINES,))
+    noise, components = _read(tiles, images, valid, kind)
+    if trust.FEW in noise.doubts and objections.fills_strokes(tiles, noise):
+        return NoiseModel((Gaussian(0.0),), spatial_dims=dims, doubts=(trust.LINES,))
+    unclipped = [
+        channel
+        for channel in components
+        if not objections.clipping_holds(
+            tiles[channel], noise.laws[channel], noise.limits[channel][0]
+        )
+    ]
+    if unclipped:
+        noise, components = _read(tiles, images, valid, kind, unclipped)
+    return objections.checked(noise, components, tiles) if kind in (None, Gaussian) else noise
+
+
+def _of_signals(signals: Sequence[Tensor], valid: Masks, kind: type[Family] | None) -> NoiseModel:
+    """White noise. For a law of photons, runs of a signal are folded into square blocks."""
+    if kind is not Photons or min(signal.shape[1] for signal in signals) < EDGE**2:
+        return _white(signals, valid, kind)
+
+    def folded(signal: Tensor) -> Tensor:
+        return signal.unfold(1, EDGE, EDGE)
+
+    masks = [None if mask is None else folded(mask) for mask in valid]
+    noise = fit_screened(list(map(folded, signals)), masks, kind.name)
+    return NoiseModel(noise.laws, spatial_dims=1)
+
+
+def _apart(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseModel:
+    fits = []
+    for channel in range(len(images[0])):
+        masks = [None if mask is None else mask[channel, None] for mask in valid]
+        fits.append(fit_screened([image[channel, None] for image in images], masks, family))
+    return trust.joined(fits)
+
+
+def _read(
+    tiles: np.ndarray,
+    images: Sequence[Tensor],
+    valid: Masks,
+    kind: type[Family] | None,
+    unclipped: Sequence[int] = (),
+) -> tuple[NoiseModel, dict[int, trust.Trusted]]:
+    """The noise that the blocks show, and for each noisy channel the component that it has most."""
+    dims = images[0].ndim - 1
+    if (laws := fit_laws(tiles, kind, unclipped)) is None:
+        return dataclasses.replace(_white(images, valid, kind), doubts=(trust.FEW,)), {}
     live = [channel for channel, bins in enumerate(laws.bins) if bins is not None]
     noise = NoiseModel(tuple(laws.families), limits=tuple(laws.limits), spatial_dims=dims)
     if not live:
-        return noise
+        return noise, {}
     laws = _only(laws, live)
     if (parts := components_of(tiles[live] if len(live) < len(tiles) else tiles, laws)) is None:
-        return dataclasses.replace(noise, doubts=(_FEW,))
-    readings = reader.read(parts.found, parts.colour, parts.steepness)
-    spectrum = torch.from_numpy(np.stack([reading.spectrum for reading in readings]))
+        return dataclasses.replace(noise, doubts=(trust.FEW,)), {}
+    components = _trusted(parts, cautious=kind in (None, Gaussian))
+    spectrum = torch.from_numpy(np.stack([component.spectrum for component in components]))
     if dims == 3:
         spectrum = spectrum[:, None] * _along_depth(images, valid, laws, live)[:, None, None]
-    powers = (spectrum * cosines.shares(dims)).flatten(1).sum(1).numpy()
-    trust = np.average([reading.trust for reading in readings], weights=powers)
     noise = assembled(noise, live, torch.from_numpy(parts.basis), spectrum, laws.shared)
     measured = dict(zip(live, laws.bins, strict=True))
     anchored = tuple(
         law.anchored(bins) if (bins := measured.get(channel)) else law
         for channel, law in enumerate(noise.laws)
     )
-    doubts = (_UNSURE,) * bool(trust < _DOUBTFUL_TRUST)
-    margins = () if noise.white else tuple(reading.margin for reading in readings)
-    return dataclasses.replace(noise, laws=anchored, doubts=doubts, margins=margins)
+    margins = () if noise.white else tuple(component.margin for component in components)
+    doubts = trust.doubts_of(components)
+    main = [0] * len(live) if parts.colour else np.abs(parts.basis).argmax(0)
+    return (
+        dataclasses.replace(noise, laws=anchored, doubts=doubts, margins=margins),
+        {channel: components[index] for channel, index in zip(live, main, strict=True)},
+    )
 
 
-def _is_drawing(tiles: np.ndarray) -> bool:
-    """Whether many blocks are all fill, and next to none is free of it."""
-    if min(tiles.shape[2:]) < EDGE or not (missing := np.isnan(tiles[0])).any():
-        return False
-    shares = blocks.windows(missing, EDGE).mean(1)
-    return bool((shares == 1).mean() > 0.15 and (shares == 0).sum() < 0.03 * (shares < 1).sum())
+def _trusted(parts: Components, cautious: bool = False) -> list[trust.Trusted]:
+    readings = reader.read(parts.found, parts.colour, parts.steepness)
+    return trust.weighed(parts.found, readings, parts.colour, cautious)
 
 
 def measured_levels(noise: NoiseModel, image: Tensor) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -185,13 +228,14 @@ def _along_depth(images: Sequence[Tensor], valid: Masks, laws: Laws, live: list[
     )
     if (parts := components_of(tiles[live], laws)) is None:
         return cosines.shares(1) ** 0
-    readings = reader.read(parts.found, parts.colour, parts.steepness)
-    profile = torch.from_numpy(sum(r.spectrum for r in readings)) @ cosines.shares(1)
+    profile = torch.from_numpy(sum(each.spectrum for each in _trusted(parts))) @ cosines.shares(1)
     return profile / (profile @ cosines.shares(1))
 
 
 def _white(images: Sequence[Tensor], valid: Masks, kind: type[Family] | None) -> NoiseModel:
     dims = images[0].ndim - 1
+    if kind is Photons:
+        raise ValueError(TOO_SMALL)
     levels = [
         estimate_noise(
             (image if mask is None else torch.where(mask, image, torch.nan)).double().cpu(),

@@ -1,5 +1,7 @@
 """Find each channel's law of noise, and the bounds at which its values were clipped."""
 
+import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -28,13 +30,19 @@ class Laws(NamedTuple):
     correlation: np.ndarray
 
 
-def fit_laws(tiles: np.ndarray, kind: type[Family] | None) -> Laws | None:
-    """For (C, tiles, h, w); `kind` None chooses the family. None if too few blocks are whole."""
+def fit_laws(
+    tiles: np.ndarray, kind: type[Family] | None, unclipped: Collection[int] = ()
+) -> Laws | None:
+    """For (C, tiles, h, w); `kind` None chooses the family. None if too few blocks are whole.
+
+    The `unclipped` channels are known to have no lower limit.
+    """
     if min(tiles.shape[2:]) < bins.EDGE:
         return None
     found, limits, cut = [], [], []
-    for channel in tiles:
-        values = channel[~np.isnan(channel)]
+    for index, channel in enumerate(tiles):
+        holed = bool(np.isnan(channel.sum()))
+        values = channel[~np.isnan(channel)] if holed else channel.ravel()
         if not len(values):
             return None
         sample = values[:: len(values) // 4096 + 1]
@@ -43,10 +51,11 @@ def fit_laws(tiles: np.ndarray, kind: type[Family] | None) -> Laws | None:
             float(np.abs(np.diff(sample)).mean() or np.ptp(values) or 1),
         )
         pixels = blocks.windows(((channel - centre) / unit).astype(np.float32), bins.EDGE)
-        usable = ~np.isnan(pixels.sum(1))
+        usable = blocks.whole(pixels, holed)
         if usable.sum() < bins.FEWEST_BLOCKS:
             return None
         bounds = limits_of(values)
+        bounds = (-math.inf, bounds[1]) if index in unclipped else bounds
         if bounds != UNCLIPPED:
             low, high = (np.float32((bound - centre) / unit) for bound in bounds)
             free = usable & (((pixels <= low) | (pixels >= high)).sum(1) <= _MOST_CLIPPED)

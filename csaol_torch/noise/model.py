@@ -171,6 +171,8 @@ class NoiseModel:
 
     def correlations(self) -> list[float]:
         """Between neighbouring pixels along each spatial axis, over all channels."""
+        if self.spectrum is None:
+            return [0.0] * self.spatial_dims
         power = self.spectrum_along(
             torch.eye(self.channels, dtype=torch.float64, device="cpu")
         ).sum(0)

@@ -1,5 +1,6 @@
-"""Pixels that are no noisy measurements: missing ones, flat fill and hot ones."""
+"""Pixels that are no noisy measurements: missing ones and flat fill."""
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -11,8 +12,6 @@ from torch import Tensor
 from ..core.tensors import Array, as_float, require_finite
 
 _RUN, _MOST_FILLS, _SAMPLE = 8, 3, 2**14
-_HOT, _ISOLATION = 5.0, 2.5
-_PIECE = 2**21
 
 
 def mask_for(mask: Array, images: Tensor, batch: Tensor) -> Tensor:
@@ -66,26 +65,35 @@ def without_fill(batch: Tensor, valid: Tensor | None) -> Tensor | None:
     and a JPEG's flat blocks are not, because their neighbours are a small step away.
     """
     fill = None
+    fetched = batch.real.float() if batch.real.itemsize < 4 else batch.real
+    channels = fetched.numpy(force=True)
+    known = None if valid is None else valid.numpy(force=True)
     for index in itertools.product(*map(range, batch.shape[:2])):
-        channel = batch[index].real.detach().cpu()
-        values = (channel.float() if channel.itemsize < 4 else channel).numpy()
-        if valid is not None:
-            values = np.where(valid[index].cpu().numpy(), values, np.nan)
+        values = (
+            channels[index] if known is None else np.where(known[index], channels[index], np.nan)
+        )
         for found in _fills(values):
             fill = torch.zeros_like(batch, dtype=torch.bool) if fill is None else fill
             fill[index] |= torch.from_numpy(found).to(batch.device)
     return valid if fill is None else both(valid, fill.logical_not_())
 
 
+@functools.lru_cache(8)
+def _sampled_places(size: int) -> np.ndarray:
+    """In rising order, which the memory serves faster."""
+    return np.sort(np.random.default_rng(0).integers(size, size=min(_SAMPLE, 4 * size)))
+
+
 def _fills(values: np.ndarray) -> list[np.ndarray]:
     flat = values.reshape(-1)
-    places = np.random.default_rng(0).integers(len(flat), size=min(_SAMPLE, 4 * len(flat)))
+    places = _sampled_places(len(flat))
     sample, runs = flat[places], Counter[float]()
     for axis in (axis for axis, size in enumerate(values.shape) if size >= _RUN):
         stride, level = math.prod(values.shape[axis + 1 :]), places
         for step in range(1, _RUN):
             level = level[flat[level] == flat.take(level + step * stride, mode="wrap")]
-        runs.update(flat[level].tolist())
+        found, counts = np.unique(flat[level], return_counts=True)
+        runs.update(dict(zip(found.tolist(), counts.tolist(), strict=True)))
     distinct = np.unique(sample[np.isfinite(sample)]).astype(np.float64)
     if len(distinct) < 3:
         return []
@@ -96,8 +104,17 @@ def _fills(values: np.ndarray) -> list[np.ndarray]:
         for end in (0, -1)
         if gaps[end] > 5 * spread > 0 and (sample == distinct[end]).sum() > 4
     ]
-    areas = (_area(values, value, gaps.min()) for value, _ in runs.most_common(_MOST_FILLS))
+    common = [value for value, _ in runs.most_common(_MOST_FILLS)]
+    abrupt = [value for value in common if not _fades(flat, places[sample == value], gaps.min())]
+    areas = (_area(values, value, gaps.min()) for value in abrupt)
     return [*(values == marker for marker in markers), *(a for a in areas if a is not None)]
+
+
+def _fades(flat: np.ndarray, places: np.ndarray, step: float) -> bool:
+    """Whether a sample of one value's `places` shows that its neighbours are only a step away."""
+    beside = flat.take(np.concatenate([places - 1, places + 1]), mode="wrap")
+    jumps = np.abs(beside - flat[places[0]])
+    return bool(np.count_nonzero(jumps > 0) > 30 and np.median(jumps[jumps > 0]) < 1.5 * step)
 
 
 def _area(values: np.ndarray, value: float, step: float) -> np.ndarray | None:
@@ -121,42 +138,3 @@ def _area(values: np.ndarray, value: float, step: float) -> np.ndarray | None:
     border = border[~np.isnan(border)]
     abrupt = len(border) and np.median(border) > 2.5 * step and islands < 0.4 * len(border)
     return area if abrupt else None
-
-
-def hot_pixels(channel: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
-    """The flat indices of one channel's hot and cold pixels, and the medians around them.
-
-    Such a pixel stands out by 5σ from all but one of its neighbours, and by far more than they
-    differ. A star has raised neighbours, so it does not.
-    """
-    flat, shape, found = channel.reshape(-1), channel.shape, []
-    if min(shape[-2:]) < 3:
-        return flat.new_zeros(0, dtype=torch.int64), flat[:0]
-    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    for stride, start in itertools.product(strides[-2:], range(0, len(flat), _PIECE)):
-        piece = flat[start : start + _PIECE + 2 * stride]
-        steps = (piece[stride:] - piece[:-stride]).div_(sigma)
-        peaks = (steps[stride:] * steps[:-stride]).neg_() > _HOT**2
-        found.append(peaks.nonzero()[:, 0] + (start + stride))
-    ends = torch.tensor([0, len(flat) - 1], device=flat.device)
-    pieces = [
-        _confirmed(channel, part, sigma) for part in torch.cat([*found, ends]).unique().split(2**16)
-    ]
-    return torch.cat([places for places, _ in pieces]), torch.cat([values for _, values in pieces])
-
-
-def _confirmed(channel: Tensor, places: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
-    flat, around, stride = channel.reshape(-1), places[:, None], 1
-    for size in reversed(channel.shape[-2:]):
-        position = (places // stride % size)[:, None]
-        moves = torch.cat(
-            [(position == 0) * 2 - 1, 0 * position, 1 - (position == size - 1) * 2], 1
-        )
-        around, stride = (around[:, :, None] + stride * moves[:, None]).flatten(1), stride * size
-    centre = around.shape[1] // 2
-    ring = flat[torch.cat([around[:, :centre], around[:, centre + 1 :]], 1)].sort(1).values
-    # In a picture one more neighbour may be hot. A line of pixels has two, and so is safe.
-    low, high = ring[:, 1 if ring.shape[1] > 2 else 0], ring[:, -2 if ring.shape[1] > 2 else -1]
-    excess = torch.maximum(flat[places] - high, low - flat[places])
-    hot = (excess > _HOT * sigma) & (excess > _ISOLATION * (high - low + sigma))
-    return places[hot], ring[hot, centre - 1 : centre + 1].mean(1)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from . import blocks
+from .counts import counting_law
 from .families.gaussian import Gaussian
 from .laws import Laws, fit_laws, level_over
 from .model import NoiseModel
@@ -32,7 +33,8 @@ class RecordedNoise(NamedTuple):
     @classmethod
     def measured(cls, noise: NoiseModel, images: Sequence[Tensor]) -> Self:
         """On (C, *spatial) images that have this noise."""
-        levels = [_levels(noise, _laws(image, None)) for image in images]
+        sampled = (tiles for image in images if (tiles := _tiles(image, None)) is not None)
+        levels = [_levels(noise, fit_laws(tiles, None)) for tiles in sampled]
         return cls(noise, float(np.median([level for row in levels for level in row] or [1])))
 
     def to_dict(self) -> dict[str, Any]:
@@ -52,7 +54,12 @@ class RecordedNoise(NamedTuple):
             masks = [None] * len(image) if valid is None else valid.split(1)
             return NoiseModel.joined(list(map(self.for_image, image.split(1), masks)))
         noise.require_fits(image[None])
-        if (laws := _laws(image.real, valid)) is None:
+        if (tiles := _tiles(image.real, valid)) is None:
+            return noise
+        # Whole photons show their law exactly, and too few of them defeat the measure below.
+        if all(counted := [counting_law(channel) for channel in tiles]):
+            return NoiseModel(tuple(filter(None, counted)), spatial_dims=noise.spatial_dims)
+        if (laws := fit_laws(tiles, None)) is None:
             return noise
         noise = dataclasses.replace(noise, limits=tuple(laws.limits))
         levels, same = _levels(noise, laws), _SAME_WHITE if noise.white else _SAME_CORRELATED
@@ -64,11 +71,13 @@ class RecordedNoise(NamedTuple):
         return dataclasses.replace(noise, laws=own)
 
 
-def _laws(image: Tensor, valid: Tensor | None) -> Laws | None:
+def _tiles(image: Tensor, valid: Tensor | None) -> np.ndarray | None:
     if image.ndim < 3:
         return None
     finite = image.isfinite() if valid is None else valid & image.isfinite()
-    return fit_laws(blocks.tiles_of([image], [None if torch.all(finite) else finite]), None)
+    tiles = blocks.tiles_of([image], [None if torch.all(finite) else finite])
+    tiles[np.isnan(tiles).all((1, 2, 3))] = 0
+    return tiles
 
 
 def _levels(noise: NoiseModel, laws: Laws | None) -> list[float]:

@@ -30,7 +30,7 @@ def test_sparse_counts_give_their_gain_exactly_and_a_drawing_does_not(scene, pho
     counts = torch.poisson(scene * photons / scene.mean())
     law = cs.fit_noise(3 * counts + 100).laws[0]
     assert (law.gain, law.zero) == (3, 100)
-    assert counting_law(counts.clamp(max=1).numpy()) is None
+    assert counting_law((scene > 150).float().numpy()) is None
     assert counting_law((scene // 100).numpy()) is None
 
 
@@ -79,3 +79,14 @@ def test_the_fit_is_in_the_images_units(scene):
 
 def test_a_tiny_picture_is_doubted():
     assert "too few" in cs.fit_noise(torch.randn(12, 12)).doubts[0]
+
+
+@pytest.mark.parametrize("dims", [1, 2])
+def test_there_is_one_fit_of_photons(scene, dims):
+    clean = scene[0] if dims == 2 else torch.linspace(5, 250, 2**15)
+    noisy = cs.add_poisson_noise(clean, 4.0, sigma=3.0)
+    (law,) = cs.fit_noise(noisy, spatial_dims=dims, family="poisson-gaussian").laws
+    assert cs.estimate_poisson_gaussian(noisy, spatial_dims=dims) == (law.gain, law.variance)
+    assert law.gain == pytest.approx(4, rel=0.15)
+    with pytest.raises(ValueError, match="too small or too flat"):
+        cs.estimate_poisson_gaussian(noisy.flatten()[:49].view(7, 7))

@@ -8,10 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.tensors import require_positive
-from .. import poisson
+from ...core.tensors import require_positive, working_dtype
 from ..bins import Bins
 from ..family import Family
+
+TOO_SMALL = (
+    "the image is too small or too flat to estimate Poisson-Gaussian noise; give its gain and "
+    "variance"
+)
 
 
 @dataclass(frozen=True)
@@ -47,10 +51,10 @@ class Photons(Family):
         return (clean / self.gain + self.variance / self.gain**2).clamp(min=0).sqrt() * self.gain
 
     def stabilize(self, noisy: Tensor) -> Tensor:
-        return poisson.stabilize(noisy, self.gain, self.variance)
+        return stabilize(noisy, self.gain, self.variance)
 
     def invert(self, mean: Tensor) -> Tensor:
-        return poisson.unstabilize(mean, self.gain, self.variance)
+        return unstabilize(mean, self.gain, self.variance)
 
     def scaled(self, factor: float) -> Self:
         return type(self)(self.gain * factor, self.variance * factor)
@@ -68,3 +72,24 @@ class Photons(Family):
     def __str__(self) -> str:
         sign = "-" if self.variance < 0 else "+"
         return f"Poisson-Gaussian, variance {self.gain:.3g} x value {sign} {abs(self.variance):.3g}"
+
+
+def stabilize(noisy: Tensor, gain: float, variance: float) -> Tensor:
+    """The generalised Anscombe transform 2·√(photons + 3/8), after which the noise has σ ≈ 1."""
+    require_positive(gain=gain)
+    photons = noisy.to(working_dtype(noisy.dtype)) / gain
+    return photons.add_(variance / gain**2 + 3 / 8).clamp_(min=0).sqrt_().mul_(2)
+
+
+def unstabilize(denoised: Tensor, gain: float, variance: float) -> Tensor:
+    """The true value whose transform has the mean `denoised`.
+
+    The algebraic inverse is too dark by a quarter of a photon or so, because the mean of a root is
+    not the root of the mean. This is Mäkitalo and Foi's closed form of the exact unbiased inverse.
+    """
+    root, floor = math.sqrt(1.5), 2 * math.sqrt(3 / 8)
+    mean = denoised.clamp(min=floor)
+    inverse = mean.reciprocal()
+    photons = (inverse * (5 / 8 * root)).sub_(11 / 8).mul_(inverse).add_(root / 4).mul_(inverse)
+    photons.addcmul_(mean, mean, value=1 / 4).sub_(1 / 8 + variance / gain**2)
+    return photons.mul_(gain)

@@ -43,6 +43,7 @@ class Rician(Family):
     """`sigma` is that of the real and of the imaginary part. The inverse takes off the floor."""
 
     name = "rician"
+    unbiased = False
     sigma: float
 
     def __post_init__(self) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...core import cosines, filling
 from ...models.protocol import Denoiser, traits_of
+from ...noise import trust
 from ...noise.model import NoiseModel
 from ..applying import apply
 
@@ -33,12 +34,8 @@ def denoise_stable(
     dims = traits.spatial_dims or stable.ndim - 2
     alone = traits.channels == 1
     bases = [_basis(noise, channels, alone) for noise in noises]
-    spectra = torch.stack(
-        [
-            _with_margin(n.in_dimensions(dims).spectrum_along(basis), n, alone)
-            for n, basis in zip(noises, bases, strict=True)
-        ]
-    )
+    pairs = zip(noises, bases, strict=True)
+    spectra = torch.stack([_aimed_spectra(noise, basis, dims, alone) for noise, basis in pairs])
     powers = (spectra * cosines.shares(dims)).flatten(2).sum(2)
     if not traits.takes_spectrum:
         # Detail lies at the middle frequencies, so the noise there sets the thresholds.
@@ -61,14 +58,12 @@ def denoise_stable(
     return turned(basis.mT, apply(model, turned(basis, stable), scale, **running))
 
 
-def _with_margin(spectra: Tensor, noise: NoiseModel, alone: bool) -> Tensor:
-    """Scale each spectrum that is not white. For other mixtures, the first margin serves."""
-    cells, margins = spectra.flatten(1), noise.margins or (1.0,)
-    own = len(margins) == len(cells) and (noise.mixing is None or not alone)
-    factors = cells.new_tensor(margins if own else margins[:1]).square()
-    return (cells * torch.where(cells.amax(1) > 2 * cells.amin(1), factors, 1)[:, None]).view_as(
-        spectra
-    )
+def _aimed_spectra(noise: NoiseModel, basis: Tensor, dims: int, alone: bool) -> Tensor:
+    """Along `basis`. For other mixtures than the fit's own, its first margin serves."""
+    margins = noise.margins or (1.0,)
+    own = len(margins) == len(basis) and (noise.mixing is None or not alone)
+    spectra = noise.in_dimensions(dims).spectrum_along(basis)
+    return trust.aimed(spectra, margins if own else margins[:1])
 
 
 def _basis(noise: NoiseModel, channels: int, alone: bool) -> Tensor:

@@ -12,10 +12,10 @@ from torch import Tensor
 from ..piece import Piece
 from ..request import Request
 from ..series import Series
-from .base import Correction
+from .base import Correction, Halo
 
 _HOT, _ISOLATION = 5.0, 2.5
-_STRETCH, _MOST_SUSPECTS = 2**18, 2**16
+_STRETCH, _MOST_SUSPECTS = 2**20, 2**16
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,10 @@ class HotPixels(Correction):
         piece.findings.hot = torch.tensor(places, device=values.device)
         values.view(-1)[piece.findings.hot] = values.new_tensor(medians)
         return piece.but(values=values)
+
+    def widened(self, halo: Halo) -> Halo:
+        plane = min(2, len(halo) - 1)
+        return (*halo[:-plane], *(reach + 1 for reach in halo[-plane:]))
 
     def words(self) -> str:
         return "hot pixels repaired" if self.repaired else ""
@@ -78,7 +82,7 @@ def _suspects(batch: Tensor, sigmas: np.ndarray) -> np.ndarray:
     """The pixels that stand out from both neighbours in their row, or in their column."""
     size, total = math.prod(batch.shape[2:]), batch.numel()
     width = batch.shape[-1] if batch.ndim > 3 else 1
-    stretch = _STRETCH if batch.is_cpu else 64 * _STRETCH  # on the CPU it stays in the cache
+    stretch = _STRETCH if batch.is_cpu else 16 * _STRETCH  # a card wants few launches
     # The search leaves out the first value and the last two rows, so they are all suspects.
     found = [np.zeros(1, np.int64), np.arange(total - 2 * width, total)]
     for start in range(0, total - 2 * width, stretch):
@@ -92,8 +96,11 @@ def _suspects(batch: Tensor, sigmas: np.ndarray) -> np.ndarray:
             batch.as_strided((2, length), (steps * (width - 1), 1), first + steps)
             for steps in range(3)
         )
-        rise = (centre - before).div_(_HOT * met[met > 0].min())
-        peaks = rise.mul_(centre - after) > _HOT * met[met > 0].min()
+        rise, least = centre - before, _HOT * met[met > 0].min()
+        if 1e-15 < least < 1e15:
+            peaks = rise.mul_(centre - after) > least**2
+        else:  # the square would leave the range of single precision
+            peaks = rise.div_(least).mul_(centre - after) > least
         line, place = peaks.nonzero().numpy(force=True).T
         found.append(start + place + np.where(line, width, 1))
     return np.unique(np.concatenate(found))

@@ -4,9 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ....noise import trust
 from ....noise.clipping import Limits
 from ....noise.family import Family
 from ....noise.model import NoiseModel
@@ -15,15 +17,13 @@ from ..request import Request
 from ..series import Series
 from .base import Correction, Inner
 
-_FEW_PHOTONS = 3
-
 
 @dataclass(frozen=True)
 class Stabilising(Correction):
     """Plain Gaussian noise is even already; for any other, this step `transforms` the values.
 
-    If `bounded`, the result stays within the data's bounds and keeps faint light. Hot pixels come
-    back as they were unless they are `repaired`, and so does everything if the step is `idle`.
+    If `bounded`, the result stays within the data's bounds. Hot pixels come back
+    as they were unless they are `repaired`, and so does everything if the step is `idle`.
     """
 
     transforms: bool
@@ -38,7 +38,8 @@ class Stabilising(Correction):
         transforms = any(noise.sigmas is None for noise in series.noises)
         sigma_alone = request.noise in (None, "gaussian") and not request.blind
         bounded = request.screens and not sigma_alone
-        return cls(transforms, bounded, request.repair, not request.strength)
+        unsure = request.blind and trust.better_left(series.noises[0], series.sample[0].values[0])
+        return cls(transforms, bounded, request.repair, unsure or not request.strength)
 
     def apply(self, piece: Piece) -> Piece:
         values, noises = piece.values, _own_noises(piece)
@@ -47,8 +48,8 @@ class Stabilising(Correction):
             parts = [image if noise.sigmas else noise.stabilize(image) for image, noise in pairs]
             values = torch.stack(parts) if len(parts) > 1 else parts[0][None]
         rows = [_levels(noise, values.shape[1]) for noise in noises]
-        levels = values.new_tensor(rows).view(*values.shape[:2], *[1] * (values.ndim - 2))
-        return piece.but(values=values, noises=noises, levels=levels)
+        shaped = np.reshape(rows, (*values.shape[:2], *[1] * (values.ndim - 2)))
+        return piece.but(values=values, noises=noises, levels=values.new_tensor(shaped.tolist()))
 
     def around(self, piece: Piece, inner: Inner) -> Tensor:
         # The stabilised values have no name here, so their memory is free before the inverse.
@@ -65,7 +66,6 @@ class Stabilising(Correction):
                     limits = noise.limits[channel % len(noise.limits)]
                     valid = None if piece.valid is None else piece.valid[index]
                     _bound(result[index], piece.values[index], valid, law, limits)
-                    _keep_light(result[index], piece.values[index], valid, law)
         # The inverse would not give a hot pixel its very value, so it is put back out here.
         if (hot := piece.findings.hot) is not None and not self.repaired:
             result.view(-1)[hot] = piece.values.take(hot)
@@ -103,14 +103,3 @@ def _bound(
         result.clamp_(low, max(limits[1], most))
         if least < law.floor:  # the transform has flattened these values
             torch.where(noisy < law.floor, noisy, result, out=result)
-
-
-def _keep_light(result: Tensor, noisy: Tensor, valid: Tensor | None, law: Family) -> None:
-    """With few photons, a small error in the gain biases the inverse. The data's sum has none."""
-    if not law.photon:
-        return
-    have, want = ((x if valid is None else x[valid]).mean() - law.zero for x in (result, noisy))
-    if 0 < have < _FEW_PHOTONS * law.photon and noisy.min() >= law.zero - 0.1 * law.photon:
-        least = result.min()
-        result.sub_(least).mul_(1 + (want - have) / (have + law.zero - least + 1e-6 * have))
-        result.add_(least)

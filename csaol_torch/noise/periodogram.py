@@ -1,0 +1,80 @@
+"""The fine spectrum of a few tiles, which the noise cannot exceed at any frequency.
+
+Blocks of 8 or 16 pixels smear a grating's peak, or a smooth picture's slope, over all frequencies.
+A whole tile under a window does not, and a median passes over the peaks.
+"""
+
+import functools
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from scipy import fft
+
+from ..core import cosines
+
+SMALLEST_EDGE = 32
+_RINGS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)  # where each begins, in Nyquist frequencies
+_FALL = 0.3  # of a picture's power, at the least, from the last ring but two to the corners
+
+
+class Periodogram(NamedTuple):
+    """The usual power in each of the `cells` of `core.cosines`, and in `rings` of frequencies."""
+
+    cells: np.ndarray
+    rings: np.ndarray
+
+    @classmethod
+    def of(cls, tiles: np.ndarray) -> Self | None:
+        """From (tiles, h, w); None if they are too small, or all have holes."""
+        tiles = tiles[~np.isnan(tiles.sum((1, 2)))]
+        if not len(tiles) or min(tiles.shape[1:]) < SMALLEST_EDGE:
+            return None
+        window, cells, rings = _layout(*tiles.shape[1:])
+        centred = tiles - (tiles * window).sum((1, 2), keepdims=True) / window.sum()
+        power = np.square(np.abs(fft.rfft2(centred * window))).reshape(len(tiles), -1).T
+        return cls(_usual(power, cells).reshape(cosines.CELLS, -1), _usual(power, rings))
+
+    @property
+    def most_white(self) -> float:
+        """The variance that white noise cannot exceed."""
+        return float(min(self.rings.min(), 1.3 * self.cells[2:, 2:].min()))
+
+    @property
+    def least_white(self) -> float:
+        """The variance of the white noise that is there, if the picture's power falls as usual."""
+        level = (self.rings[-1] - _FALL * self.rings[-3]) / (1 - _FALL)
+        return float(np.clip(level, 0, self.most_white))
+
+    @property
+    def shoulder(self) -> float:
+        """By how much the power's exponent steepens towards the high frequencies.
+
+        Correlated noise is level up to some frequency and falls beyond. A landscape's power falls
+        at one rate throughout, and white noise on it only slows that.
+        """
+        middles = np.sqrt(np.multiply(_RINGS, [*_RINGS[1:], 1.25]))
+        exponents = -np.diff(np.log(self.rings + 1e-300)) / np.diff(np.log(middles))
+        return float((exponents - np.minimum.accumulate(exponents))[:-1].max())
+
+
+def _usual(power: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
+    """Each group's median, as the mean that Gaussian noise of that median has."""
+    parts = (power[members].ravel() for members in groups)
+    medians = [np.partition(part, len(part) // 2)[len(part) // 2] for part in parts]
+    return np.array(medians) / np.log(2)
+
+
+@functools.lru_cache(8)
+def _layout(height: int, width: int) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+    """A window of unit energy, and the frequencies that belong to each cell and to each ring."""
+    window = np.outer(np.hanning(height + 2)[1:-1], np.hanning(width + 2)[1:-1])
+    down, across = 2 * np.abs(fft.fftfreq(height)), 2 * fft.rfftfreq(width)
+    row, column = (cosines.cell_of(torch.from_numpy(axis)).numpy() for axis in (down, across))
+    cell = np.add.outer(cosines.CELLS * row, column)
+    ring = np.digitize(np.hypot(down[:, None], across), _RINGS)
+    return (
+        window / np.linalg.norm(window),
+        [np.flatnonzero(cell == index) for index in range(cosines.CELLS**2)],
+        [np.flatnonzero(ring == index + 1) for index in range(len(_RINGS))],
+    )
