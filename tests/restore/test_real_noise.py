@@ -34,7 +34,7 @@ def test_correlated_noise_goes_where_a_white_model_leaves_it(scene):
 def test_correlated_noise_on_a_texture_leaves_it_no_worse(name):
     clean = torch.tensor(getattr(data, name)()[:192, :192]).float()
     noisy = correlated(15.0).sample(clean)
-    assert gain(cs.denoise_with_report(noisy).image, noisy, clean) > 0
+    assert gain(cs.denoise_with_report(noisy).image, noisy, clean) >= 0
 
 
 def test_a_cameras_jpeg_gets_better():

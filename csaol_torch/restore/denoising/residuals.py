@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ...noise.model import NoiseModel
 
-_BLOCK, _MOST_VALUES = 8, 2**18
+_BLOCK, _MOST_VALUES = 8, 2**16
 
 
 class Residual(NamedTuple):
@@ -50,5 +50,6 @@ def residual_of(
         return Residual(0.0, 0.0, 0.0, 0.0)
     energy = ((before - after) / sigma).square().mean(1)
     after = (after - after.mean()) / sigma.mean()
-    flat, *_, busy = energy[after.var(1).argsort()].tensor_split(4)
+    detail = (after - after.mean(1, keepdim=True)).square_().sum(1)
+    flat, *_, busy = energy[detail.argsort()].tensor_split(4)
     return Residual(*(float(part.mean().sqrt()) for part in (energy, flat, busy, after.square())))

@@ -2,6 +2,7 @@
 
 from .alignment import Alignment
 from .base import Correction
+from .binning import Binning
 from .calibration import Calibration
 from .complex_parts import ComplexParts
 from .drifting_slices import DriftingSlices
@@ -10,8 +11,10 @@ from .frame_light import FrameLight
 from .guard import Guard
 from .holes import Holes
 from .hot_pixels import HotPixels
+from .light import Light
 from .missing import Missing
 from .mosaic import Mosaic
+from .phase import Phase
 from .repeats import Repeats
 from .stabilising import Stabilising
 from .stripes import Stripes
@@ -21,6 +24,7 @@ BEFORE_THE_FIT: tuple[type[Correction], ...] = (
     Missing,
     Mosaic,
     Calibration,
+    Phase,
     Repeats,
     Stripes,
     FixedPattern,
@@ -30,6 +34,8 @@ BEFORE_THE_FIT: tuple[type[Correction], ...] = (
 AFTER_THE_FIT: tuple[type[Correction], ...] = (
     ComplexParts,
     FrameLight,
+    Light,
+    Binning,
     Stabilising,
     Holes,
     HotPixels,
