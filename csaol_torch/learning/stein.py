@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from ..models.protocol import traits_of
 from ..noise import choice
-from ..noise.fitting import fit_noise
+from ..noise.families.photons import stabilize
 from ..noise.model import NoiseModel, NoiseWarning
 from ..noise.recorded import UNLIKE, RecordedNoise
 from .crops import Crops, Named, closed, known_mean, normal
 from .supervised import Range, at_unit_level, denoised_under
 
-_PROBE, _FITTED_IMAGES = 0.02, 16
+_PROBE, _FITTED_IMAGES, _FEW_PHOTONS = 0.02, 16, 2.5
 
 
 class UnbiasedRisk:
@@ -29,6 +29,7 @@ class UnbiasedRisk:
                 f"for noisy images sigma is their one noise level, not the range {sigma}"
             )
         self.net, self.noise, self.sigma = net, noise, sigma and sigma[0]
+        self.blind = not sigma and isinstance(noise, str)
         self.recorded: RecordedNoise | None = None
 
     def images(self, images: Named) -> Named:
@@ -40,14 +41,18 @@ class UnbiasedRisk:
         return ((name, self._stable(name, image)) for name, image in itertools.chain(first, images))
 
     def _fit(self, images: list[Tensor]) -> None:
-        channels, dims = traits_of(self.net).channels or 1, images[0].ndim - 1
-        given = choice.stated(self.noise, self.sigma, images[0][None])
-        if given is None and channels == 1:
-            images = [channel for image in images for channel in image.split(1)]
-        noise = given[0] if given else fit_noise(images, spatial_dims=dims, family=str(self.noise))
+        """A network for one channel records the noise of the channel whose spectrum is typical."""
+        together = (traits_of(self.net).channels or 1) > 1
+        noise = choice.choose_noise(images, self.noise, self.sigma, colour=together)
+        if self.blind and not together and noise.channels > 1:
+            fits = [noise.for_channels([channel]) for channel in range(noise.channels)]
+            noisy = [channel for channel, fit in enumerate(fits) if not fit.laws[0].noiseless]
+            noisy.sort(key=lambda channel: fits[channel].correlations()[-1])
+            typical = noisy[len(noisy) // 2] if noisy else 0
+            noise, images = fits[typical], [image[typical, None] for image in images]
         self.recorded = RecordedNoise.measured(noise, images)
-        if given is None and len(images) > 1:
-            found = [fit_noise(image, spatial_dims=dims).correlations()[-1] for image in images]
+        if self.blind and len(images) > 1:
+            found = [choice.choose_noise([image]).correlations()[-1] for image in images]
             if max(found) - min(found) > 1.5 * UNLIKE:  # blind fits scatter more
                 warnings.warn(
                     f"neighbours' noise correlates by {min(found):.2f} in one image and by "
@@ -57,18 +62,20 @@ class UnbiasedRisk:
                 )
 
     def _stable(self, name: str, image: Tensor) -> Tensor:
+        """Without the channels that have no noise, if the network takes them one by one."""
         if (channels := traits_of(self.net).channels or 1) not in (1, len(image)):
             raise ValueError(f"{name} has {len(image)} channels, but the network has {channels}")
-        if given := choice.stated(self.noise, self.sigma, image[None]):
-            noise = given[0]
-        elif self.recorded:
-            noise = self.recorded.for_image(image)
-        else:
-            noise = choice.white_estimate(image, image.isfinite(), str(self.noise))
+        # The recorded noise is of the family that was named, and takes its place.
+        said = None if self.recorded and self.blind else self.noise
+        noise = choice.choose_noise(
+            [image], said, self.sigma, recorded=self.recorded, takes_spectrum=False
+        )
         known = image.nan_to_num()
-        if not (noise.deviation(known).flatten(1).amax(1) > 1e-6 * known.abs().max()).all():
+        noisy = noise.deviation(known).flatten(1).amax(1) > 1e-6 * known.flatten(1).abs().amax(1)
+        if not noisy.any():
             raise ValueError(f"{name} shows no noise; give sigma, or train on it as clean")
-        return noise.stabilize(image)
+        stable = noise.stabilize(image)
+        return stable[noisy] if channels == 1 else stable
 
     def settings(self, crops: Crops) -> dict[str, Any]:
         said = self.noise if isinstance(self.noise, str) else "given"
@@ -85,7 +92,41 @@ class UnbiasedRisk:
         noise = self.recorded.noise if self.recorded else None
         if noise and noise.channels > image.shape[1]:
             noise = noise.for_channels([0])
-        return unbiased_risk(self.net, image, generator, noise)
+        if crops.channels == 1:
+            image = image.flatten(0, 1)[:, None]
+        few = _has_few_photons(image)
+        risks = [] if few.all() else [unbiased_risk(self.net, image[~few], generator, noise)]
+        if not few.any():
+            return risks[0]
+        share = float(few.float().mean())
+        return share * split_risk(self.net, image[few], generator) + (1 - share) * sum(risks)
+
+
+def _photons(stable: Tensor) -> Tensor:
+    return (stable / 2).square() - 3 / 8
+
+
+def _has_few_photons(stable: Tensor) -> Tensor:
+    """For each image of a batch, whether it is stabilised whole counts, of which many are small."""
+    photons = _photons(stable).flatten(1)
+    fractions = (photons - photons.round()).abs() > 1e-3 * (1 + photons)
+    return ~fractions.any(1) & ((photons < _FEW_PHOTONS).float().mean(1) > 0.1)
+
+
+def split_risk(net: nn.Module, noisy: Tensor, generator: torch.Generator) -> Tensor:
+    """The error on stabilised counts, which are too far from Gaussian for Stein's estimate.
+
+    A coin for each photon splits them into two independent exposures, and one is the other's
+    target. The target's own noise, which is half their difference's, is taken off.
+    """
+    photons = _photons(noisy).round().nan_to_num().cpu()
+    heads = torch.binomial(photons, torch.full_like(photons, 0.5), generator)
+    first, second = (stabilize(part, 1, 0).to(noisy) for part in (heads, photons - heads))
+    result = at_unit_level(net, closed(torch.where(noisy.isnan(), torch.nan, first)))
+    own = (first - second).square() / 2
+    return known_mean((result - second).square() - own, noisy) / known_mean(own, noisy).clamp(
+        min=0.1
+    )
 
 
 def unbiased_risk(
