@@ -113,8 +113,11 @@ def per_channel(level: Level, batch: Tensor, name: str = "sigma") -> Tensor:
     if isinstance(level, np.ndarray):
         level = as_float(level)
     values = torch.as_tensor(level, dtype=dtype, device=batch.device)
-    if not torch.compiler.is_compiling() and values.shape == shape:
-        return values
+    if not torch.compiler.is_compiling():
+        if values.shape == shape:
+            return values
+        if values.shape == (shape[0], 1, *shape[2:]):
+            return values.expand(shape)
     given, (count, channels, *spatial) = tuple(values.shape), batch.shape
     if values.ndim == 1 and len(values) == count:
         values = values[:, None]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -45,7 +46,7 @@ def apply(
         return shaped(values, (math.prod(stacked[:-dims]) // channels, channels, *last))
 
     levels = as_items(sigma)
-    if channels > 1 and all(len(set(row)) == 1 for row in levels.flatten(1).tolist()):
+    if channels > 1 and not np.ptp(levels.tolist(), axis=1).any():
         levels = levels[:, :1]
     spectra = None if spectrum is None else as_items(spectrum)
     starts = as_items(init) if init is not None and traits.iterative else None

@@ -40,6 +40,15 @@ def test_a_training_step_makes_few_operations_and_reads_nothing_back(
     assert sum(name in reads for name in seen.names[ends[0] : ends[3]]) == (3 if noise else 0)
 
 
+@pytest.mark.parametrize("shape", [(64, 64), (3, 64, 64), (1, 3, 512, 512)])
+def test_denoising_at_a_given_level_makes_few_operations(shape):
+    noisy = cs.add_noise(torch.zeros(shape), 25.0)
+    cs.denoise(noisy, 25.0)
+    with Operations() as seen:
+        cs.denoise(noisy, 25.0)
+    assert "steps" in seen.names and len(seen.names) <= 80
+
+
 def test_workers_draw_the_sensors_noise_with_the_same_bits(photograph, monkeypatch):
     nets, threads, drawn = [], set(), mixture._drawn
     monkeypatch.setattr(
