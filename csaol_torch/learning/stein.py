@@ -15,7 +15,8 @@ from ..noise.recorded import UNLIKE, RecordedNoise
 from .crops import Crops, Named, closed, known_mean, normal
 from .supervised import Range, at_unit_level, denoised_under
 
-_PROBE, _FITTED_IMAGES, _FEW_PHOTONS = 0.02, 16, 2.5
+_PROBE, _FITTED_IMAGES = 0.02, 16
+_FEW_PHOTONS, _DIM_SHARE = 2.5, 0.1
 
 
 class UnbiasedRisk:
@@ -110,7 +111,7 @@ def _has_few_photons(stable: Tensor) -> Tensor:
     """For each image of a batch, whether it is stabilised whole counts, of which many are small."""
     photons = _photons(stable).flatten(1)
     fractions = (photons - photons.round()).abs() > 1e-3 * (1 + photons)
-    return ~fractions.any(1) & ((photons < _FEW_PHOTONS).float().mean(1) > 0.1)
+    return ~fractions.any(1) & ((photons < _FEW_PHOTONS).float().mean(1) > _DIM_SHARE)
 
 
 def split_risk(net: nn.Module, noisy: Tensor, generator: torch.Generator) -> Tensor:

@@ -18,8 +18,9 @@ class Copies(NamedTuple):
     def of(cls, image: Tensor, channels: bool = True) -> Self:
         """Equal channels anywhere, as in grey stored as RGB, and runs of equal slices."""
         axes = {}
+        values = (image.float() if image.dtype == torch.bfloat16 else image).numpy(force=True)
         if channels and len(image) > 1:
-            sums = _sparse(image, 0).sum(1)
+            sums = _sparse(values, 0).sum(1)
             sources = [
                 next((b for b in range(a) if sums[a] == sums[b] and _equal(image[a], image[b])), a)
                 for a in range(len(image))
@@ -27,7 +28,7 @@ class Copies(NamedTuple):
             if len(set(sources)) < len(image):
                 axes[0] = torch.tensor(sources, device=image.device).unique(return_inverse=True)
         for axis in range(1, image.ndim if image.ndim > 2 else 0):
-            if (new := _new_slices(image, axis)) is not None:
+            if (new := _new_slices(image, axis, _sparse(values, axis))) is not None:
                 axes[axis] = new.nonzero()[:, 0], new.cumsum(0) - 1
         return cls(axes)
 
@@ -46,20 +47,16 @@ def _equal(first: Tensor, second: Tensor) -> bool:
     return torch.equal(first.nan_to_num(), second.nan_to_num())
 
 
-def _sparse(image: Tensor, whole: int) -> np.ndarray:
+def _sparse(image: np.ndarray, whole: int) -> np.ndarray:
     """About a dozen values along each axis but `whole`, as (positions along that, values)."""
-    steps = [1 if axis == whole else size // 12 + 1 for axis, size in enumerate(image.shape)]
-    sizes = [-(-size // step) for size, step in zip(image.shape, steps, strict=True)]
-    strides = [stride * step for stride, step in zip(image.stride(), steps, strict=True)]
-    picked = image.as_strided(sizes, strides)
-    picked = picked.float() if picked.dtype == torch.bfloat16 else picked
-    values = np.moveaxis(picked.numpy(force=True), whole, 0)
-    return np.nan_to_num(values.reshape(len(values), -1), posinf=0, neginf=0)
+    cuts = [slice(None, None, size // 12 + 1) for size in image.shape]
+    cuts[whole] = slice(None)
+    values = image[tuple(cuts)].swapaxes(whole, 0).reshape(image.shape[whole], -1)
+    return np.where(np.isfinite(values), values, 0)
 
 
-def _new_slices(image: Tensor, axis: int) -> Tensor | None:
+def _new_slices(image: Tensor, axis: int, sparse: np.ndarray) -> Tensor | None:
     """Which slices differ from the one before, if enough others are copies that are not flat."""
-    sparse = _sparse(image, axis)
     varied = (sparse != sparse[:, :1]).any(1)
     likely = (sparse[1:] == sparse[:-1]).all(1) & varied[1:]
     if likely.sum() < max(1, _REPEATED_SHARE * varied.sum()):

@@ -21,13 +21,13 @@ _SMOOTH = 8  # columns
 _REAL = 3.5  # a step of this many deviations belongs to the scene
 
 
-def stripe_level(picture: Tensor) -> float:
+def stripe_level(picture: np.ndarray) -> float:
     """The σ of the columns' offsets in (rows, columns), or 0 without good evidence of any."""
     length = len(picture) // 4
-    quarters = picture[: 4 * length].unflatten(0, (4, length))
-    profiles = quarters.mean(1).double().cpu().numpy()
+    quarters = picture[: 4 * length].reshape(4, length, -1)
+    profiles = quarters.mean(1).astype(np.float64)
     if not np.isfinite(profiles).all():
-        profiles = quarters.nanmean(1).double().cpu().numpy()
+        profiles = torch.from_numpy(quarters).nanmean(1).double().numpy()
         profiles = profiles[:, np.isfinite(profiles).all(0)]
     if profiles.shape[1] < LEAST_SIZE:
         return 0.0
@@ -42,7 +42,7 @@ def stripe_level(picture: Tensor) -> float:
     finest = _variance(waves[2 * len(waves) // 3 :])
     if min(dense, finest) < 0.3 * shared:
         return 0.0
-    noise = float(quarters.diff(dim=1).abs_().nanmean()) * math.sqrt(math.pi) / 2
+    noise = float(np.nanmean(np.abs(np.diff(quarters, axis=1)))) * math.sqrt(math.pi) / 2
     return math.sqrt(shared) if shared > (_FAINT * noise) ** 2 else 0.0
 
 

@@ -53,7 +53,7 @@ def test_buildings_and_gratings_are_no_stripes():
     for picture in (windows, pillars, grating, *map(torch.tensor, photographs)):
         for sigma in (0.5, 10):
             noisy = cs.add_noise(picture.float(), sigma)
-            assert stripe_level(noisy) == stripe_level(noisy.T) == 0
+            assert stripe_level(np.asarray(noisy)) == stripe_level(np.asarray(noisy).T) == 0
 
 
 def test_missing_pixels_do_not_spread(cell):

@@ -70,13 +70,14 @@ def _levels(series: Series) -> dict[str, float]:
         piece = series.sample[numbers[int(share * len(numbers))]]
         cuts = [middle(size, _GLANCE) for size in piece.values.shape[-2:]]
         slices = [slice(int(share * n), int(share * n) + 1) for n in piece.values.shape[2:-2]]
-        picture = piece.cut((slice(0, 1), *slices, *cuts)).with_nan().flatten(0, -3)
+        glance = piece.cut((slice(0, 1), *slices, *cuts)).with_nan().numpy(force=True)
+        picture = glance.reshape(-1, *glance.shape[-2:])
         pictures.append(picture[:: math.ceil(len(picture) / _MOST_CHANNELS)])
         if len(numbers) == 1 and not slices:
             break
     found = {}
     for way in ("rows", "columns"):
-        upright = [each.mT if way == "rows" else each for each in pictures]
+        upright = [each.swapaxes(1, 2) if way == "rows" else each for each in pictures]
         by_channel = zip(*upright, strict=True)
         if level := max(statistics.median(map(stripe_level, each)) for each in by_channel):
             found[way] = level
