@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from movies import drift, filmed
+from films import drift, filmed
 
 import csaol_torch as cs
 

@@ -2,7 +2,7 @@ import dask.array
 import numpy as np
 import pytest
 import torch
-from movies import drift, filmed, frame_by_frame, step
+from films import drift, filmed, frame_by_frame, step
 from scipy import ndimage
 from skimage import data
 from stand_ins import Blur

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from movies import drift, filmed, frame_by_frame, step
+from films import drift, filmed, frame_by_frame, step
 
 import csaol_torch as cs
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from movies import filmed, step
+from films import filmed, step
 from skimage import data
 
 import csaol_torch as cs
