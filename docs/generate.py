@@ -96,6 +96,38 @@ def pictures():
     grids = {f"stage {n}": plots.mosaic(op.matrix().unflatten(1, (5, 5))) for n, op in first}
     write("stages.png", grids, (-1, 1), 2)
 
+    for name, (images, truth) in {"drift.jpg": drift(), "detector.jpg": detector()}.items():
+        write(name, scored(images, truth))
+
+
+def drift():
+    """One frame of a movie of photon counts, in four ways, and its truth."""
+    scene = torch.from_numpy(data.immunohistochemistry()[..., 2]).float()
+    clean = torch.stack([255 - scene[40 + t :, 60 + 2 * t :][:192, :192] for t in range(16)])
+    noisy = cs.add_poisson_noise(clean, gain=8.0, seed=0)
+    movies = {
+        "noisy": noisy,
+        "frame by frame": cs.denoise(noisy, axes="PYX"),
+        "not aligned": cs.denoise(noisy, axes="TYX", align=False),
+        "aligned": cs.denoise(noisy, axes="TYX"),
+    }
+    return {name: movie[8] for name, movie in movies.items()}, clean[8]
+
+
+def detector():
+    """The first frame of a movie with a fixed pattern, a picture with stripes, and their truth."""
+    scene, random = torch.from_numpy(data.camera()).float(), torch.Generator().manual_seed(0)
+    clean = torch.stack([scene[60 + t :, 160 + t :][:192, :192] for t in range(16)])
+    patterned = cs.add_noise(clean, 8, seed=1) + 18 * torch.randn(192, 192, generator=random)
+    striped = cs.add_noise(clean[0], 8, seed=2) + 15 * torch.randn(192, generator=random)
+    images = {
+        "a fixed pattern": patterned[0],
+        "the movie, denoised": cs.denoise(patterned, axes="TYX")[0],
+        "stripes": striped,
+        "stripes='auto'": cs.denoise(striped, stripes="auto"),
+    }
+    return images, clean[0]
+
 
 PAGES = {"api.md": api, "commands.md": commands}
 
