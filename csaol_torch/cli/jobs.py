@@ -79,7 +79,7 @@ class Job:
         written = {path.resolve() for path in outputs}
         lying = [file for image in skipped for file in _files_of(image)]
         at_risk = [f for f in lying if f.resolve() in written and not is_remembered(f)]
-        read = [options.model, options.noise, options.get("mask"), options.get("kernel")]
+        read = [options.get(name) for name in ("model", "noise", "mask", "kernel", "dark", "flat")]
         originals = [file for image in self.targets for file in _files_of(image)]
         check_outputs(outputs, options.overwrite, read, [*originals, *at_risk])
 

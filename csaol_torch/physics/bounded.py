@@ -13,8 +13,6 @@ from torch import Tensor
 from ..core.solvers import Map
 from .terms import LeastSquares
 
-_BASE = 2.0  # times the mean, added under the root: the dark is not smoothed too little
-
 
 def _accelerated(
     step: Map, start: Tensor, lift: Callable[[Tensor, Tensor], Tensor], count: int
@@ -51,7 +49,8 @@ class PoissonGaussian:
 
     With c = variance/gain, (y + c)/gain is taken to be a Poisson count. The cost is 2σ² times its
     negative log-likelihood, where `sigma`² is the mean variance, and so scales as least squares do.
-    The bound is that of Richardson and Lucy, which keeps the light.
+    The bound is that of Richardson and Lucy, which keeps the light. The first proximal step, which
+    starts far from its goal, takes `more_at_first` further iterations.
     """
 
     def __init__(
@@ -64,8 +63,10 @@ class PoissonGaussian:
         *,
         nonnegative: bool = True,
         iterations: int = 8,
+        more_at_first: int = 0,
     ) -> None:
         self.A, self.A_adjoint, self.iterations = A, A_adjoint, iterations
+        self.more_at_first = more_at_first
         self.seen = A_adjoint(torch.ones_like(y)).clamp(min=0)
         through = A(torch.ones_like(self.seen)).amax().clamp(min=1e-30)
         offset = torch.as_tensor(variance / gain).to(y)
@@ -92,10 +93,10 @@ class PoissonGaussian:
             near = 2 * light / (root + linear.clamp(min=0))
             return torch.where(linear > 0, near, far).clamp(min=self.least)
 
-        start = z.clamp(min=self.least + 1e3 * self.floor) if self.latest is None else self.latest
-        self.latest = _accelerated(
-            step, start, lambda x, ahead: ahead.clamp(min=x / 4), self.iterations
-        )
+        start, count = self.latest, self.iterations
+        if start is None:
+            start, count = z.clamp(min=self.least + 1e3 * self.floor), count + self.more_at_first
+        self.latest = _accelerated(step, start, lambda x, ahead: ahead.clamp(min=x / 4), count)
         return self.latest - self.shift
 
 
@@ -104,11 +105,12 @@ class InRoots:
 
     A prior then smooths bright and dark parts each as much as it should, and a bead, whose counts
     say little about any one photon, converges as fast as the rest. The slope is 1 at the mean.
+    `base` times the mean is added under the root, so that the dark is not smoothed too little.
     """
 
-    def __init__(self, term: PoissonGaussian) -> None:
-        self.term, self.base = term, term.shift + _BASE * term.weight
-        self.scale = (1 + _BASE) * term.weight
+    def __init__(self, term: PoissonGaussian, base: float = 2.0) -> None:
+        self.term, self.base = term, term.shift + base * term.weight
+        self.scale = (1 + base) * term.weight
 
     def of(self, x: Tensor) -> Tensor:
         return 2 * (self.scale * (x + self.base).clamp(min=0)).sqrt()

@@ -3,16 +3,16 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...core import filling, padding
 from ...core.solvers import Callback, asks_to_stop, largest_eigenvalue
-from ...core.tensors import Array, Level, as_float, noise_levels
+from ...core.tensors import Array, Level, as_float, by_parts, noise_levels
 from ...models.defaults import default_model, is_speed
-from ...models.protocol import Denoiser
+from ...models.protocol import Denoiser, traits_of
 from ...noise import choice
 from ...noise.choice import Noise
 from ...noise.model import NoiseModel
@@ -24,10 +24,41 @@ from ...physics.terms import DataTerm, photon_laws, weighting
 from .. import model_choice
 from .splitting import Options, Schedule, contrast, in_tiles, solve, unit_of
 
+
+class _Recipe(NamedTuple):
+    """How pictures, or volumes, are deblurred."""
+
+    gaussian: Schedule
+    counts: Schedule
+    tolerance: float
+    root_base: float  # see `InRoots`
+    more_at_first: int  # see `PoissonGaussian`
+
+
 # Chosen on the pictures of Train400 that training holds out.
-_DEBLURRING = Schedule(steps=12, first=0.5, last=0.01, floor=3.0, weight=0.7, memory=1.0)
-_COUNTS = Schedule(steps=12, first=0.5, last=0.01, floor=2.0, weight=0.3, memory=0.6)
-_COUNTS_IN_VOLUMES = _COUNTS._replace(floor=1.0, weight=0.16)  # on training volumes
+_PICTURES = _Recipe(
+    gaussian=Schedule(steps=12, first=0.5, last=0.01, floor=3.0, weight=0.7, memory=1.0),
+    counts=Schedule(steps=12, first=0.5, last=0.01, floor=2.0, weight=0.3, memory=0.6),
+    tolerance=0.01,
+    root_base=2.0,
+    more_at_first=0,
+)
+# A volume's denoiser takes most of the time, so its steps are few and long. Chosen on made-up cells
+# and on the training part of the brain.
+_VOLUMES = _Recipe(
+    gaussian=Schedule(
+        steps=8, first=0.5, last=0.01, floor=4.0, weight=0.35, memory=0.6,
+        first_floor=7.0, least_rho=3e-3, caution=8.0,
+    ),
+    counts=Schedule(
+        steps=5, first=0.5, last=0.01, floor=2.2, weight=0.1, memory=0.4,
+        first_floor=5.0, least_rho=1e-3, caution=3.0,
+    ),
+    tolerance=0.15,
+    root_base=0.2,
+    more_at_first=8,
+)  # fmt: skip
+_RIM = 2  # voxels around the frame that are denoised with it
 _RINGING = 0.01  # of the light, below zero
 
 
@@ -44,7 +75,7 @@ def deblur(
     strength: float = 1.0,
     tile: int | None = None,
     max_iterations: int = 100,
-    tolerance: float = 1e-2,
+    tolerance: float | None = None,
     init: Array | None = None,
     callback: Callback | None = None,
 ) -> Tensor:
@@ -58,14 +89,15 @@ def deblur(
     With neither `sigma` nor `noise`, white noise is estimated. `noise="auto"` fits a sensor's, and
     "poisson-gaussian" uses the likelihood of photon counts. `nonnegative` forbids negative light;
     if None, it does so for photon counts, and where positive data would ring far below zero. The
-    other arguments are as for `reconstruct`.
+    other arguments are as for `reconstruct`; `tolerance` is 0.01 for pictures and 0.15 for volumes
+    if None.
 
     >>> deblur(torch.linspace(0, 1, 50).expand(40, 50), torch.ones(3, 5), sigma=0.01).shape
     torch.Size([40, 50])
     """
     image, chosen = as_float(image), model_choice.resolve(model)
     kernels = [as_float(each) for each in (kernel if _is_list_of_kernels(kernel) else [kernel])]
-    options, given = Options(strength, max_iterations, tolerance, callback), kernels[0].shape
+    given = kernels[0].shape
     if spatial_dims is None and is_speed(chosen) and len(given) == 3 and given[0] > 1:
         spatial_dims = 3
     batch = model_choice.batch_for(image, chosen, spatial_dims)
@@ -73,6 +105,11 @@ def deblur(
         kernels = [each.reshape(1, *each.shape[-2:]) for each in kernels]
         chosen = model_choice.shipped(default_model(chosen)) if is_speed(chosen) else chosen
     chosen, dims = model_choice.placed(chosen, batch), batch.ndim - 2
+    # A network for pictures keeps their recipe, also where it takes a stack slice by slice.
+    deep = dims == 3 and traits_of(chosen).spatial_dims == 3 and not traits_of(chosen).iterative
+    recipe = _VOLUMES if deep else _PICTURES
+    tolerance = recipe.tolerance if tolerance is None else tolerance
+    options = Options(strength, max_iterations, tolerance, callback)
     kernel = _for_channels(kernels, batch)
     taps = kernel.shape[1:]
     unit = unit_of(batch)
@@ -81,9 +118,10 @@ def deblur(
     noises = None if noise is None else choice.for_each(noise, sigma, batch, None)
     levels = None if noises else noise_levels(sigma, batch) / unit  # type: ignore[arg-type]
     start = batch if init is None else model_choice.like_batch(init, image, batch)
-    problem = _Problem(
-        kernel, chosen, noises, levels, unit, contrast(start / unit, chosen), options
-    )
+    spread = contrast(start / unit, chosen)
+    if deep and init is None:  # the first long steps would take the noise of the start for detail
+        start = by_parts(lambda part: filling.averaged(part, 1), batch)
+    problem = _Problem(kernel, chosen, recipe, noises, levels, unit, spread, options)
 
     def solved(cut: Any) -> Tensor:
         return problem.solved(batch[cut], start[cut], nonnegative)
@@ -91,7 +129,7 @@ def deblur(
     if noises and any(each.sigma_map is not None for each in noises):
         result = solved(...)
     else:
-        result = in_tiles(solved, batch, tile, max(taps) + (24 if dims < 3 else 8))
+        result = in_tiles(solved, batch, tile, max(taps) + 24 if dims < 3 else max(taps) // 2 + 8)
     return result.reshape(image.shape).to(image.dtype)
 
 
@@ -131,6 +169,7 @@ class _Problem:
 
     kernel: Tensor
     model: Denoiser
+    recipe: _Recipe
     noises: list[NoiseModel] | None
     levels: Any
     unit: float
@@ -146,7 +185,7 @@ class _Problem:
 
         def watch(iteration: int, result: Tensor) -> bool:
             told = self.options.callback and asks_to_stop(self.options.callback(iteration, result))
-            return told or (iteration == _DEBLURRING.steps and rings(result))
+            return told or (iteration == self.recipe.gaussian.steps and rings(result))
 
         result = self._solved(image, start, None, dataclasses.replace(self.options, callback=watch))
         return self._solved(image, start, True, self.options) if rings(result) else result
@@ -163,27 +202,41 @@ class _Problem:
             gain, variance = laws[0] / self.unit, laws[1] / self.unit**2
             nonnegative, mean = nonnegative is not False, y.new_zeros(())
             term = counts = PoissonGaussian(
-                blur.A, blur.A_adjoint, y, gain.to(y), variance.to(y), nonnegative=nonnegative
+                blur.A,
+                blur.A_adjoint,
+                y,
+                gain.to(y),
+                variance.to(y),
+                nonnegative=nonnegative,
+                more_at_first=self.recipe.more_at_first,
             )
-            levels, schedule = counts.sigma, _COUNTS if y.ndim < 5 else _COUNTS_IN_VOLUMES
+            levels, schedule = counts.sigma, self.recipe.counts
         else:
             # Without its mean, the image keeps its precision under a large offset.
-            mean, schedule = y.mean(tuple(range(2, y.ndim)), keepdim=True), _DEBLURRING
+            mean, schedule = y.mean(tuple(range(2, y.ndim)), keepdim=True), self.recipe.gaussian
             found = weighting(self.noises, image) if self.noises else None
             levels = found.sigma / self.unit if found else self.levels
             term = plain = blur.data_term(y - mean, found.weigh if found else torch.clone)
             if nonnegative:
                 like = padding.pad(y, blur.margins, "zeros")
                 term = NonNegative(plain, -mean, 1.1 * largest_eigenvalue(plain.normal, like, 10))
-        roots = InRoots(counts) if laws else None
+        roots = InRoots(counts, self.recipe.root_base) if laws else None
         light = roots.light if roots else lambda z: z + mean
         options = options.in_units(self.unit, lambda z: light(z)[blur.frame])
         start = padding.pad(start / self.unit - mean, blur.margins, "replicate")
         term, start = (roots, roots.of(start)) if roots else (term, start)
-        scene = light(solve(term, start, levels, self.model, schedule, options, self.spread))
+        # A volume's margins are often larger than its frame, and the data say little about them.
+        within = _widened(blur.frame, _RIM) if self.recipe is _VOLUMES else None
+        scene = light(
+            solve(term, start, levels, self.model, schedule, options, self.spread, within)
+        )
         if nonnegative:
             scene = _with_the_light_of(y, scene.clamp_(min=0), blur)
         return scene[blur.frame] * self.unit
+
+
+def _widened(frame: Any, rim: int) -> Any:
+    return ..., *(slice(max(0, cut.start - rim), cut.stop + rim) for cut in frame[1:])
 
 
 def _with_the_light_of(y: Tensor, scene: Tensor, blur: Blur) -> Tensor:

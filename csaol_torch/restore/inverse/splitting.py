@@ -8,22 +8,25 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ...core import filling
 from ...core.solvers import Callback, Map, asks_to_stop, inner, warn_unconverged
-from ...core.tensors import require_positive
+from ...core.tensors import by_parts, require_positive
 from ...models.protocol import Denoiser, traits_of
 from ...physics.terms import DataTerm
 from ..applying import apply
 from ..tiling import Region, tile_edge, tiles
 
 _TILE_VALUES, _CALMING = 2**22, 0.6
-_LEAST_RHO = 0.03  # below this, an ill-posed fit amplifies the errors of the first iterates
 
 
 class Schedule(NamedTuple):
     """The denoiser's level falls from `first` to `last` times the image's standard deviation.
 
     It ends no lower than `floor` times σ. `weight` is the prior's against the data, and `memory` is
-    the share of the multiplier that is kept: 0 gives half-quadratic splitting, and 1 ADMM.
+    the share of the multiplier that is kept: 0 gives half-quadratic splitting, and 1 ADMM. It
+    starts no lower than `first_floor` times σ. Below `least_rho`, an ill-posed fit would amplify
+    the errors of the first iterates. Few steps cannot take back noise that has been amplified, so
+    the weight grows by `caution` times the noise's share of the image's variance.
     """
 
     steps: int
@@ -32,6 +35,9 @@ class Schedule(NamedTuple):
     floor: float
     weight: float
     memory: float
+    first_floor: float = 0.0
+    least_rho: float = 0.03
+    caution: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -87,13 +93,18 @@ def solve(
     schedule: Schedule,
     options: Options,
     spread: Tensor | None = None,
+    within: Region | None = None,
 ) -> Tensor:
-    """Restore a batch from `start`. Each image stops on its own, whatever the others do."""
+    """Restore a batch from `start`. Each image stops on its own, whatever the others do.
+
+    With `within`, only that region is denoised and watched, and the rest is merely smoothed.
+    """
     spread = torch.maximum(contrast(start, model) if spread is None else spread, sigma)
     spread = torch.where(spread > 0, spread, 1)
     last = torch.maximum(schedule.last * spread, schedule.floor * sigma) * options.strength
-    first = torch.maximum(schedule.first * spread, last)
+    first = torch.maximum(schedule.first * spread, schedule.first_floor * sigma).maximum(last)
     weight = schedule.weight * traits_of(model).prior_share
+    weight = weight * (1 + schedule.caution * (sigma / spread).square())
     steps = min(schedule.steps, options.max_iterations)
     z, multiplier = start, torch.zeros_like(start)
     active = torch.ones_like(inner(spread, spread), dtype=torch.bool)
@@ -101,11 +112,14 @@ def solve(
     before = calm * math.inf
     for iteration in range(1, options.max_iterations + 1):
         level = calm * first * (last / first) ** min(1, (iteration - 1) / max(1, steps - 1))
-        rho = (weight * (options.strength * sigma / level) ** 2).clamp(min=_LEAST_RHO)
+        rho = (weight * (options.strength * sigma / level) ** 2).clamp(min=schedule.least_rho)
         x = term.prox(z - multiplier, rho) + multiplier
-        denoised = apply(model, x, level, tile=options.tile, tolerance=0.1)
+        denoised = apply(model, x[within or ...], level, tile=options.tile, tolerance=0.1)
+        if within:
+            inside, denoised = denoised, by_parts(lambda part: filling.averaged(part, 1), x)
+            denoised[within] = inside
         multiplier = schedule.memory * (x - denoised)
-        change = (denoised - z) / spread
+        change = (denoised - z)[within or ...] / spread
         z = torch.where(active, denoised, z)
         if iteration >= steps:
             moved = inner(change, change).detach()

@@ -116,3 +116,15 @@ def test_gradients_pass_through_a_reconstruction(photograph):
     assert not cs.reconstruct(
         physics.A(clean), physics, 5.0, net, callback=lambda *_: True
     ).requires_grad
+
+
+def test_a_volume_takes_few_steps_and_denoises_little_beyond_its_frame(volume):
+    clean, kernel = volume[0, :12, :32, :32], gaussian(1.5, 1.2, 1.2)
+    counts, net, shapes = torch.poisson(blurred(clean, kernel)), cs.load("volume-v2"), []
+    net.register_forward_pre_hook(lambda _, given: shapes.append(given[0].shape[2:]))
+    result = cs.deblur(counts, kernel, model=net, noise=(1.0, 0.0))
+    assert len(shapes) <= 6 and set(shapes) == {(16, 36, 36)}
+    padded = np.pad(counts, 8, "symmetric")
+    stops = [richardson_lucy(padded, kernel, n, clip=False)[8:-8, 8:-8, 8:-8] for n in (2, 5, 12)]
+    assert cs.psnr(result, clean) > max(cs.psnr(each, clean) for each in stops) + 0.8
+    assert result.sum().item() == pytest.approx(clean.sum().item(), rel=0.01)
