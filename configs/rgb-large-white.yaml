@@ -1,7 +1,7 @@
-# The first of the three runs that made the shipped rgb-large-v3; see benchmarks/train_shipped.sh.
+# The first of the two runs that made the shipped rgb-large-v3; see benchmarks/train_shipped.sh.
 init: rgb-large-start.safetensors # a new FeatureDenoiser
 sigma: [2, 55] # grey levels of 8-bit pictures
-steps: 10000
+steps: 8000
 batch_size: 4
 crop: 80
 lr: 0.08

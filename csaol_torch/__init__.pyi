@@ -21,17 +21,19 @@ from .io.named import open_image as open_image
 from .io.named import open_series as open_series
 from .kernels.choice import backend_for as backend_for
 from .kernels.choice import use_backend as use_backend
-from .learning.denoiser import DenoiserResult as DenoiserResult
 from .learning.denoiser import train_denoiser as train_denoiser
 from .learning.fit import FitResult as FitResult
 from .learning.fit import fit as fit
+from .learning.loop import DenoiserResult as DenoiserResult
 from .learning.recipes import Learned as Learned
 from .learning.recipes import learn_denoiser as learn_denoiser
 from .learning.recipes import learn_operator as learn_operator
+from .learning.reconstructor import train_reconstructor as train_reconstructor
 from .models.export import export_onnx as export_onnx
 from .models.files import load as load
 from .models.files import save as save
 from .models.protocol import Denoiser as Denoiser
+from .models.reconstructor import UnrolledReconstructor as UnrolledReconstructor
 from .models.registry import register_architecture as register_architecture
 from .nn.adaptive import AdaptiveDenoiser as AdaptiveDenoiser
 from .nn.conv import AnalysisConv as AnalysisConv
@@ -63,6 +65,7 @@ from .restore.denoising.report import Denoised as Denoised
 from .restore.inverse import deblur as deblur
 from .restore.inverse import inpaint as inpaint
 from .restore.inverse import reconstruct as reconstruct
+from .restore.inverse import upscale as upscale
 from .restore.large.streaming import denoise_to_zarr as denoise_to_zarr
 
 __version__: str

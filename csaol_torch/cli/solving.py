@@ -1,4 +1,4 @@
-"""`csaol inpaint` and `deblur`, on a file or a folder."""
+"""`csaol inpaint`, `deblur` and `upscale`, on a file or a folder."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from jsonargparse import Namespace
 from torch import Tensor
 
+from ..io.layouts import enlarged
 from ..io.named import Image
 from ..noise.pixels import without_nodata
 from ..restore import inverse
@@ -38,15 +39,31 @@ def deblur(options: Namespace) -> int:
     return _solve(options, restore)
 
 
-def _solve(options: Namespace, solver: Callable[..., Tensor]) -> int:
+def upscale(options: Namespace) -> int:
+    noise = noise_of(options)
+
+    def restore(y: Tensor, image: Image, **settings: Any) -> Tensor:
+        names = [name for _, name, _ in image.info.reading_axes()[1]]
+        factors = [options.factor if name in "YX" else 1 for name in names]
+        return inverse.upscale(y, factors, noise=noise, **settings)
+
+    return _solve(options, restore, lambda image: Image(enlarged(image.info, options.factor)))
+
+
+def _solve(
+    options: Namespace,
+    solver: Callable[..., Tensor],
+    frame_for: Callable[[Image], Image] = lambda image: image,
+) -> int:
     job = Job(options)
 
     def restore(image: Image) -> Image:
+        frame = frame_for(image)
         result = solver(
             image.flattened(image.read()), image, sigma=options.sigma, model=job.model,
             spatial_dims=image.info.spatial_dims, strength=options.strength,
             nonnegative=options.nonnegative or None, tile=options.tile,
         )  # fmt: skip
-        return image.with_values(image.unflattened(result))
+        return frame.with_values(frame.unflattened(result))
 
     return job.run(restore)

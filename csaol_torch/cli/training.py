@@ -1,4 +1,4 @@
-"""`csaol train` and `csaol train-denoiser`."""
+"""`csaol train`, `train-denoiser` and `train-reconstructor`."""
 
 from pathlib import Path
 from typing import Any
@@ -7,14 +7,19 @@ from jsonargparse import Namespace
 from torch import distributed
 
 from ..core.files import shortened
+from ..io.images import read_image
+from ..learning.loop import DenoiserResult
 from ..learning.recipes import Learned, learn_denoiser, learn_operator
+from ..learning.reconstructor_recipe import learn_reconstructor
 from ..models.files import save
 from .common import all_files, choose_device, process_group
 from .outputs import MODEL, check_outputs
 
-_SHARED = "patch_shape filters batch_size lr seed resume checkpoint_seconds"
-_OPERATOR = "center nu kappa mu window max_steps"
-_NETWORK = "init stages channels dilations coarse steps noisy noise crop validation frames minutes"
+_SHARED = "batch_size lr seed resume checkpoint_seconds"
+_OPERATOR = "patch_shape filters center nu kappa mu window max_steps"
+_NETWORK = "init steps crop validation minutes"
+_DENOISER = f"{_NETWORK} patch_shape filters stages channels dilations coarse noisy noise frames"
+_RECONSTRUCTOR = f"{_NETWORK} factor iterations"
 
 
 def train(options: Namespace) -> int:
@@ -37,10 +42,7 @@ def train_denoiser(options: Namespace) -> int:
         options.init,
         options.noise,
     ]
-    settings = _settings(options, _NETWORK, read)
-    if len(options.sigma or ()) > 2:
-        raise ValueError(f"--sigma takes one level or the two ends of a range, not {options.sigma}")
-    sigma = options.sigma and (options.sigma[0], options.sigma[-1])
+    settings, sigma = _settings(options, _DENOISER, read), _levels(options)
     with process_group(settings["device"]) as group:
         try:
             learned = learn_denoiser(
@@ -54,13 +56,34 @@ def train_denoiser(options: Namespace) -> int:
             if str(error).startswith("init "):  # here it is a flag
                 raise ValueError(f"--{error}") from error
             raise
-        result = learned.result
-        gains = "".join(
-            f", {g:.2f} dB gained on held-out data"
-            for n, g in result.validation
-            if n == result.kept
+        return _finish(learned, options, _summary(learned.result))
+
+
+def train_reconstructor(options: Namespace) -> int:
+    if (options.kernel is None) == (options.factor is None):
+        raise ValueError("give either --kernel, to learn to deblur, or --factor, to upscale")
+    files = all_files(options.images)
+    read = [*files, *all_files(options.validation or ()), options.init, options.kernel]
+    settings, sigma = _settings(options, _RECONSTRUCTOR, read), _levels(options)
+    kernel = options.kernel and read_image(options.kernel)
+    with process_group(settings["device"]) as group:
+        learned = learn_reconstructor(
+            files, kernel=kernel, sigma=sigma, process_group=group, **settings
         )
-        return _finish(learned, options, f"{result.steps} steps in {result.seconds:.0f} s{gains}")
+        return _finish(learned, options, _summary(learned.result))
+
+
+def _summary(result: DenoiserResult) -> str:
+    summary = f"{result.steps} steps in {result.seconds:.0f} s"
+    if (gain := dict(result.validation).get(result.kept)) is not None:
+        summary += f", {gain:.2f} dB gained on held-out data"
+    return summary
+
+
+def _levels(options: Namespace) -> tuple[float, float] | None:
+    if len(options.sigma or ()) > 2:
+        raise ValueError(f"--sigma takes one level or the two ends of a range, not {options.sigma}")
+    return options.sigma and (options.sigma[0], options.sigma[-1])
 
 
 def _checkpoint(options: Namespace) -> Path:

@@ -19,6 +19,29 @@ _SHARED = {
     "icc_profile": "the colour profile",
     "nodata": "the nodata value",
 }
+_OF_VALUES = "scaling", "premultiplied"
+
+
+def enlarged(source: ImageInfo, factor: int) -> ImageInfo:
+    """The header of the same view with `factor` times the pixels along Y and X.
+
+    It is of no format, so a file that is written like it takes over only what any format can.
+    """
+    if source.mosaic:
+        raise ValueError(f"it is a raw {source.mosaic} mosaic; demosaic it first")
+    pairs = zip(source.upright(source.stored_shape), source.named, strict=True)
+    steps = {a: step / factor if a in "YX" else step for a, step in source.spacing.items()}
+    metadata = {k: v for k, v in source.metadata.items() if k in (*_SHARED, *_OF_VALUES)}
+    if "dpi" in metadata:
+        metadata["dpi"] = tuple(float(dots) * factor for dots in metadata["dpi"])
+    return replace(
+        source,
+        format="",
+        stored_shape=tuple(size * factor if name in "YX" else size for size, name in pairs),
+        orientation=1,
+        spacing=steps,
+        metadata=metadata | {"enlarged": (source, factor)},
+    )
 
 
 def planned(

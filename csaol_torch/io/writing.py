@@ -81,7 +81,7 @@ def _stored(
         warn_of_losses(source, info)
     if source and source.has_alpha:
         opaque = [np.iinfo(d).max if d.kind in "iu" else 1 for d in (info.dtype, source.dtype)]
-        cover = np.asarray(decoded(source)[1]) / opaque[1]
+        cover = _alpha_of(source) / opaque[1]
         if source.metadata.get("premultiplied") and not info.metadata.get("premultiplied"):
             values = values / np.where(cover > 0, cover, 1).repeat(len(values) // len(cover), 0)
         alpha = cast(cover * opaque[0], info.dtype, path)
@@ -89,6 +89,11 @@ def _stored(
         slope, intercept = info.metadata["scaling"]
         values = (values - intercept) / slope
     return info.pack(cast(values, info.dtype, path, info.nodata), alpha), info
+
+
+def _alpha_of(source: ImageInfo) -> np.ndarray:
+    original, factor = source.metadata.get("enlarged", (source, 1))
+    return np.asarray(decoded(original)[1]).repeat(factor, -2).repeat(factor, -1)
 
 
 def _as_array(image: Array, source: ImageInfo | None) -> np.ndarray:

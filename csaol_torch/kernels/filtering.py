@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -16,10 +17,28 @@ from .spec import Stage
 _SLAB_VALUES, _BAND_VALUES = 2**22, 2**20
 
 
-def analyse(x: Tensor, factors: Sequence[Tensor], taps: Sequence[int], zero_mean: bool) -> Tensor:
-    """The responses of every patch that lies inside x: (N, *spatial) to (N, m, *smaller)."""
+class Grid(NamedTuple):
+    """Along each axis: how far apart the patches lie, and how far apart a patch's taps."""
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+
+    @classmethod
+    def dense(cls, axes: int) -> Self:
+        return cls((1,) * axes, (1,) * axes)
+
+
+def analyse(
+    x: Tensor,
+    factors: Sequence[Tensor],
+    taps: Sequence[int],
+    zero_mean: bool,
+    grid: Grid | None = None,
+) -> Tensor:
+    """The responses of the patches that lie inside x: (N, *spatial) to (N, m, *smaller)."""
+    strides, dilations = grid = grid or Grid.dense(len(taps))
     if len(factors) != len(taps):
-        patches = analyse(x, _identities(taps, x), taps, False)
+        patches = analyse(x, _identities(taps, x), taps, False, grid)
         matrix = _dense(factors[0], zero_mean).expand(x.shape[0], -1, -1)
         return torch.bmm(matrix, patches.flatten(2)).unflatten(2, patches.shape[2:])
     z = x[:, None]
@@ -27,35 +46,52 @@ def analyse(x: Tensor, factors: Sequence[Tensor], taps: Sequence[int], zero_mean
         count, groups, sizes = *z.shape[:2], list(z.shape[2:])
         inner = math.prod(sizes[axis + 1 :])
         lines = z.reshape(count, groups * math.prod(sizes[:axis]), sizes[axis], inner)
-        sizes[axis] -= taps[axis] - 1
-        z = ops.correlate(lines, factors[axis]).reshape(count, len(factors[axis]) * groups, *sizes)
+        lines = ops.correlate(lines, factors[axis], dilations[axis])
+        if strides[axis] > 1:
+            lines = lines[:, :, :, :: strides[axis]]
+        sizes[axis] = lines.shape[3]
+        z = lines.reshape(count, len(factors[axis]) * groups, *sizes)
     if not zero_mean:
         return z
-    sums, means = _sums(factors).to(z.dtype), analyse(x, _averages(factors), taps, False)
+    sums, means = _sums(factors).to(z.dtype), analyse(x, _averages(factors), taps, False, grid)
     return torch.baddbmm(
         z.flatten(2), sums.expand(z.shape[0], -1, -1), means.flatten(2), alpha=-1
     ).reshape(z.shape)
 
 
 def synthesise(
-    z: Tensor, factors: Sequence[Tensor], taps: Sequence[int], zero_mean: bool
+    z: Tensor,
+    factors: Sequence[Tensor],
+    taps: Sequence[int],
+    zero_mean: bool,
+    grid: Grid | None = None,
 ) -> Tensor:
-    """The transpose of `analyse`."""
+    """The transpose of `analyse`, for an x that ends with its last patch."""
+    strides, dilations = grid = grid or Grid.dense(len(taps))
     if len(factors) != len(taps):
         patches = (_dense(factors[0], zero_mean).T @ z.flatten(2)).unflatten(2, z.shape[2:])
-        return synthesise(patches, _identities(taps, z), taps, False)
+        return synthesise(patches, _identities(taps, z), taps, False, grid)
     x = z
     for axis, factor in enumerate(factors):
         count, groups, sizes = *x.shape[:2], list(x.shape[2:])
         groups, inner = groups // len(factor), math.prod(sizes[axis + 1 :])
         lines = x.reshape(count, len(factor), groups * math.prod(sizes[:axis]), sizes[axis], inner)
-        sizes[axis] += taps[axis] - 1
-        x = ops.correlate_adjoint(lines, factor).reshape(count, groups, *sizes)
+        if strides[axis] > 1:
+            lines = _with_gaps(lines, strides[axis])
+        lines = ops.correlate_adjoint(lines, factor, dilations[axis])
+        sizes[axis] = lines.shape[2]
+        x = lines.reshape(count, groups, *sizes)
     if not zero_mean:
         return x[:, 0]
     sums = _sums(factors).T.expand(z.shape[0], -1, -1)
     by_mean = torch.bmm(sums, z.flatten(2)).unflatten(2, z.shape[2:])
-    return x[:, 0] - synthesise(by_mean, _averages(factors), taps, False)
+    return x[:, 0] - synthesise(by_mean, _averages(factors), taps, False, grid)
+
+
+def _with_gaps(lines: Tensor, stride: int) -> Tensor:
+    """With zeros where a stride has skipped responses, along the last axis but one."""
+    spaced = F.pad(lines.unsqueeze(-2), (0, 0, 0, stride - 1)).flatten(-3, -2)
+    return spaced[..., : 1 - stride, :]
 
 
 def _identities(taps: Sequence[int], like: Tensor) -> list[Tensor]:

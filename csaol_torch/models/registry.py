@@ -10,7 +10,9 @@ from ..nn.conv import AnalysisConv
 from ..nn.features import FeatureDenoiser
 from ..nn.operator import AnalysisOperator
 from ..nn.prior import AnalysisPrior
+from ..nn.prior_steps import PriorSteps
 from ..nn.unrolled import UnrolledDenoiser
+from .reconstructor import UnrolledReconstructor
 
 Kind = TypeVar("Kind", bound=type[nn.Module])
 
@@ -72,6 +74,7 @@ def arguments_of(model: nn.Module) -> dict[str, Any]:
     return getattr(model, "arguments", dict)()
 
 
-_LAYERS = AnalysisOperator, AnalysisConv, AnalysisPrior
-for _kind in (*_LAYERS, UnrolledDenoiser, AdaptiveDenoiser, FeatureDenoiser):
+_LAYERS = AnalysisOperator, AnalysisConv, AnalysisPrior, PriorSteps
+_NETWORKS = UnrolledDenoiser, AdaptiveDenoiser, FeatureDenoiser, UnrolledReconstructor
+for _kind in (*_LAYERS, *_NETWORKS):
     register_architecture(_kind)

@@ -23,10 +23,10 @@ from ..core.tensors import (
     working_dtype,
 )
 from ..kernels.filtering import influence_map
+from . import potentials
 from .conv import AnalysisConv, require_padding_mode
 from .operator import AnalysisOperator, require_images
-
-POTENTIALS = ("l1", "huber", "log")
+from .potentials import Potential
 
 
 class AnalysisPrior(nn.Module):
@@ -37,6 +37,9 @@ class AnalysisPrior(nn.Module):
     prior leaves brightness alone. `scale` is a number, or a tensor or parameter with one value or
     one for each filter. The prior shares `op`, and all three methods are differentiable in x, in
     its filters and in the scale. It can stand in for a deepinv prior.
+
+    `potential` may also be a function or a module f, for ψ(z) = f(z/s). It gets responses of the
+    shape (B, C, filters, pixels), and runs on plain torch, which stores them.
 
     >>> prior, x = AnalysisPrior(AnalysisOperator()), torch.rand(2, 1, 16, 16)
     >>> prior(x).shape, prior.grad(x).shape
@@ -51,14 +54,13 @@ class AnalysisPrior(nn.Module):
         self,
         op: AnalysisOperator,
         *,
-        potential: str = "l1",
+        potential: Potential = "l1",
         scale: float | Tensor = 1.0,
         zero_mean: bool = True,
         padding_mode: str = "reflect",
     ) -> None:
         super().__init__()
-        if potential not in POTENTIALS:
-            raise ValueError(f"potential must be one of {', '.join(POTENTIALS)}, not {potential!r}")
+        potentials.require_potential(potential)
         _require_scale(scale, op.filter_count)
         require_padding_mode(padding_mode)
         self.op, self.potential = op, potential
@@ -70,17 +72,18 @@ class AnalysisPrior(nn.Module):
         """R for each image of (B, C, *spatial)."""
         x = require_images(x, self.op.patch_shape)
         x = torch.cat([x.real, x.imag], 1) if x.is_complex() else x
-        conv = AnalysisConv(self.op, padding_mode=self.padding_mode, zero_mean=self.zero_mean)
-        z = conv(x.to(working_dtype(x.dtype)))
-        z = z.to(working_dtype(z.dtype))  # autocast may have lowered it
-        z = z.flatten(2).unflatten(1, (x.shape[1], self.op.filter_count))
+        z = self._responses(x)
         scale = self._for_each_filter(self.scale, z)[:, None]
-        if self.potential == "log":
-            return torch.log1p((z / scale).square()).flatten(1).sum(1)
-        if self.potential == "huber":
-            near = z.clamp(-scale, scale)
-            return (near * (z - near / 2) / scale).flatten(1).sum(1)
-        return z.abs().flatten(1).sum(1)
+        return potentials.values(self.potential, z, scale).flatten(1).sum(1)
+
+    def _conv(self) -> AnalysisConv:
+        return AnalysisConv(self.op, padding_mode=self.padding_mode, zero_mean=self.zero_mean)
+
+    def _responses(self, x: Tensor) -> Tensor:
+        """(B, C, filters, pixels)."""
+        z = self._conv()(x.to(working_dtype(x.dtype)))
+        z = z.to(working_dtype(z.dtype))  # autocast may have lowered it
+        return z.flatten(2).unflatten(1, (x.shape[1], self.op.filter_count))
 
     def fn(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """deepinv's name for `forward`."""
@@ -102,7 +105,11 @@ class AnalysisPrior(nn.Module):
         scale = self.scale
         return float(scale.detach().abs().min()) if isinstance(scale, Tensor) else scale
 
-    def _gradient(self, x: Tensor, potential: str, scale: float | Tensor) -> Tensor:
+    def _gradient(self, x: Tensor, potential: Potential, scale: float | Tensor) -> Tensor:
+        if callable(potential):
+            z = self._responses(x)
+            slopes = potentials.slopes(potential, z, self._for_each_filter(scale, z)[:, None])
+            return self._conv().adjoint(slopes.flatten(1, 2).unflatten(2, x.shape[2:])).to(x.dtype)
         inverse_scales = self._for_each_filter(scale, x).reciprocal()
         return influence_map(
             x.flatten(0, 1)[:, None],
@@ -169,7 +176,7 @@ class AnalysisPrior(nn.Module):
         if potential == "l1":
             potential = "huber"
             scale = least = 1e-2 * float(x.detach().std()) or 1
-        stiffness = gamma * self._squared_norm(x) * _curvature(potential, least)
+        stiffness = gamma * self._squared_norm(x) * self._curvature(potential, least, x)
         for _ in range(max_iter_inter):
             # Newton's step for each pixel, with R's curvature at its bound.
             here, nudge = bregman_potential.grad(u), 1e-3 * (u.detach().abs() + 1e-3 * least)
@@ -212,7 +219,7 @@ class AnalysisPrior(nn.Module):
         def gradient(v: Tensor) -> Tensor:
             return torch.addcmul(v - x, gamma, self.grad(v))
 
-        curvature = _curvature(self.potential, self._least_scale())
+        curvature = self._curvature(self.potential, self._least_scale(), x)
         smoothness = _rounded_up(
             1 + float(gamma.detach().max()) * curvature * self._squared_norm(x)
         )
@@ -229,6 +236,9 @@ class AnalysisPrior(nn.Module):
         warn_unconverged("the proximal map", done)
         return u
 
+    def _curvature(self, potential: Potential, scale: float, like: Tensor) -> float:
+        return potentials.curvature(potential, scale, self.op.filter_count, like.real)
+
     @torch.no_grad()
     def _squared_norm(self, like: Tensor) -> float:
         """‖Ω‖², borders included, from an image just large enough to have an inside."""
@@ -242,16 +252,22 @@ class AnalysisPrior(nn.Module):
 
     def arguments(self) -> dict[str, Any]:
         """What `from_arguments` needs to build a prior of this shape."""
-        scale: Any = self.scale
-        if isinstance(scale, Tensor):
-            scale = {"shape": list(scale.shape), "learned": isinstance(scale, nn.Parameter)}
+        if callable(self.potential):
+            raise ValueError(
+                "a model file cannot hold a potential of your own; save the state_dict"
+            )
         return {
             "op": self.op.arguments(),
             "potential": self.potential,
-            "scale": scale if isinstance(scale, dict) else float(scale),
+            "scale": self._scale_argument(),
             "zero_mean": self.zero_mean,
             "padding_mode": self.padding_mode,
         }
+
+    def _scale_argument(self) -> Any:
+        if isinstance(scale := self.scale, Tensor):
+            return {"shape": list(scale.shape), "learned": isinstance(scale, nn.Parameter)}
+        return float(scale)
 
     @classmethod
     def from_arguments(cls, op: dict[str, Any], scale: Any, **options: Any) -> Self:
@@ -261,7 +277,7 @@ class AnalysisPrior(nn.Module):
         return cls(AnalysisOperator(**op), scale=scale, **options)
 
     def extra_repr(self) -> str:
-        scale = self.arguments()["scale"]
+        scale = self._scale_argument()
         return (
             f"potential={self.potential!r}, scale={scale}, zero_mean={self.zero_mean}, "
             f"padding_mode={self.padding_mode!r}"
@@ -279,11 +295,6 @@ def _require_scale(scale: float | Tensor, filters: int) -> None:
     elif not scale.is_meta:
         for extreme in scale.detach().aminmax():
             require_positive(scale=float(extreme))
-
-
-def _curvature(potential: str, scale: float) -> float:
-    """The bound on ψ″."""
-    return 1 / scale if potential == "huber" else 2 / scale**2
 
 
 def _rounded_up(value: float) -> float:

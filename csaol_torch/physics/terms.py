@@ -47,7 +47,7 @@ class LeastSquares:
             preconditioner=self.preconditioner(rho) if damped else torch.clone,
         ).value
 
-    def smooth_fit(self) -> Tensor:
+    def smooth_fit(self, steps: int = 50) -> Tensor:
         """A fit with small gradients. Gaps left flat would make a pattern that a denoiser keeps."""
 
         def penalised(x: Tensor) -> Tensor:
@@ -61,7 +61,7 @@ class LeastSquares:
         level = inner(self.right, ones) / (inner(self.normal(ones), ones) + 1e-6 * ones[0].numel())
         start = level * ones
         return conjugate_gradient(
-            penalised, self.right, start, max_iterations=50, tolerance=1e-3
+            penalised, self.right, start, max_iterations=steps, tolerance=1e-3
         ).value
 
 

@@ -15,6 +15,7 @@ from ..models.files import load, shipped_models
 from ..models.frames import FrameDenoiser
 from ..models.protocol import Denoiser, first_weight, traits_of
 from ..models.proximal import ProximalDenoiser
+from ..models.reconstructor import UnrolledReconstructor
 from ..nn.operator import AnalysisOperator
 
 Choice = Denoiser | AnalysisOperator | PathLike | None
@@ -38,8 +39,8 @@ def _shipped_on(identity: int, device: torch.device, dtype: torch.dtype) -> Any:
         return copy.deepcopy(_SHIPPED[identity]).to(device, dtype)
 
 
-def resolve(choice: Choice) -> Any:
-    """The denoiser that an operator, a name or a path stands for. A speed stays as it is."""
+def resolve(choice: Choice, *, with_physics: bool = False) -> Any:
+    """The model that an operator, a name or a path stands for. A speed stays as it is."""
     if is_speed(choice):
         return choice
     model = shipped(choice) if isinstance(choice, str) and choice in shipped_models() else choice
@@ -48,6 +49,10 @@ def resolve(choice: Choice) -> Any:
         raise TypeError(
             "model must be an AnalysisOperator, a network or function of (x, sigma), a name or a "
             f"path, not {type(model).__name__}"
+        )
+    if isinstance(model, UnrolledReconstructor) and not with_physics:
+        raise ValueError(
+            "the model is a reconstructor, and needs a physics; it can deblur, upscale or inpaint"
         )
     return ProximalDenoiser(model) if isinstance(model, AnalysisOperator) else model
 
@@ -91,15 +96,8 @@ def placed(model: Resolved, batch: Tensor) -> Denoiser:
     return copy.deepcopy(chosen).to(*wanted)
 
 
-def prepare(images: Tensor, choice: Choice, spatial_dims: int | None) -> tuple[Tensor, Denoiser]:
-    """`images` as (B, C, *spatial), and the model for them on their device."""
-    model = resolve(choice)
-    batch = batch_for(images, model, spatial_dims)
-    return batch, placed(model, batch)
-
-
 def like_batch(init: Array, images: Tensor, batch: Tensor) -> Tensor:
-    """A first guess, laid out as `prepare` has laid out `images`."""
+    """A first guess, laid out as `batch_for` has laid out `images`."""
     init = as_float(init)
     if init.shape != images.shape:
         raise ValueError(f"init has shape {tuple(init.shape)}, but the image {tuple(images.shape)}")

@@ -14,6 +14,8 @@ def test_two_ranks_act_as_one_process_on_the_joined_batch(tmp_path, colour):
     assert_near(first["steps"], steps(joined_batches(), None), 1e-4)
     assert same_weights(first["op"], second["op"]) and same_weights(first["net"], second["net"])
     assert not same_weights(first["net"], network())
+    assert same_weights(first["unrolled"], second["unrolled"])
+    assert not same_weights(first["unrolled"].denoiser, network())
 
     cs.fit(
         alone := operator(), cs.PatchStream(data.camera(), (3, 3)), max_steps=250, progress=False

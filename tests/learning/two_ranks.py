@@ -40,6 +40,9 @@ def main(folder):
         results["steps"] = steps(batches.chunk(2, 1)[rank], group)
         cs.fit(op, stream, max_steps=250, **shared)
         cs.train_denoiser(net, data.camera(), steps=3, crop=16, **shared)
+        results["unrolled"] = unrolled = cs.UnrolledReconstructor(network(), 2)
+        halved = cs.Downsampling(2)
+        cs.train_reconstructor(unrolled, data.camera(), halved, steps=3, crop=16, **shared)
         torch.save(results | {"op": op, "net": net}, f"{folder}/{rank}.pt")
 
 

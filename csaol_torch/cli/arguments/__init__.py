@@ -26,9 +26,13 @@ COMMANDS = {
     "train-denoiser": Command(
         "training", training.train_denoiser, "train or fine-tune a denoising network"
     ),
+    "train-reconstructor": Command(
+        "training", training.train_reconstructor, "train a network to deblur or to upscale"
+    ),
     "denoise": Command("restoring", denoising.denoise, "remove noise from a file or a folder"),
     "inpaint": Command("solving", inverse.inpaint, "fill in missing pixels"),
     "deblur": Command("solving", inverse.deblur, "undo a known blur"),
+    "upscale": Command("solving", inverse.upscale, "restore a picture at 2 to 4 times its size"),
     "noise": Command(
         "inspecting", denoising.noise, "fit the noise of images, and print, draw or save it"
     ),
@@ -49,7 +53,7 @@ def parse(argv: list[str]) -> tuple[str, Namespace]:
     top = argparse.ArgumentParser(
         prog="csaol",
         description="Learn co-sparse analysis operators, and restore images with them.",
-        epilog="\n".join(f"  {name:16}{command.summary}" for name, command in COMMANDS.items()),
+        epilog="\n".join(f"  {name:21}{command.summary}" for name, command in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         exit_on_error=False,
     )

@@ -1,6 +1,7 @@
 """The flags of the commands that solve inverse problems."""
 
 from pathlib import Path
+from typing import Literal
 
 from . import shared
 from .shared import Add, text
@@ -16,6 +17,13 @@ def inpaint(add: Add) -> None:
     add("--mask", type=Path, help="an image in which white marks what to fill, besides NaN")
     _solving(add)
     shared.nodata(add)
+
+
+def upscale(add: Add) -> None:
+    shared.restoring(add, "estimated if unset")
+    add("--factor", type=Literal[2, 3, 4], default=2, help="how many times as wide and high")
+    _solving(add)
+    shared.axes(add)
 
 
 def deblur(add: Add) -> None:

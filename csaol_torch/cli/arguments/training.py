@@ -7,11 +7,15 @@ from . import shared
 from .shared import Add, text
 
 
-def _training(add: Add) -> None:
+def _run(add: Add) -> None:
     add("images", nargs="+", type=Path, help="files and folders")
     add("--out", required=True, type=Path, help="the model file to write")
     add("--resume", action="store_true", help="continue from OUT.checkpoint, if there is one")
     add("--checkpoint-seconds", type=float, default=10.0, help="time between checkpoints")
+
+
+def _training(add: Add) -> None:
+    _run(add)
     add(
         "--patch-shape",
         nargs="+",
@@ -60,6 +64,31 @@ def train_denoiser(add: Add) -> None:
     add("--crop", type=int | None, help="the edge of a crop; 64, or 32 for volumes, if unset")
     add("--lr", type=float | None, help="0.1, or 0.005 to fine-tune, if unset")
     add("--validation", nargs="+", type=Path, help="images to score; every twentieth if unset")
+
+
+def train_reconstructor(add: Add) -> None:
+    _run(add)
+    add("--kernel", type=Path, help="learn to undo this blur, an image or a .npy file")
+    add("--factor", type=Literal[2, 3, 4] | None, help="or learn to upscale by this factor")
+    add(
+        "--sigma",
+        nargs="+",
+        type=float,
+        help="a noise level or a range, in the files' units; by their contrast if unset",
+    )
+    add(
+        "--init",
+        type=text,
+        help="a denoiser, a reconstructor, fast or best; one that suits the images if unset",
+    )
+    add("--iterations", type=int | None, help="of a new reconstructor; 6 if unset")
+    add("--minutes", type=float | None, help="end within this time")
+    add("--steps", type=int, default=3000, help="of the optimizer")
+    add("--batch-size", type=int | None, help="crops in a step; by their size if unset")
+    add("--crop", type=int | None, help="the edge of a crop; 64, or 32 for volumes, if unset")
+    add("--lr", type=float | None, help="0.01 if unset")
+    add("--validation", nargs="+", type=Path, help="images to score; every twentieth if unset")
+    shared.learning(add)
 
 
 def dictionary(add: Add) -> None:

@@ -2,5 +2,6 @@
 
 from .deconvolution import deblur
 from .reconstruction import inpaint, reconstruct
+from .upscaling import upscale
 
-__all__ = ["deblur", "inpaint", "reconstruct"]
+__all__ = ["deblur", "inpaint", "reconstruct", "upscale"]

@@ -23,6 +23,7 @@ from ...physics.bounded import InRoots, NonNegative, PoissonGaussian
 from ...physics.terms import DataTerm, photon_laws, weighting
 from .. import model_choice
 from .splitting import Options, Schedule, contrast, in_tiles, solve, unit_of
+from .trained import is_trained, reconstructed
 
 
 class _Recipe(NamedTuple):
@@ -95,9 +96,12 @@ def deblur(
     >>> deblur(torch.linspace(0, 1, 50).expand(40, 50), torch.ones(3, 5), sigma=0.01).shape
     torch.Size([40, 50])
     """
-    image, chosen = as_float(image), model_choice.resolve(model)
+    image, chosen = as_float(image), model_choice.resolve(model, with_physics=True)
+    trained = is_trained(chosen, noise)
     kernels = [as_float(each) for each in (kernel if _is_list_of_kernels(kernel) else [kernel])]
     given = kernels[0].shape
+    if nonnegative and image.is_complex():
+        raise ValueError("a complex image cannot be nonnegative")
     if spatial_dims is None and is_speed(chosen) and len(given) == 3 and given[0] > 1:
         spatial_dims = 3
     batch = model_choice.batch_for(image, chosen, spatial_dims)
@@ -121,10 +125,13 @@ def deblur(
     spread = contrast(start / unit, chosen)
     if deep and init is None:  # the first long steps would take the noise of the start for detail
         start = by_parts(lambda part: filling.averaged(part, 1), batch)
-    problem = _Problem(kernel, chosen, recipe, noises, levels, unit, spread, options)
+    problem = _Problem(
+        kernel, chosen, recipe, noises, levels, unit, spread, options, init is not None
+    )
 
     def solved(cut: Any) -> Tensor:
-        return problem.solved(batch[cut], start[cut], nonnegative)
+        solver = problem.reconstructed if trained else problem.solved
+        return solver(batch[cut], start[cut], nonnegative)
 
     if noises and any(each.sigma_map is not None for each in noises):
         result = solved(...)
@@ -175,6 +182,16 @@ class _Problem:
     unit: float
     spread: Tensor
     options: Options
+    started: bool  # by the user
+
+    def reconstructed(self, image: Tensor, start: Tensor, nonnegative: bool | None) -> Tensor:
+        blur, y = Blur(self.kernel, image.shape[2:], per_channel=True), image / self.unit
+        options = self.options.in_units(self.unit, lambda z: z[blur.frame])
+        init = padding.pad(start / self.unit, blur.margins, "replicate") if self.started else None
+        scene = reconstructed(self.model, y, blur, self.levels, y.ndim - 2, options, init)
+        if nonnegative:
+            scene = _with_the_light_of(y, scene.clamp_(min=0), blur)
+        return scene[blur.frame] * self.unit
 
     def solved(self, image: Tensor, start: Tensor, nonnegative: bool | None) -> Tensor:
         if nonnegative is not None or image.is_complex():
@@ -194,8 +211,6 @@ class _Problem:
         self, image: Tensor, start: Tensor, nonnegative: bool | None, options: Options
     ) -> Tensor:
         blur, y = Blur(self.kernel, image.shape[2:], per_channel=True), image / self.unit
-        if nonnegative and y.is_complex():
-            raise ValueError("a complex image cannot be nonnegative")
         laws = photon_laws(self.noises, y) if (blur.kernel >= 0).all() else None
         term: DataTerm
         if laws:

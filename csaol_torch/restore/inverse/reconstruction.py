@@ -17,12 +17,14 @@ from ...noise.pixels import mask_for
 from ...physics.bounded import NonNegative, PoissonGaussian
 from ...physics.linear import Physics
 from ...physics.masking import Masking
+from ...physics.normal import back_projected, check_adjoint
 from ...physics.terms import DataTerm, LeastSquares, photon_laws, weighting
 from .. import model_choice
 from ..denoising import denoise
 from ..denoising.removal import stable_levels
 from ..tiling import Region
 from .splitting import Options, Schedule, contrast, in_tiles, solve, unit_of
+from .trained import is_trained, reconstructed
 
 # Chosen on the pictures of Train400 that training holds out.
 _INPAINTING = Schedule(steps=25, first=0.5, last=0.06, floor=1.5, weight=0.6, memory=0.8)
@@ -58,7 +60,8 @@ def inpaint(
     True
     """
     image, options = as_float(image), Options(strength, max_iterations, tolerance, callback)
-    chosen = model_choice.resolve(model)
+    chosen = model_choice.resolve(model, with_physics=True)
+    trained = is_trained(chosen, noise)
     batch = model_choice.batch_for(image, chosen, spatial_dims, finite=False)
     mask = batch.isfinite() if known is None else batch.isfinite() & mask_for(known, image, batch)
     if not mask.flatten(2).any(2).all():
@@ -76,8 +79,14 @@ def inpaint(
         spread, own = contrast(start, chosen), options.in_units(unit)
 
         def piece(cut: Region) -> Tensor:
-            term = Masking(mask[cut]).data_term(values[cut] / unit)
-            return solve(term, start[cut], levels, chosen, _INPAINTING, own, spread)
+            physics, y = Masking(mask[cut]), values[cut] / unit
+            if not trained:
+                term = physics.data_term(y)
+                return solve(term, start[cut], levels, chosen, _INPAINTING, own, spread)
+            if not mask[cut].flatten(1).any(1).all():  # a tile within a wide hole
+                return start[cut]
+            found = reconstructed(chosen, y, physics, levels, y.ndim - 2, own, start[cut])
+            return torch.where(mask[cut] & (levels == 0), y, found)
 
         return in_tiles(piece, values, tile, 48 if values.ndim < 5 else 16) * unit
 
@@ -138,7 +147,7 @@ def reconstruct(
     negative values. `tile` is the edge of the tiles in which the denoiser runs; `inpaint` and
     `deblur` run in tiles as a whole. With `differentiable`, the 30 steps of the schedule, or
     `max_iterations` if fewer, are recorded for autograd, so that `model` can be trained through the
-    physics.
+    physics. `model` may also be an `UnrolledReconstructor`, which runs its own few iterations.
 
     After a fixed schedule, iterations go on until the image changes by less than `tolerance` times
     its standard deviation; a `ConvergenceWarning` tells if `max_iterations` came first. They start
@@ -152,16 +161,19 @@ def reconstruct(
     torch.Size([32, 32])
     """
     options = Options(strength, max_iterations, tolerance, callback, tile, differentiable)
-    if missing := [name for name in ("A", "A_adjoint") if not hasattr(physics, name)]:
-        raise TypeError(f"physics must have the methods A and A_adjoint, but lacks {missing[0]}")
+    chosen = model_choice.resolve(model, with_physics=True)
     if sigma is None and noise is None:
         raise ValueError("the noise of measurements cannot be estimated; give sigma, or 0")
     with torch.set_grad_enabled(differentiable and torch.is_grad_enabled()):
         y = as_float(y) if isinstance(y, Array) else y
-        image = as_float(physics.A_adjoint(y))
-        batch, chosen = model_choice.prepare(image, model, spatial_dims)
+        image = back_projected(physics, y)
+        batch = model_choice.batch_for(image, chosen, spatial_dims)
+        chosen, dims = model_choice.placed(chosen, batch), batch.ndim - 2
         if nonnegative and batch.is_complex():
             raise ValueError("a complex image cannot be nonnegative")
+        if is_trained(chosen, noise):
+            result = reconstructed(chosen, y, physics, sigma, dims, options, init)
+            return result.clamp(min=0) if nonnegative else result
         unit = unit_of(batch)
         term, plain, levels = _terms(y, physics, image, batch, sigma, noise, nonnegative, unit)
         start = (
@@ -195,6 +207,7 @@ def _terms(
     with torch.no_grad():
         if not (gain := largest_eigenvalue(lambda x: back(forth(x)), batch, 10)).all():
             raise ValueError("physics.A gives zero for every image")
+        check_adjoint(forth, back, batch, strict=False)
     if noise is None:
         plain = LeastSquares(lambda x: back(forth(x)) / gain, batch / unit / gain)
         levels, laws = noise_levels(sigma, batch), None

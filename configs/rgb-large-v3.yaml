@@ -1,0 +1,8 @@
+# The last of the two runs that made the shipped rgb-large-v3; see benchmarks/train_shipped.sh.
+init: rgb-large-white.safetensors
+noise: sensors
+sigma: [2, 55] # grey levels of 8-bit pictures
+steps: 3500
+batch_size: 4
+crop: 80
+lr: 0.012

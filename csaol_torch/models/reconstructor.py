@@ -1,0 +1,255 @@
+"""A few iterations of a data step and a denoiser, as one network for any linear physics."""
+
+import os
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from ..core.provenance import Recorded
+from ..core.solvers import Callback, asks_to_stop
+from ..core.tensors import (
+    Array,
+    Level,
+    as_batch,
+    as_float,
+    by_parts,
+    noise_levels,
+    require_positive,
+)
+from ..nn.operator import AnalysisOperator
+from ..nn.prior import AnalysisPrior
+from ..nn.prior_steps import PriorSteps
+from ..physics.normal import Normal
+from ..physics.terms import LeastSquares
+from .defaults import default_model, is_speed
+from .protocol import traits_of
+
+# Before training: each number from the first iteration to the last. They were learned around
+# grey-v2 on a mixture of problems, and rounded.
+_SHARES = 1.2, 0.7, 0.5, 0.4, 0.3, 0.25, 0.2
+_NOISE_FACTORS = 2.0, 1.6
+_WEIGHTS = 0.7, 0.7
+_LEAST_WEIGHTS = 0.01, 0.01
+_RELAXATIONS = 1.45, 1.3, 1.15, 1.1, 1.1, 1.1
+_MEMORIES = 0.8, 0.6
+_MOMENTA = 0.8, 0.8, 0.6, 0.1, -0.1, 0.0
+_START_STEPS = 15
+_UNLIKE = 1.5  # a factor between two physics' signatures
+_MOST_KEPT_VALUES = 2**20  # over all iterations; beyond, each denoiser runs again backward
+
+
+class UnrolledReconstructor(Recorded):
+    """`net(y, physics, sigma)` recovers x from y = `physics.A(x)` + noise of level `sigma`.
+
+    Iteration k fits the data near z − u, with the weight ρₖ, and denoises the fit plus u at the
+    level sₖ, which gives the next z; u keeps a share of what was removed. The fit is over-relaxed,
+    z has momentum, and a last fit follows. Here sₖ² = (aₖ·contrast)² + (bₖ·σ)² and
+    ρₖ = cₖ·(σ/sₖ)² + dₖ, for an A of norm 1, so neither the data's units nor the physics' scale
+    matter. Each iteration's numbers are learned, with the denoiser.
+
+    `denoiser` is a network, an `AnalysisPrior`, an operator, or a name or file of one; by default
+    the shipped network for grey pictures. One for pictures takes a volume slice by slice. A fit
+    takes at most `data_steps` conjugate gradients.
+
+    >>> from csaol_torch import Downsampling
+    >>> net = UnrolledReconstructor("fast", iterations=2)
+    >>> net(torch.rand(1, 1, 8, 8), Downsampling(2), 0.05).shape
+    torch.Size([1, 1, 16, 16])
+    """
+
+    def __init__(self, denoiser: Any = None, iterations: int = 6, *, data_steps: int = 4) -> None:
+        super().__init__()
+        require_positive(iterations=iterations, data_steps=data_steps)
+        self.denoiser, self.iterations, self.data_steps = _module(denoiser), iterations, data_steps
+        self.spatial_dims = traits_of(self.denoiser).spatial_dims or 2
+        self.channels = traits_of(self.denoiser).channels
+        like = next(self.denoiser.parameters(), torch.ones(()))
+
+        def learned(course: Any, count: int) -> nn.Parameter:
+            values = np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(course)), course)
+            return nn.Parameter(like.new_tensor(values))
+
+        fits = iterations + 1
+        self.log_shares = learned(np.log(_SHARES), fits)
+        self.log_noise_factors = learned(np.log(_NOISE_FACTORS), fits)
+        self.log_weights = learned(np.log(_WEIGHTS), fits)
+        self.log_least_weights = learned(np.log(_LEAST_WEIGHTS), fits)
+        self.relaxations = learned(_RELAXATIONS, iterations)
+        self.memories = learned(_MEMORIES, iterations)
+        # Many iterations get there without haste, and with it they would swing.
+        self.momenta = learned(
+            np.multiply(_MOMENTA, min(1, len(_MOMENTA) / iterations)), iterations
+        )
+        # The least and the largest `Normal.signature` in training; zeros stand for any.
+        self.trained_for = nn.Buffer(like.new_zeros(2, 4))
+
+    def forward(
+        self,
+        y: Any,
+        physics: Any,
+        sigma: Level | None = None,
+        *,
+        spatial_dims: int | None = None,
+        strength: float = 1.0,
+        init: Array | None = None,
+        callback: Callback | None = None,
+    ) -> Tensor:
+        """The result has the shape that `physics.A_adjoint` returns.
+
+        `physics` is any object with the methods `A` and `A_adjoint`; if it has a deepinv noise
+        model, `sigma` may be left out. The keywords are as for `reconstruct`.
+        """
+        if isinstance(physics, Tensor | int | float):
+            raise ValueError(
+                "a reconstructor needs a physics; use it to deblur, upscale or inpaint"
+            )
+        sigma = (
+            getattr(getattr(physics, "noise_model", None), "sigma", None)
+            if sigma is None
+            else sigma
+        )
+        if sigma is None:
+            raise ValueError("the noise of measurements cannot be estimated; give sigma, or 0")
+        normal = Normal(
+            physics, as_float(y) if isinstance(y, Array) else y, spatial_dims or self.spatial_dims
+        )
+        self._warn_if_unlike(normal)
+        return self.iterated(normal, sigma, strength, init, callback)
+
+    def iterated(
+        self,
+        normal: Normal,
+        sigma: Level,
+        strength: float = 1.0,
+        init: Array | None = None,
+        callback: Callback | None = None,
+    ) -> Tensor:
+        """`forward`, for a prepared physics, which is not compared with the training's."""
+        require_positive(strength=strength)
+        right, image = normal.right, normal.image
+        if self.channels not in (None, 1, right.shape[1]):
+            raise ValueError(
+                f"the model is for {self.channels} channels, but the image has {right.shape[1]}"
+            )
+        noise = noise_levels(sigma, right) / normal.gain.sqrt() * strength
+        with torch.no_grad():
+            z = ahead = start_for(normal, init)
+            contrast = self._contrast(z, noise) * strength
+        kept = torch.zeros_like(z)
+
+        def fitted(k: int) -> tuple[Tensor, Tensor]:
+            of_contrast = self.log_shares[k].exp() * contrast
+            level = torch.hypot(of_contrast, self.log_noise_factors[k].exp() * noise)
+            rho = self.log_weights[k].exp() * (noise / level).square()
+            rho = rho + self.log_least_weights[k].exp()
+            return normal.solved(ahead - kept, rho, self.data_steps), level
+
+        for k in range(self.iterations):
+            fit, level = fitted(k)
+            x = ahead + self.relaxations[k] * (fit + kept - ahead)
+            z, before = self._denoised(x, level), z
+            kept, ahead = self.memories[k] * (x - z), z + self.momenta[k] * (z - before)
+            if callback and asks_to_stop(callback(k + 1, z)):
+                break
+        else:
+            z, _ = fitted(self.iterations)
+        return z.reshape(image.shape).to(image.dtype)
+
+    def _contrast(self, start: Tensor, noise: Tensor) -> Tensor:
+        """The standard deviation of what the denoiser sees at once, and never zero."""
+        axes = tuple(range(2, start.ndim))
+        variance = (start - start.mean(axes, keepdim=True)).abs().square().mean(axes, keepdim=True)
+        spread = (variance if self.channels == 1 else variance.mean(1, keepdim=True)).sqrt()
+        spread = torch.maximum(spread, noise)
+        return torch.where(spread > 0, spread, 1e-6 * start.abs().amax() + 1e-30)
+
+    def _denoised(self, x: Tensor, level: Tensor) -> Tensor:
+        if x.ndim == 5 and self.spatial_dims == 2:
+            slices = x.transpose(1, 2)
+            levels = level.transpose(1, 2).expand(*slices.shape[:3], 1, 1)
+            found = self._denoised(slices.flatten(0, 1), levels.flatten(0, 1))
+            return found.unflatten(0, slices.shape[:2]).transpose(1, 2)
+
+        def denoise(part: Tensor) -> Tensor:
+            if torch.is_grad_enabled() and x.numel() * self.iterations > _MOST_KEPT_VALUES:
+                return checkpoint(self.denoiser, part, level, use_reentrant=False)
+            return self.denoiser(part, level)
+
+        return by_parts(denoise, x)
+
+    def _warn_if_unlike(self, normal: Normal) -> None:
+        least, most = self.trained_for.to(normal.gain)
+        found = padded_signature(normal)
+        if most.any() and ((found < least / _UNLIKE) | (found > most * _UNLIKE)).any():
+            warnings.warn(
+                f"the model was trained for another kind of physics than this "
+                f"{type(normal.physics).__name__}, and may do worse than an untrained one",
+                stacklevel=2,
+            )
+
+    def blocks(self) -> list[dict[str, Any]]:
+        """Parameter groups for `WhitenedAdam`."""
+        steps = {"params": list(self.parameters(recurse=False)), "share": 4.0}
+        own = getattr(self.denoiser, "blocks", None)
+        if own is None or isinstance(own, nn.Module):
+            return [steps, {"params": list(self.denoiser.parameters()), "row": 1, "share": 0.3}]
+        return [steps, *own()]
+
+    def arguments(self) -> dict[str, Any]:
+        """What `from_arguments` needs to build a network of this shape."""
+        from .registry import architecture_of, arguments_of
+
+        name, own = architecture_of(self.denoiser).name, arguments_of(self.denoiser)
+        return {
+            "denoiser": {"architecture": name, "arguments": own},
+            "iterations": self.iterations,
+            "data_steps": self.data_steps,
+        }
+
+    @classmethod
+    def from_arguments(cls, denoiser: dict[str, Any], **options: Any) -> Self:
+        from .registry import ARCHITECTURES
+
+        if (name := denoiser["architecture"]) not in ARCHITECTURES:
+            raise ValueError(f"its denoiser is a {name}; call register_architecture on that first")
+        return cls(ARCHITECTURES[name].build(denoiser["arguments"]), **options)
+
+    def extra_repr(self) -> str:
+        return f"iterations={self.iterations}, data_steps={self.data_steps}"
+
+
+def padded_signature(normal: Normal) -> Tensor:
+    """`Normal.signature`, with zeros for the axes that it lacks of three."""
+    found = normal.signature()
+    return nn.functional.pad(found, (0, 4 - len(found)))
+
+
+def _module(denoiser: Any) -> nn.Module:
+    from .files import load  # which needs this class, to open its files
+
+    denoiser = default_model(denoiser) if is_speed(denoiser) else denoiser
+    denoiser = load(denoiser) if isinstance(denoiser, str | os.PathLike) else denoiser
+    if isinstance(denoiser, AnalysisOperator):
+        denoiser = AnalysisPrior(denoiser, potential="huber")
+    if isinstance(denoiser, AnalysisPrior):
+        return PriorSteps(denoiser)
+    if not isinstance(denoiser, nn.Module) or isinstance(denoiser, UnrolledReconstructor):
+        raise TypeError(
+            "denoiser must be a network of (x, sigma), an AnalysisPrior, an operator, or a name or "
+            f"file of one, not {type(denoiser).__name__}"
+        )
+    return denoiser
+
+
+def start_for(normal: Normal, init: Array | None = None) -> Tensor:
+    """A smooth fit to the data, or `init` as a batch."""
+    if init is None:
+        return LeastSquares(normal, normal.right).smooth_fit(_START_STEPS)
+    if (init := as_float(init)).shape != normal.image.shape:
+        wanted = tuple(normal.image.shape)
+        raise ValueError(f"init has shape {tuple(init.shape)}, but the image {wanted}")
+    return as_batch(init, normal.right.ndim - 2, "init").to(normal.right)
