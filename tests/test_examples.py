@@ -19,6 +19,8 @@ def test_classifier():
     [
         ("own_network", {"steps": 20}, 0.3),
         ("mri", {"size": 64, "out": "a.png"}, 3),
+        ("multicoil_mri", {"size": 32, "minutes": 0.005, "out": "a.png"}, 3),
+        ("tomography", {"size": 32, "minutes": 0.005, "out": "a.png"}, 3),
         ("deconvolution", {"size": 64, "out": "a.png"}, 6),
         ("own_data", {"size": 64, "minutes": 0.01, "out": "a.safetensors"}, 4),
         ("remove_text", {"size": 64, "steps": 20, "out": "a.png"}, 10),
