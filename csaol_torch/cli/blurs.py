@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from jsonargparse import Namespace
 from torch import Tensor
 
@@ -61,13 +62,15 @@ class Blurs:
                 replace(plain, **{name: value})
 
     def of(self, image: Image) -> list[Tensor]:
-        """One kernel, or one for each channel of `image.flattened`."""
+        """One kernel, or one for each channel of `image.flattened`. A mosaic's are for a site."""
         steps, channels = image.info.micrometres | self.steps, _channel_numbers(image)
         count = max(channels) + 1
         if self.given:
             kernels = _from_file(self.given, image, steps, count)
         else:
             kernels = _from_optics(self._optics(image, count), image, steps)
+        if image.info.mosaic:
+            kernels = [_for_a_site(kernel, image) for kernel in kernels]
         return kernels if len(kernels) == 1 else [kernels[number] for number in channels]
 
     def _optics(self, image: Image, count: int) -> list[Optics]:
@@ -165,6 +168,17 @@ def _from_file(given: Image, image: Image, steps: dict[str, float], count: int) 
         return kernels
     report("note", f"{sizes}, so the kernel is resampled")
     return [psf.resampled(psf.cleaned(kernel), factors) for kernel in kernels]
+
+
+def _for_a_site(kernel: Tensor, image: Image) -> Tensor:
+    """On the coarser grid of one site of the image's mosaic, and no larger than that."""
+    edge = math.isqrt(len(image.info.mosaic or ""))
+    kernel = torch.atleast_2d(psf.cleaned(kernel))
+    kernel = psf.resampled(kernel, [1] * (kernel.ndim - 2) + [edge, edge])
+    for axis in (-2, -1):
+        rim = max(0, kernel.shape[axis] - image.info.shape[axis] // edge + 1) // 2
+        kernel = kernel.narrow(axis, rim, kernel.shape[axis] - 2 * rim)
+    return kernel
 
 
 def _listed(steps: Sequence[float]) -> str:

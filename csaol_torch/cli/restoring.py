@@ -78,7 +78,8 @@ def denoise(options: Namespace) -> int:
             spaced(image), target, request, dtype=job.dtype,
             device=job.device, scheduler=options.scheduler, progress=progress,
         )  # fmt: skip
-        facts = [*plans[0].words(model_name or found.model), f"{found.blocks} blocks"]
+        facts = [*plans[0].words(model_name or found.model), f"{found.blocks} block"]
+        facts[-1] += "s" * (found.blocks > 1)
         if found.resumed:
             facts[-1] += f", {found.resumed} of them from an earlier run"
         tell(image, " | ".join(facts), found.warnings)

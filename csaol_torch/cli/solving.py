@@ -1,17 +1,21 @@
 """`csaol inpaint`, `deblur` and `upscale`, on a file or a folder."""
 
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from jsonargparse import Namespace
 from torch import Tensor
 
 from ..io.layouts import enlarged
 from ..io.named import Image
-from ..noise.pixels import without_nodata
+from ..noise.pixels import mask_for, without_nodata
 from ..restore import inverse
 from .blurs import Blurs
 from .jobs import Job
+from .messages import say
 from .restoring import known_pixels, noise_of
 
 
@@ -25,7 +29,9 @@ def inpaint(options: Namespace) -> int:
         )
         if marked is None and values.isfinite().all():
             raise ValueError("no pixel is NaN or nodata; give --mask")
-        return inverse.inpaint(values, marked, noise=noise, **settings)
+        if marked is not None:
+            values = torch.where(mask_for(marked, values, values[None])[0], values, torch.nan)
+        return _by_site(values, image, lambda y: inverse.inpaint(y, noise=noise, **settings))
 
     return _solve(options, restore)
 
@@ -34,7 +40,8 @@ def deblur(options: Namespace) -> int:
     noise, blurs = noise_of(options), Blurs(options)
 
     def restore(y: Tensor, image: Image, **settings: Any) -> Tensor:
-        return inverse.deblur(y, blurs.of(image), noise=noise, **settings)
+        kernels = blurs.of(image)
+        return _by_site(y, image, lambda y: inverse.deblur(y, kernels, noise=noise, **settings))
 
     return _solve(options, restore)
 
@@ -48,6 +55,17 @@ def upscale(options: Namespace) -> int:
         return inverse.upscale(y, factors, noise=noise, **settings)
 
     return _solve(options, restore, lambda image: Image(enlarged(image.info, options.factor)))
+
+
+def _by_site(values: Tensor, image: Image, solve: Callable[[Tensor], Tensor]) -> Tensor:
+    """Each site of a mosaic's repeating square is a picture of its own, so colours do not mix."""
+    if not image.info.mosaic:
+        return solve(values)
+    result, edge = torch.empty_like(values), math.isqrt(len(image.info.mosaic))
+    for top, left in itertools.product(range(edge), repeat=2):
+        result[..., top::edge, left::edge] = solve(values[..., top::edge, left::edge])
+    say(f"{image.info.path}: {image.info.mosaic} mosaic, restored site by site")
+    return result
 
 
 def _solve(

@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+from astropy.io import fits
 from films import drift, filmed
+from scipy import ndimage
 
 import csaol_torch as cs
+
+LENS = "--na", 0.8, "--wavelength", 520, "--spacing", 0.05
 
 
 @pytest.fixture
@@ -50,6 +54,35 @@ def test_a_mosaic_is_kept_in_the_header_and_read_from_it(csaol, photograph, tmp_
     assert "RGGB mosaic" not in "".join(csaol("denoise", once, "--out", twice, "--mosaic", "none"))
     csaol("noise", once, "--out", tmp_path / "noise.json")
     csaol("denoise", once, "--out", twice, "--noise", tmp_path / "noise.json")
+
+
+@pytest.fixture
+def raw(photograph):
+    """A clean mosaic of a picture, and the same behind the lens of `LENS`."""
+    filters, scene = np.tile([[1, 0.5], [0.5, 0.2]], (33, 32))[:65], photograph[0, :65, :64].numpy()
+    return scene * filters, ndimage.convolve(scene, cs.optical_psf(0.8, 520, 0.05)) * filters
+
+
+def write_mosaic(path, values):
+    header = fits.Header({"BAYERPAT": "RGGB"})
+    fits.PrimaryHDU(np.asarray(values, "f4"), header).writeto(path)
+    return path
+
+
+def test_a_mosaic_keeps_its_colours_when_it_is_deblurred(csaol, raw, tmp_path):
+    clean, blurred = raw
+    path, out = write_mosaic(tmp_path / "a.fits", cs.add_noise(blurred, 0.5)), tmp_path / "b.fits"
+    assert "RGGB mosaic" in csaol("deblur", path, "--out", out, *LENS).out
+    assert np.std(fits.getdata(out) - clean) < 0.75 * np.std(blurred - clean)
+
+
+def test_a_hole_in_a_mosaic_is_filled_in_its_colours(csaol, raw, tmp_path):
+    clean, hole = raw[1], np.zeros((65, 64), np.uint8)
+    hole[30:36, 30:36] = 255
+    tifffile.imwrite(tmp_path / "mask.tif", hole)
+    path = write_mosaic(tmp_path / "a.fits", np.where(hole, 0, clean))
+    csaol("inpaint", path, "--mask", tmp_path / "mask.tif", "--out", tmp_path / "b.fits")
+    assert np.allclose(fits.getdata(tmp_path / "b.fits"), clean, rtol=0.15)
 
 
 @pytest.mark.parametrize("out", ["out.tif", "out.zarr"])
