@@ -52,5 +52,7 @@ def write(files: dict[Path, Kind], image: Image, found: Denoised, model: str | N
         "residual": found.residuals[0]._asdict(),
         "noise": found.noises[0].to_dict(),
     }
+    if len(found.plans) > 1:  # each position of a stage has its own drift
+        entries["other_series"] = [plan.facts() for plan in found.plans[1:]]
     with atomic(record) as temporary:
         temporary.write_text(json.dumps(entries, indent=1), encoding="utf-8")

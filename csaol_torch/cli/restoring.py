@@ -107,7 +107,8 @@ def _detector(options: Namespace) -> Detector:
         return image and image.with_values(image.read())
 
     dark, flat = frames(options.dark), frames(options.flat)
-    return Detector(word(options.stripes), dark, flat, word(options.mosaic))
+    stripes, mosaic = word(options.stripes), word(options.mosaic)
+    return Detector(stripes, dark, flat, mosaic, fixed_pattern=not options.no_fixed_pattern)
 
 
 def _sigma(options: Namespace, image: Image) -> Any:

@@ -33,6 +33,33 @@ def test_a_movie_saved_as_slices(csaol, movie, tmp_path):
         assert "alignment" not in "".join(csaol(*command, "--axes", "TYX", "--sigma", 40, flag))
 
 
+def test_the_report_has_the_shifts_of_every_position(csaol, tmp_path):
+    paths = drift(4), drift(4, (-1, 2))
+    np.save(tmp_path / "a.npy", cs.add_noise(np.stack([filmed(p, (48, 48)) for p in paths]), 10))
+    flags = "--axes", "PTYX", "--sigma", 10, "--report", tmp_path / "report"
+    csaol("denoise", tmp_path / "a.npy", "--out", tmp_path / "b.npy", *flags)
+    report = json.loads((tmp_path / "report" / "a.npy.json").read_text())
+    for series, path in zip([report, *report["other_series"]], paths, strict=True):
+        assert np.abs(series["corrections"][-1]["shifts"] - path).max() < 0.2
+
+
+@pytest.mark.parametrize("out", ["b.npy", "b.zarr"])
+def test_a_fixed_pattern_is_named_or_kept(csaol, tmp_path, out):
+    frames = cs.add_noise(filmed(np.zeros((6, 2))), 6) + 7 * torch.randn(64, 72)
+    np.save(tmp_path / "a.npy", frames)
+    command = "denoise", tmp_path / "a.npy", "--axes", "TYX", "--sigma", 6, "--out", tmp_path / out
+    assert "fixed pattern (sigma" in "".join(csaol(*command))
+    assert "fixed pattern" not in "".join(csaol(*command, "--no-fixed-pattern"))
+
+
+def test_the_fit_of_the_noise_names_stripes(csaol, photograph, tmp_path):
+    np.save(tmp_path / "a.npy", cs.add_noise(photograph[0], 5))
+    assert "stripes" not in csaol("noise", tmp_path / "a.npy").err
+    offsets = 15 * torch.randn(photograph.shape[-1])
+    np.save(tmp_path / "a.npy", cs.add_noise(photograph[0], 5) + offsets)
+    assert "the columns have stripes" in csaol("noise", tmp_path / "a.npy").err
+
+
 def test_calibration_stacks(csaol, movie, tmp_path):
     dark = np.random.default_rng(0).integers(90, 110, (48, 56)).astype(np.uint16)
     tifffile.imwrite(tmp_path / "dark.tif", np.stack([dark] * 6))

@@ -28,6 +28,7 @@ def denoise(add: Add) -> None:
         help="align a movie's frames: true, false, or auto for all but a named --model",
     )
     add("--no-align", action="store_true", help="take a movie's frames as they lie")
+    add("--no-fixed-pattern", action="store_true", help="keep the grain that all frames share")
     add("--stripes", type=text, help="remove them: auto, rows or columns; none does not even warn")
     add("--dark", type=Path, help="a frame taken without light, or a stack of them, to subtract")
     add("--flat", type=Path, help="a frame of even light, or a stack of them, to divide by")

@@ -27,6 +27,7 @@ class Detector:
     dark: Any = None
     flat: Any = None
     mosaic: Mosaic = None
+    fixed_pattern: bool = True  # whether one is sought in a movie
 
     def __post_init__(self) -> None:
         if self.stripes not in (None, False, "auto", "rows", "columns"):

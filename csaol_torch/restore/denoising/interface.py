@@ -41,6 +41,7 @@ def denoise(
     dark: Any = None,
     flat: Any = None,
     mosaic: Mosaic = None,
+    fixed_pattern: bool = True,
     tile: int | None = None,
     progress: Progress = False,
     max_iterations: int = 5000,
@@ -74,11 +75,11 @@ def denoise(
 
     A movie's frames are aligned, and the result lies as the input did. `align=False` takes them as
     they lie, and so does a `model` of your choice unless `align=True`. A pattern that the sensor
-    adds to every frame is removed. Stripes get a warning, or are removed by `stripes`: "auto",
-    "rows" or "columns"; False does not look. `dark` and `flat` are calibration frames or stacks of
-    them, as arrays, images or paths, and the result is (noisy − dark) / flat, for a flat less the
-    dark and scaled to a mean of 1. `mosaic` is a raw sensor's pattern, as "RGGB"; an `Image` brings
-    its own, which False ignores.
+    adds to every frame is removed, unless `fixed_pattern=False`. Stripes get a warning, or are
+    removed by `stripes`: "auto", "rows" or "columns"; False does not look. `dark` and `flat` are
+    calibration frames or stacks of them, as arrays, images or paths, and the result is
+    (noisy − dark) / flat, for a flat less the dark and scaled to a mean of 1. `mosaic` is a raw
+    sensor's pattern, as "RGGB"; an `Image` brings its own, which False ignores.
 
     A large image is processed in tiles, of `tile` pixels a side if given, with the same result to
     within 0.01 σ. A Dask array gives a lazy Dask array with that result too. `progress` shows a
@@ -92,7 +93,7 @@ def denoise(
     solver = {"max_iterations": max_iterations, "tolerance": tolerance, "callback": callback}
     request = Request.of(
         sigma, model, noise, strength=strength, nodata=nodata, repair=repair, tile=tile,
-        align=align, detector=Detector(stripes, dark, flat, mosaic),
+        align=align, detector=Detector(stripes, dark, flat, mosaic, fixed_pattern),
         has_init=init is not None, solver=solver,
     )  # fmt: skip
     if hasattr(noisy, "map_overlap"):
@@ -126,6 +127,7 @@ def denoise_with_report(
     dark: Any = None,
     flat: Any = None,
     mosaic: Mosaic = None,
+    fixed_pattern: bool = True,
     judge: bool = True,
     tile: int | None = None,
     init: Array | None = None,
@@ -141,7 +143,7 @@ def denoise_with_report(
     """
     request = Request.of(
         sigma, model, noise, strength=strength, nodata=nodata, repair=repair, tile=tile,
-        align=align, detector=Detector(stripes, dark, flat, mosaic),
+        align=align, detector=Detector(stripes, dark, flat, mosaic, fixed_pattern),
         has_init=init is not None, solver=SOLVER | running, judge=judge,
     )  # fmt: skip
     return _in_memory(noisy, request, axes, spacing, spatial_dims, mask, init, progress)

@@ -1,5 +1,6 @@
 """The noise that several files share, fitted as `denoise` fits that of one."""
 
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -8,10 +9,11 @@ from torch import Tensor
 from ...core.tensors import require_finite
 from ...io.named import Image
 from ...noise.choice import choose_noise
-from ...noise.model import NoiseModel
+from ...noise.model import NoiseModel, NoiseWarning
 from .arrangement import Arrangement
 from .corrections.missing import Missing
 from .corrections.mosaic import Mosaic
+from .corrections.stripes import stripe_levels
 from .detector import Detector
 from .memory import arranged, series_of
 from .planning import as_stored, corrected, fitted_noise
@@ -35,6 +37,9 @@ def shared_noise(
             )
             raise ValueError(f"{one} and {other}, so they cannot share one noise model")
     example = _first_image(request, first)
+    for way, level in stripe_levels(_marked(request, first)).items():
+        message = f"the {way} have stripes of sigma {level:.2g}, which no noise model describes"
+        warnings.warn(f"{message}; denoise takes --stripes auto", NoiseWarning, stacklevel=1)
     if len(every) == 1 and not varying:
         series = corrected(request, first)
         return as_stored(fitted_noise(request, series), series), example

@@ -57,6 +57,7 @@ def denoise_to_zarr(
     dark: Any = None,
     flat: Any = None,
     mosaic: Mosaic = None,
+    fixed_pattern: bool = True,
     dtype: Any = None,
     tile: int | None = None,
     device: torch.device | str = "cpu",
@@ -72,7 +73,7 @@ def denoise_to_zarr(
     """
     request = Request.of(
         sigma, model, noise, strength=strength, nodata=nodata, repair=repair, tile=tile,
-        align=align, detector=Detector(stripes, dark, flat, mosaic),
+        align=align, detector=Detector(stripes, dark, flat, mosaic, fixed_pattern),
     )  # fmt: skip
     return stream(
         image, path, request, dtype=dtype, device=device, scheduler=scheduler, progress=progress

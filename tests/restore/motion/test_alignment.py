@@ -117,6 +117,8 @@ def test_the_slices_of_a_real_volume_get_no_warning():
         ({"align": "yes", "axes": "TYX"}, "align must be"),
         ({"align": True, "axes": "ZYX"}, "no axis T"),
         ({"align": True, "axes": "TYX", "model": "volume-v2"}, "a model for pictures"),
+        ({"align": True, "axes": "TYX", "sigma": torch.rand(40, 40)}, "differs by frame or by"),
+        ({"align": True, "axes": "YTX", "sigma": 0.1}, "under 32 pixels"),
     ],
 )
 def test_impossible_options_are_refused(options, cause):

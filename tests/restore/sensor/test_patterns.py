@@ -19,6 +19,15 @@ def test_a_fixed_pattern_is_found_and_removed(speed, gain):
     assert 5 < report.noises[0].deviation(clean).mean() < 7
 
 
+def test_a_strong_grain_goes_with_a_warning_and_can_be_kept():
+    grainy = filmed(np.zeros((6, 2))) + 6 * torch.randn(64, 72)
+    noisy = cs.add_noise(grainy, 2.0)
+    with pytest.warns(cs.NoiseWarning, match="a grain of sigma.*fixed_pattern=False"):
+        cs.denoise(noisy, 2.0, axes="TYX")
+    kept = cs.denoise(noisy, 2.0, axes="TYX", fixed_pattern=False)
+    assert cs.psnr(kept, grainy) > cs.psnr(noisy, grainy) + 5
+
+
 def test_a_movie_without_one_gets_none():
     noisy = cs.add_noise(filmed(np.zeros((8, 2))), 15.0)
     assert step(cs.denoise_with_report(noisy, axes="TYX"), "fixed pattern") is None

@@ -48,7 +48,11 @@ class Alignment(Correction):
     @classmethod
     def planned(cls, request: Request, series: Series) -> Self | None:
         axis = series.time_axis
-        if axis is None or not (request.aligns and can_align(request, series)):
+        if axis is None or not request.aligns:
+            return None
+        if request.align is True and (obstacle := _obstacle(request, series)):
+            raise ValueError(f"{obstacle} cannot be aligned; leave out align (--align)")
+        if not can_align(request, series):
             return None
         count, _, *sizes = series.shape
         count, sizes = (sizes[0], sizes[1:]) if axis else (count, sizes)
@@ -172,11 +176,19 @@ def halo_for(halo: Halo, axis: int, moves: Sequence[float]) -> Halo:
 
 
 def can_align(request: Request, series: Series) -> bool:
+    noisy = request.strength > 0 and not all(law.noiseless for law in series.noises[0].laws)
+    return noisy and not _obstacle(request, series)
+
+
+def _obstacle(request: Request, series: Series) -> str | None:
     """The means of frames need one noise for all, and a model that starts from nothing."""
-    noise = series.noises[0]
-    even = len(series.noises) == 1 and noise.sigma_map is None
-    noisy = request.strength > 0 and not all(law.noiseless for law in noise.laws)
-    return even and noisy and not request.has_init and series.is_real_picture(course.LEAST_SIZE)
+    if len(series.noises) > 1 or series.noises[0].sigma_map is not None:
+        return "frames whose sigma differs by frame or by pixel"
+    if request.has_init:
+        return "frames with an init"
+    if not series.is_real_picture(course.LEAST_SIZE):
+        return f"frames that are complex, or under {course.LEAST_SIZE} pixels a side,"
+    return None
 
 
 def surveyed(

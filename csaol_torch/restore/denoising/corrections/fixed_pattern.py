@@ -24,6 +24,7 @@ _FITTED, _GLANCED, _MOST_PICTURES = 4, 32, 256  # pictures
 # The pattern's share of a frame's noise variance. Below it, the mean of 16 frames has more noise
 # of its own than of the pattern.
 _LEAST_SHARE, _SURE_SHARE = 0.07, 0.4
+_STRONG_SHARE = 0.7  # a pattern of 1.5 times the frames' own σ
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +32,20 @@ class FixedPattern(Correction):
     """The `pattern`, (1, C, *space) with a depth of 1, is subtracted.
 
     It is the noise of the mean over time, as far as that mean is noisier than its frames allow.
-    It is None if that noise may be the specimen's own grain. `sigmas` are each channel's.
+    It is None if that noise may be the specimen's own grain. `sigmas` are each channel's. If a
+    `strong` pattern is the specimen's after all, the result is worse than the input.
     """
 
     pattern: Tensor | None
     sigmas: list[float]
+    strong: bool = False
 
     name = "fixed pattern"
 
     @classmethod
     def planned(cls, request: Request, series: Series) -> Self | None:
+        if not request.detector.fixed_pattern:
+            return None
         if series.time_axis is None or not series.is_real_picture(_LEAST_SIZE):
             return None
         if not (request.screens and request.strength) or request.has_init:
@@ -65,12 +70,21 @@ class FixedPattern(Correction):
         sigmas = noise.flatten(1).std(1) * (shares / (shares + own)).sqrt().to(noise)
         pattern = noise * weights.to(noise)[:, None, None]
         depth = [1] * (len(series.shape) - 4)
-        return cls(pattern.view(1, -1, *depth, rows, columns).cpu(), sigmas.tolist())
+        pattern = pattern.view(1, -1, *depth, rows, columns).cpu()
+        return cls(pattern, sigmas.tolist(), strong=bool(shares.max() > _STRONG_SHARE))
 
     def apply(self, piece: Piece) -> Piece:
         if self.pattern is None:
             return piece
         return piece.but(values=piece.values - piece.part_of(self.pattern))
+
+    def warnings(self) -> list[str]:
+        if not self.strong:
+            return []
+        return [
+            f"a grain of sigma {max(self.sigmas):.2g} lies in every frame, and was removed as the "
+            "sensor's; if it is the specimen's, give fixed_pattern=False (--no-fixed-pattern)"
+        ]
 
     def words(self) -> str:
         return f"{self.name} (sigma {max(self.sigmas):.2g})" if self.sigmas else ""

@@ -33,7 +33,7 @@ class Stripes(Correction):
     def planned(cls, request: Request, series: Series) -> Self | None:
         if request.detector.stripes is False or not series.is_real_picture(LEAST_SIZE):
             return None
-        found = _levels(series)
+        found = stripe_levels(series)
         wanted = list(found) if request.detector.stripes == "auto" else [request.detector.stripes]
         offsets = {way: _offsets(series, way) for way in ("rows", "columns") if way in wanted}
         left = {way: level for way, level in found.items() if way not in wanted}
@@ -63,8 +63,10 @@ class Stripes(Correction):
         return {"removed": self._removed(), "left": self.left}
 
 
-def _levels(series: Series) -> dict[str, float]:
+def stripe_levels(series: Series) -> dict[str, float]:
     """The σ of the stripes that most of a few pictures show, in the channel that has most."""
+    if not series.is_real_picture(LEAST_SIZE):
+        return {}
     numbers, pictures = series.informative(), []
     for share in (0.5, 0.2, 0.8):
         piece = series.sample[numbers[int(share * len(numbers))]]
