@@ -1,3 +1,5 @@
+from .core.cancelling import Cancelled as Cancelled
+from .core.cancelling import cancellable as cancellable
 from .core.metrics import matched_cosines as matched_cosines
 from .core.metrics import psnr as psnr
 from .core.metrics import recovery_error as recovery_error

@@ -76,6 +76,6 @@ def test_the_gpu_reports_measurements_run_on_a_cpu(monkeypatch):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "benchmarks").glob("*.py")), ids=lambda p: p.stem)
 def test_every_script_finds_what_it_imports(path):
-    if path.stem == "coding":
-        pytest.importorskip("spams")
+    if optional := {"coding": "spams", "napari_panel": "napari"}.get(path.stem):
+        pytest.importorskip(optional)
     assert importlib.import_module(path.stem).__doc__

@@ -1,0 +1,88 @@
+"""The folded rows of the Denoise panel: what the camera and the stage have done to a layer."""
+
+from typing import Any
+
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QWidget
+from superqt import QCollapsible
+
+from .fields import Choice, OptionalLayerChoice
+from .geometry import header_of, levels_of
+from .work.denoising import Camera
+
+_ALIGN = {"Where it helps": "auto", "Always": True, "Never": False}
+_STRIPES = {
+    "Only warn of them": None,
+    "Find and remove": "auto",
+    "Remove from rows": "rows",
+    "Remove from columns": "columns",
+}
+
+
+class CameraFields(QCollapsible):
+    changed = Signal()
+
+    def __init__(self, viewer: Any) -> None:
+        super().__init__("More options")
+        self.repair = QCheckBox("Replace hot and dead pixels")
+        self.align, self.stripes = Choice(_ALIGN), Choice(_STRIPES)
+        self.mosaic = QLineEdit(placeholderText="of a raw colour sensor, as RGGB")
+        self.dark, self.flat = OptionalLayerChoice(viewer), OptionalLayerChoice(viewer)
+        self._stated_mosaic: str | None = None
+        self._nodata: float | None = None
+        content = QWidget()
+        form = QFormLayout(content)
+        form.setContentsMargins(0, 0, 0, 0)
+        form.addRow(self.repair)
+        form.addRow("Align frames", self.align)
+        form.addRow("Stripes", self.stripes)
+        form.addRow("Mosaic", self.mosaic)
+        form.addRow("Dark frame", self.dark)
+        form.addRow("Flat frame", self.flat)
+        self.addWidget(content)
+        self.layout().setContentsMargins(0, 0, 0, 0)
+        for signal in (
+            self.repair.toggled,
+            self.align.currentIndexChanged,
+            self.stripes.currentIndexChanged,
+            self.mosaic.editingFinished,
+            self.dark.changed,
+            self.flat.changed,
+        ):
+            signal.connect(self.changed)
+
+    def follow(self, layer: Any) -> None:
+        """Take what the layer's file says of itself, as the command does."""
+        header = None if layer is None else header_of(layer)
+        self._stated_mosaic = header.info.mosaic if header else None
+        self._nodata = header.info.nodata if header else None
+        self.mosaic.setText(self._stated_mosaic or "")
+        self.changed.emit()
+
+    def _frames(self) -> dict[str, Any]:
+        chosen = {"dark": self.dark.value(), "flat": self.flat.value()}
+        return {name: layer for name, layer in chosen.items() if layer is not None}
+
+    def value(self) -> Camera:
+        frames = {name: levels_of(layer)[0] for name, layer in self._frames().items()}
+        return Camera(
+            repair=self.repair.isChecked(),
+            align=self.align.value(),
+            nodata=self._nodata,
+            stripes=self.stripes.value(),
+            mosaic=self.mosaic.text().strip() or None,
+            **frames,
+        )
+
+    def flags(self) -> list[str]:
+        camera = self.value()
+        flags = ["--repair"] * camera.repair
+        if camera.align != "auto":
+            flags += ["--align", str(camera.align).lower()]
+        if camera.stripes:
+            flags += ["--stripes", camera.stripes]
+        if camera.mosaic != self._stated_mosaic:
+            flags += ["--mosaic", camera.mosaic or "none"]
+        for name, layer in self._frames().items():
+            flags += [f"--{name}", layer.source.path or f"{name}.tif"]
+        return flags

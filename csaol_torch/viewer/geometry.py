@@ -1,0 +1,91 @@
+"""What a layer's axes mean, and how large its pixels are."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..io.named import Image, open_image
+from .work.sources import Level
+
+_WORDS = {
+    "T": ("t", "time", "frame", "frames"),
+    "Z": ("z", "depth", "plane", "slice"),
+    "Y": ("y", "row", "rows"),
+    "X": ("x", "col", "column", "columns"),
+    "C": ("c", "ch", "channel", "channels"),
+    "P": ("p", "position", "scene", "series"),
+}
+_LETTERS = {word: letter for letter, words in _WORDS.items() for word in words}
+_MOST_CHANNELS = 4  # a longer axis without a name is taken for depth or time
+
+
+class Geometry(NamedTuple):
+    """`spacing` is in µm, by letter, and empty if unknown. `guessed` is about the `axes`."""
+
+    axes: str
+    spacing: dict[str, float]
+    guessed: bool
+
+
+def levels_of(layer: Any) -> list[Level]:
+    arrays = list(layer.data) if layer.multiscale else [layer.data]
+    colours = (3,) if layer.rgb else ()
+    return [Level(array, (*array.shape[: layer.ndim], *colours)) for array in arrays]
+
+
+def geometry_of(layer: Any, viewer: Any) -> Geometry:
+    """From the layer, or else from the file's header, the viewer's sliders or the shape."""
+    shape, header = levels_of(layer)[0].shape, header_of(layer)
+    letters = [_LETTERS.get(label.lower()) for label in layer.axis_labels]
+    for axis, unit in enumerate(layer.units):
+        if letters[axis] is None and unit.is_compatible_with("s"):
+            letters[axis] = "T"
+    guessed = None in letters[:-2]
+    if header and not any(letters) and not header.info.guessed:
+        axes, guessed = header.axes, False
+    else:  # a slider's name may be that of another layer's axis, so it remains a guess
+        for axis, label in enumerate(viewer.dims.axis_labels[-layer.ndim :]):
+            if letters[axis] is None and _LETTERS.get(label.lower()) not in letters:
+                letters[axis] = _LETTERS.get(label.lower())
+        axes = _completed(letters, shape) + "S" * layer.rgb
+    spacing = spacing_of(layer, axes) or (header.info.micrometres if header else {})
+    return Geometry(axes, spacing, guessed)
+
+
+def spacing_of(layer: Any, axes: str) -> dict[str, float]:
+    """A scale without a unit is taken for µm, unless it is napari's 1 along every axis."""
+    spacing, stated = {}, False
+    for letter, scale, unit in zip(axes, layer.scale, layer.units, strict=False):
+        if letter in "ZYX":
+            is_length = unit.is_compatible_with("µm")
+            step = abs(float(scale))
+            spacing[letter] = (step * unit).m_as("µm") if is_length else step
+            stated |= is_length or step != 1
+    return spacing if stated else {}
+
+
+def header_of(layer: Any) -> Image | None:
+    """napari's own reader drops the axes and the pixel size that a file states."""
+    if layer.source.path and "://" not in layer.source.path:
+        with contextlib.suppress(ValueError, OSError):
+            image = open_image(layer.source.path)
+            if image.shape == levels_of(layer)[0].shape:
+                return image
+    return None
+
+
+def _completed(known: Sequence[str | None], shape: Sequence[int]) -> str:
+    """Name the other axes from the last one on: X, Y, a short one as C, then Z, T and P."""
+    letters = list(known)
+
+    def unnamed() -> list[int]:
+        return [axis for axis, letter in enumerate(letters) if letter is None]
+
+    for letter in "XYCZT":
+        free = unnamed()
+        if letter == "C":
+            short = [axis for axis in free if 1 < shape[axis] <= _MOST_CHANNELS]
+            free = sorted(short, key=lambda axis: -shape[axis])
+        if free and letter not in letters:
+            letters[free[-1]] = letter
+    return "".join(letter or "P" for letter in letters)

@@ -1,0 +1,1 @@
+"""What the panels compute, on plain arrays. Nothing here touches Qt or a layer."""

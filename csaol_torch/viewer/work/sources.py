@@ -1,0 +1,86 @@
+"""A layer's values and the meaning of its axes, as the work sees them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...restore.denoising.arrangement import Arrangement, Region
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One resolution of a layer: anything that can be sliced. `shape` leaves out alpha."""
+
+    array: Any
+    shape: tuple[int, ...]
+
+    @property
+    def whole(self) -> Region:
+        return tuple(slice(0, size) for size in self.shape)
+
+    def read(self, region: Region) -> np.ndarray:
+        try:
+            return np.asarray(self.array[region])
+        except Exception as problem:  # each store and codec has errors of its own
+            raise OSError(f"the layer could not be read: {problem}") from problem
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """`levels` begins with the finest. `spacing` has the steps in space in µm, if known."""
+
+    levels: Sequence[Level]
+    axes: str
+    spacing: dict[str, float]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.levels[0].shape
+
+    @property
+    def lazy(self) -> bool:
+        """Whether the values may be too many to read at once."""
+        array = self.levels[0].array
+        in_memory = isinstance(array, np.ndarray) and not isinstance(array, np.memmap)
+        return len(self.levels) > 1 or not in_memory
+
+    def size(self, letter: str) -> int:
+        return math.prod(n for a, n in zip(self.axes, self.shape, strict=True) if a == letter)
+
+    def coarsening(self, level: Level) -> dict[str, float]:
+        """By letter, how many times larger this level's pixels are than the finest's."""
+        sizes = zip(self.axes, self.shape, level.shape, strict=True)
+        return {letter: fine / coarse for letter, fine, coarse in sizes}
+
+    def layout(self, level: Level) -> Arrangement:
+        factors = self.coarsening(level)
+        spacing = {letter: step * factors[letter] for letter, step in self.spacing.items()}
+        return Arrangement.named(self.axes, level.shape, spacing or None)
+
+    def grouped(self, values: np.ndarray, kept: str) -> np.ndarray:
+        """As (images, *kept): the axes named in `kept` go last, and the others are folded."""
+        last = [self.axes.index(letter) for letter in kept]
+        moved = np.moveaxis(values, last, range(-len(last), 0))
+        return moved.reshape(-1, *moved.shape[-len(last) :])
+
+
+def size_of(region: Region) -> int:
+    return math.prod(cut.stop - cut.start for cut in region)
+
+
+def middle_of(
+    region: Region, axes: Sequence[int], fits: Callable[[Region], bool], shortest: int
+) -> Region:
+    """Trim the longest of these axes at both ends, until the region `fits`."""
+    cuts = list(region)
+    while not fits(tuple(cuts)):
+        axis = max(axes, key=lambda axis: cuts[axis].stop - cuts[axis].start)
+        start, stop = cuts[axis].start, cuts[axis].stop
+        if stop - start <= shortest:
+            break
+        trimmed = math.ceil((stop - start) / 16)
+        cuts[axis] = slice(start + trimmed, stop - trimmed)
+    return tuple(cuts)

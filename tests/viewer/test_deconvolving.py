@@ -1,0 +1,87 @@
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import signal
+
+import csaol_torch as cs
+
+PSF = cs.optical_psf(1.0, 520, 0.1, (15, 15)).numpy()
+
+
+@pytest.fixture
+def blurred(photograph):
+    sharp = photograph[0, :78, :86].numpy()
+    return cs.add_noise(signal.fftconvolve(sharp, PSF, "valid").astype(np.float32), 2).numpy()
+
+
+def with_optics(user, na="1.0", wavelength="520"):
+    panel = user.opens("Deconvolve")
+    user.types(panel.na, na)
+    user.types(panel.wavelength, wavelength)
+    return panel
+
+
+def test_from_the_optics_as_the_library_and_the_command(user, viewer, blurred, commanded):
+    viewer.add_image(blurred, scale=(100, 100), units="nm", translate=(3, 4))
+    (result,) = user.runs(panel := with_optics(user))
+    np.testing.assert_array_equal(result, cs.deblur(blurred, cs.optical_psf(1.0, 520, 0.1)))
+    np.testing.assert_allclose(commanded(panel, blurred), result, atol=0.01)
+    assert list(viewer.layers[1].translate) == [3, 4]
+
+
+def test_from_a_layer(user, viewer, blurred):
+    viewer.add_image(blurred)
+    panel = user.opens("Deconvolve")
+    user.chooses(panel.blur, "From a layer")
+    user.is_refused(panel, "the image itself")
+    viewer.add_image(PSF, name="bead")
+    user.chooses(panel.psf, "bead")
+    np.testing.assert_array_equal(user.runs(panel)[0], cs.deblur(blurred, PSF))
+
+
+def test_a_psf_of_finer_pixels_is_resampled(user, viewer, blurred):
+    viewer.add_image(cs.optical_psf(1.0, 520, 0.05, (29, 29)).numpy(), scale=(0.05, 0.05))
+    viewer.add_image(blurred, scale=(0.1, 0.1))
+    panel = user.opens("Deconvolve")
+    user.chooses(panel.blur, "From a layer")
+    (result,) = user.runs(panel)
+    assert "resampled" in panel.alerts.text()
+    matched = cs.deblur(blurred, PSF).numpy()
+    assert (result - matched).std() < 0.2 * (blurred - matched).std()
+
+
+def test_each_channel_of_a_lazy_layer_has_its_wavelength(user, viewer, blurred):
+    values = np.stack([blurred, blurred[::-1]])
+    viewer.add_image(da.from_array(values), scale=(1, 0.1, 0.1))
+    (result,) = user.runs(with_optics(user, wavelength="520 600"))
+    assert isinstance(result, da.Array)
+    np.testing.assert_array_equal(result[1], cs.deblur(values[1], cs.optical_psf(1.0, 600, 0.1)))
+
+
+def test_a_confocal_volume(user, viewer, stack):
+    viewer.add_image(stack, scale=(0.4, 0.1, 0.1))
+    panel = with_optics(user, na="1.4")
+    user.chooses(panel.kind, "Confocal")
+    kernel = cs.optical_psf(1.4, 520, (0.4, 0.1, 0.1), kind="confocal", pinhole=1.0)
+    np.testing.assert_allclose(user.runs(panel)[0], cs.deblur(stack, kernel), atol=0.01)
+
+
+def test_bad_optics_give_a_message(user, viewer, blurred):
+    viewer.add_image(blurred)
+    panel = user.opens("Deconvolve")
+    user.is_refused(panel, "Type the objective's NA")
+    for na, wavelength, words in (
+        ("1.0", "520", "pixel size"),
+        ("1.7", "520", "index"),
+        ("high", "520", "numbers"),
+        ("1.0", "0.52", "in nm"),
+    ):
+        user.types(panel.na, na)
+        user.types(panel.wavelength, wavelength)
+        user.is_refused(panel, words)
+    user.types(panel.input.spacing, "0.1")
+    user.types(panel.wavelength, "520 600")
+    user.is_refused(panel, "2 wavelengths")
+    viewer.add_image(np.zeros((5, 5)))
+    user.chooses(panel.blur, "From a layer")
+    user.is_refused(panel, "kernel")
