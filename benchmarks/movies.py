@@ -20,6 +20,7 @@ import csaol_torch as cs
 from csaol_torch import cli
 
 FRAMES, SIZE = 16, 160
+KINDS = {kind.__name__: kind for kind in scenes.KINDS}
 GAIN, READ = 4.0, 3.0
 PEER_SAMPLES = slice(None, None, 3)  # one of each kind of microscope
 
@@ -86,7 +87,7 @@ def motion(pictures, arguments):
 
     warm_up(pictures)
     header = ["movie", "frame by frame, dB", "`align=False`", "no options", "its least"]
-    table([*header, "time over `align=False`"], map(row, scenes.KINDS))
+    table([*header, "time over `align=False`"], (row(KINDS[name]) for name in arguments.kinds))
 
 
 def peers(pictures, arguments):
@@ -233,6 +234,7 @@ PARTS = {part.__name__: part for part in (motion, patterns, stripes, mosaics, op
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    options.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS), help="of motion")
     chosen = start(options)
     warnings.simplefilter("ignore", cs.NoiseWarning)
     for title in chosen.parts:

@@ -15,6 +15,7 @@ ALL = 0  # as a span: the detail lasts through the whole group
 # may differ more than neighbours do. Beyond that a shorter span gave more.
 _SPANS = (ALL, 8, 0.25), (4, 4, 0.35), (2, 2, 0.6)
 _LEVEL_ERROR = 0.1
+_IN_COMMON = 0.7  # of a frame's detail; with little over half, the mean did harm
 _PATCH = 8  # pixels whose brightness may change together
 
 
@@ -61,7 +62,7 @@ def have_in_common(aligned: Aligned, details: Details) -> bool:
     shared = float((frames[1:] * frames[:-1] * both).sum()) / pixels
     own = float((frames[1:].square() * both).sum()) / pixels - details.noise
     chance = details.noise * math.sqrt(details.grain / frames.shape[1] / pixels)
-    return shared > 2 * chance and shared > 0.5 * (own - 2 * _LEVEL_ERROR * details.noise)
+    return shared > 2 * chance and shared > _IN_COMMON * (own - 2 * _LEVEL_ERROR * details.noise)
 
 
 def misfits(aligned: Aligned, details: Details, span: int) -> Tensor:

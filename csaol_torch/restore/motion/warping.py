@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 LOBES = 3  # of the Lanczos kernel: it reads this many pixels to each side
-_PHASES = 1024
+_PHASE_BITS = 10
+_PHASES = 2**_PHASE_BITS
 
 Offsets = Sequence[float | Tensor]  # for each axis, a number or one for each pixel
 
@@ -63,12 +64,17 @@ def spread(
 ) -> Tensor:
     """A smooth field on a region of a frame, from (axes, *grid) values at the centres of cells."""
     for axis, (whole, start, size) in enumerate(zip(frame, starts, sizes, strict=True), 1):
-        cells = nodes.shape[axis]
-        pixels = torch.arange(start, start + size, dtype=torch.float64, device="cpu")
-        places = (pixels + 0.5) * cells / whole - 0.5
-        matrix = _cubic(places.clamp(-0.5, cells - 0.5), cells).to(nodes)
+        matrix = _spreading(nodes.shape[axis], whole, start, size).to(nodes)
         nodes = (nodes.movedim(axis, -1) @ matrix.T).movedim(-1, axis)
     return nodes.contiguous()
+
+
+@functools.lru_cache(64)
+def _spreading(cells: int, whole: int, start: int, size: int) -> Tensor:
+    """(size, cells), along one axis. Most frames of a group ask for the same."""
+    pixels = torch.arange(start, start + size, dtype=torch.float64, device="cpu")
+    places = (pixels + 0.5) * cells / whole - 0.5
+    return _cubic(places.clamp(-0.5, cells - 0.5), cells)
 
 
 def _cubic(places: Tensor, count: int) -> Tensor:
@@ -119,7 +125,7 @@ def _along(values: Tensor, axis: int, offset: float | Tensor) -> Tensor:
 
 def _along_each(values: Tensor, axis: int, offset: Tensor) -> Tensor:
     steps = (offset * _PHASES).round_().long()
-    whole, phase = steps.div(_PHASES, rounding_mode="floor"), steps & (_PHASES - 1)
+    whole, phase = steps >> _PHASE_BITS, (steps & (_PHASES - 1)).flatten()
     size, margin = values.shape[axis], math.ceil(float(offset.abs().max())) + LOBES
     wide = _stretch(values, axis, -margin, size + 2 * margin + 1).contiguous()
     places = torch.arange(size, device=values.device).view(-1, *[1] * (values.ndim - axis - 1))
@@ -127,5 +133,5 @@ def _along_each(values: Tensor, axis: int, offset: Tensor) -> Tensor:
     result = torch.zeros_like(values)
     for tap, weights in enumerate(_taps().to(values)):
         neighbours = wide.narrow(axis, tap, wide.shape[axis] - tap).gather(axis, first)
-        result.addcmul_(neighbours, weights.take(phase))
+        result.addcmul_(neighbours, weights.index_select(0, phase).view(offset.shape))
     return result

@@ -8,6 +8,8 @@ from skimage import data
 from stand_ins import Blur
 
 import csaol_torch as cs
+from csaol_torch.restore.motion.details import Details
+from csaol_torch.restore.motion.likeness import Aligned, have_in_common
 
 SIGMA = 15.0
 
@@ -57,6 +59,14 @@ def test_a_cut_and_a_stray_frame_harm_no_frame():
     assert step(report, "alignment")["alone"] == [2]
     assert step(report, "alignment")["shifts"][2] is None
     assert abs(gains[2]) < 1e-3 and np.delete(gains, 2).min() > 1.5
+
+
+@pytest.mark.parametrize("shared, enough", [(0.55, False), (0.85, True)])
+def test_frames_that_share_little_over_half_their_detail_form_no_group(shared, enough):
+    detail = shared**0.5 * torch.randn(64, 64) + (1 - shared) ** 0.5 * torch.randn(8, 1, 64, 64)
+    frames = 2 * detail + torch.randn_like(detail)
+    aligned = Aligned(frames, torch.ones_like(frames))
+    assert have_in_common(aligned, Details(frames, noise=1.0, grain=1.0)) == enough
 
 
 def test_what_lasts_one_frame_survives_and_stays_in_it():
