@@ -109,6 +109,7 @@ def with_dncnn(physics, sigma, pictures, minutes):
 
 def rows(task, arguments):
     (physics, sigma), files = task(), image_files(arguments.data / "Train400")
+    files = [path for path in files if path not in files[20::20]]  # those are for `--validate`
     pictures = (
         validation(arguments.data) if arguments.validate else images(arguments.data / "Set12")
     )
@@ -138,8 +139,8 @@ def rows(task, arguments):
 
 
 def crops(files):
-    """Batches of two, from the pictures that `train_reconstructor` does not hold out."""
-    pictures = [cs.read_image(path) for n, path in enumerate(files) if n % 20 or not n]
+    """Batches of two, as `train_reconstructor` takes them."""
+    pictures = [cs.read_image(path) for path in files]
     examples, generator = Examples(pictures, [], [EDGE] * 2), torch.Generator().manual_seed(0)
     while True:
         yield examples.batch(2, generator)

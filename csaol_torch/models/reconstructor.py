@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from ..core import cosines, multilinear
 from ..core.provenance import Recorded
 from ..core.solvers import Callback, asks_to_stop
 from ..core.tensors import (
@@ -20,6 +21,7 @@ from ..core.tensors import (
     noise_levels,
     require_positive,
 )
+from ..kernels.constants import constant
 from ..nn.operator import AnalysisOperator
 from ..nn.prior import AnalysisPrior
 from ..nn.prior_steps import PriorSteps
@@ -28,15 +30,17 @@ from ..physics.terms import LeastSquares
 from .defaults import default_model, is_speed
 from .protocol import traits_of
 
-# Before training: each number from the first iteration to the last. They were learned around
-# grey-v2 on a mixture of problems, and rounded.
-_SHARES = 1.2, 0.7, 0.5, 0.4, 0.3, 0.25, 0.2
-_NOISE_FACTORS = 2.0, 1.6
-_WEIGHTS = 0.7, 0.7
+# Before training: each number from the first iteration to the last. They were chosen around
+# grey-v2, for downsampling, MRI, inpainting and plain noise together.
+_SHARES = 1.2, 0.7, 0.4, 0.25, 0.12
+_NOISE_FACTORS = 1.5, 1.0
+_WEIGHTS = 0.7, 1.0
 _LEAST_WEIGHTS = 0.01, 0.01
-_RELAXATIONS = 1.45, 1.3, 1.15, 1.1, 1.1, 1.1
-_MEMORIES = 0.8, 0.6
-_MOMENTA = 0.8, 0.8, 0.6, 0.1, -0.1, 0.0
+_RELAXATIONS = 1.4, 1.1, 1.0, 1.0
+_MEMORIES = 0.8, 0.55, 0.55, 0.7
+_MOMENTA = 0.55, 0.55, 0.4, 0.5, 0.4, 0.0
+_REDNESS = 0.4, 0.0, 0.0  # the power of `_RED` that the error's spectrum has along each axis
+_RED = 4.0, 3.7, 3.2, 2.4, 1.2, 0.4, 0.15
 _START_STEPS = 15
 _UNLIKE = 1.5  # a factor between two physics' signatures
 _MOST_KEPT_VALUES = 2**20  # over all iterations; beyond, each denoiser runs again backward
@@ -49,7 +53,8 @@ class UnrolledReconstructor(Recorded):
     level sₖ, which gives the next z; u keeps a share of what was removed. The fit is over-relaxed,
     z has momentum, and a last fit follows. Here sₖ² = (aₖ·contrast)² + (bₖ·σ)² and
     ρₖ = cₖ·(σ/sₖ)² + dₖ, for an A of norm 1, so neither the data's units nor the physics' scale
-    matter. Each iteration's numbers are learned, with the denoiser.
+    matter. Each iteration's numbers are learned, with the denoiser. So is the spectrum of its
+    error, if the denoiser can follow one.
 
     `denoiser` is a network, an `AnalysisPrior`, an operator, or a name or file of one; by default
     the shipped network for grey pictures. One for pictures takes a volume slice by slice. A fit
@@ -84,6 +89,11 @@ class UnrolledReconstructor(Recorded):
         self.momenta = learned(
             np.multiply(_MOMENTA, min(1, len(_MOMENTA) / iterations)), iterations
         )
+        self.log_spectra = None
+        if traits_of(self.denoiser).takes_spectrum:
+            red = multilinear.kronecker([like.new_tensor(_RED)] * self.spatial_dims)
+            spectra = torch.outer(learned(_REDNESS, iterations).detach(), red.log())
+            self.log_spectra = nn.Parameter(spectra)
         # The least and the largest `Normal.signature` in training; zeros stand for any.
         self.trained_for = nn.Buffer(like.new_zeros(2, 4))
 
@@ -151,7 +161,7 @@ class UnrolledReconstructor(Recorded):
         for k in range(self.iterations):
             fit, level = fitted(k)
             x = ahead + self.relaxations[k] * (fit + kept - ahead)
-            z, before = self._denoised(x, level), z
+            z, before = self._denoised(x, level, k), z
             kept, ahead = self.memories[k] * (x - z), z + self.momenta[k] * (z - before)
             if callback and asks_to_stop(callback(k + 1, z)):
                 break
@@ -167,17 +177,23 @@ class UnrolledReconstructor(Recorded):
         spread = torch.maximum(spread, noise)
         return torch.where(spread > 0, spread, 1e-6 * start.abs().amax() + 1e-30)
 
-    def _denoised(self, x: Tensor, level: Tensor) -> Tensor:
+    def _denoised(self, x: Tensor, level: Tensor, iteration: int) -> Tensor:
         if x.ndim == 5 and self.spatial_dims == 2:
             slices = x.transpose(1, 2)
             levels = level.transpose(1, 2).expand(*slices.shape[:3], 1, 1)
-            found = self._denoised(slices.flatten(0, 1), levels.flatten(0, 1))
+            found = self._denoised(slices.flatten(0, 1), levels.flatten(0, 1), iteration)
             return found.unflatten(0, slices.shape[:2]).transpose(1, 2)
+
+        options = {}
+        if self.log_spectra is not None:
+            shares = constant(cosines.shares, self.spatial_dims, like=level)
+            power = self.log_spectra[iteration].exp().to(level).view(shares.shape)
+            options["spectrum"] = (power / (power * shares).sum()).expand(x.shape[1], *shares.shape)
 
         def denoise(part: Tensor) -> Tensor:
             if torch.is_grad_enabled() and x.numel() * self.iterations > _MOST_KEPT_VALUES:
-                return checkpoint(self.denoiser, part, level, use_reentrant=False)
-            return self.denoiser(part, level)
+                return checkpoint(self.denoiser, part, level, use_reentrant=False, **options)
+            return self.denoiser(part, level, **options)
 
         return by_parts(denoise, x)
 
@@ -193,7 +209,7 @@ class UnrolledReconstructor(Recorded):
 
     def blocks(self) -> list[dict[str, Any]]:
         """Parameter groups for `WhitenedAdam`."""
-        steps = {"params": list(self.parameters(recurse=False)), "share": 4.0}
+        steps = {"params": list(self.parameters(recurse=False)), "share": 2.0, "row": 1}
         own = getattr(self.denoiser, "blocks", None)
         if own is None or isinstance(own, nn.Module):
             return [steps, {"params": list(self.denoiser.parameters()), "row": 1, "share": 0.3}]
