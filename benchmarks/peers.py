@@ -61,9 +61,9 @@ def non_local_means(noisy, sigma, cutoff):
     )
 
 
-def dncnn():
-    """The 17-layer DnCNN with batch norm folded in. Its weights are random: it is only timed."""
-    widths = [1, *[64] * 16, 1]
+def dncnn(channels=1):
+    """DnCNN, of 17 layers or for colour 20, with batch norm folded in. It is only timed."""
+    widths = [channels, *[64] * (16 if channels == 1 else 19), channels]
     layers = []
     for before, after in zip(widths, widths[1:], strict=False):
         layers += [nn.Conv2d(before, after, 3, padding=1), nn.ReLU(inplace=True)]

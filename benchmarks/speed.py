@@ -12,7 +12,7 @@ from skimage import data
 import csaol_torch as cs
 from csaol_torch import plots
 
-SIGMA, DNCNN_PUBLISHED = 25, 29.23
+SIGMA, DNCNN_PUBLISHED, CDNCNN_PUBLISHED = 25, 29.23, 31.24
 _FITTED = ", noise fitted"
 _LABELLED_BELOW = "grey-v1", "rgb-v1", "volume-v1", "non-local", "DnCNN"
 
@@ -44,7 +44,7 @@ def with_times(scores, methods, clean, rounds):
 
 
 def grey(arguments):
-    methods = ours("grey-v2", "grey-large-v2", "grey-v1", "operator-v1")
+    methods = ours("grey-v2", "grey-fast-v3", "grey-large-v2", "grey-v1", "operator-v1")
     held_out, means = validation(arguments.data), peers.non_local_means
     methods["TV"] = tuned(peers.total_variation, "weight", range(12, 28, 2), held_out)
     methods["non-local means"] = tuned(
@@ -59,16 +59,21 @@ def grey(arguments):
 
 
 def colour(arguments):
-    methods, cleans = ours("rgb-v2", "rgb-v1"), images(arguments.data / "CBSD68")
+    methods = ours("rgb-v3", "rgb-fast-v3", "rgb-large-v3", "rgb-v2", "rgb-v1")
+    cleans, cdncnn = images(arguments.data / "CBSD68"), peers.dncnn(channels=3)
     scores = scores_of(methods, cleans, arguments.out / "speed-colour.json")
     scores["bm3d"] = bm3d_psnr(arguments, "CBSD68")
     methods["bm3d"] = functools.partial(peers.bm3d, sigma=SIGMA)
+    scores["CDnCNN (published PSNR)"] = CDNCNN_PUBLISHED
+    methods["CDnCNN (published PSNR)"] = lambda y: cdncnn(y[None])
     return with_times(scores, methods, data.astronaut().transpose(2, 0, 1), 2)
 
 
 def volume(arguments):
     clean = cs.read_image(arguments.data / "mni152_t1.nii.gz")[:, 98:162, 84:148, 60:124]
-    methods = ours("volume-v2", "volume-v1", "grey-v2", spatial_dims=3)
+    methods = ours(
+        "volume-v3", "volume-fast-v3", "volume-v2", "volume-v1", "grey-v2", spatial_dims=3
+    )
     methods["bm4d"] = functools.partial(peers.bm4d, sigma=SIGMA)
     scores = scores_of(methods, [clean], arguments.out / "speed-volume.json")
     return with_times(scores, methods, clean, 2)

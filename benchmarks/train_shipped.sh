@@ -33,4 +33,28 @@ train train-denoiser grey-large-sensors "$data/Train400" \
 train train-denoiser grey-large-v2 "$data/Train400" --init "$out/grey-large-sensors.safetensors" \
     --config configs/grey-large-v2.yaml
 
+# The v3 networks learn white noise first, and then the sensors' kinds: two_runs NAME START DATA...
+two_runs() {
+    name=$1 start=$2
+    shift 2
+    train train-denoiser "$name-white" "$@" --init "$start" --config "configs/$name-white.yaml"
+    train train-denoiser "$name-v3" "$@" --init "$out/$name-white.safetensors" \
+        --config "configs/$name-v3.yaml"
+}
+
+two_runs grey-fast scratch "$data/Train400"
+two_runs rgb-fast scratch "$data/BSDS400" "$data/McMaster"
+train train-denoiser rgb-v3 "$data/BSDS400" "$data/McMaster" --config configs/rgb-v3.yaml
+
+python -c "import sys, csaol_torch as cs
+net = cs.FeatureDenoiser(stages=18, filters=48, channels=3, dilations=(1, 2, 1, 3, 1, 2, 1, 4))
+cs.save(net, sys.argv[1])" "$out/rgb-large-start.safetensors"
+two_runs rgb-large "$out/rgb-large-start.safetensors" "$data/BSDS400" "$data/McMaster"
+
+python benchmarks/training_volumes.py --data "$data" --out "$out/specimens" --specimens
+two_runs volume volume-v2 "$out/specimens"
+python benchmarks/restaged.py "$out/volume-v3.safetensors" "$out/volume-fast-start.safetensors" \
+    0:8 12:17 25:34
+two_runs volume-fast "$out/volume-fast-start.safetensors" "$out/specimens"
+
 python benchmarks/train_noise_reader.py --data "$data" --out "$out" --threads 1

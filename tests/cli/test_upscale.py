@@ -12,7 +12,7 @@ import csaol_torch as cs
 def test_upscaling_beats_cubic_interpolation_and_keeps_the_light(scene, factor):
     clean = scene[:, 40:112, 90:162]
     small = cs.add_noise(F.avg_pool2d(clean, factor), 4.0, seed=0)
-    found = cs.upscale(small, factor, model="fast")
+    found = cs.upscale(small, factor, 4.0)
     cubic = F.interpolate(small[None], scale_factor=factor, mode="bicubic")[0]
     assert cs.psnr(found, clean) > cs.psnr(cubic, clean) + 0.5
     assert_near(F.avg_pool2d(found, 24), F.avg_pool2d(clean, 24), 0.01)

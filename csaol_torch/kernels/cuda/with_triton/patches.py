@@ -14,7 +14,8 @@ from torch import Tensor
 from ...spec import DenseStage, inertia
 from .launch import launch
 
-_BLOCK, _ENOUGH_PROGRAMS, _SMALLEST_PRODUCT = 32, 1024, 16
+_FORWARD_BLOCK, _BACKWARD_BLOCK = 16, 32  # pixels; with more, the forward pass spills on sm_75
+_ENOUGH_PROGRAMS, _SMALLEST_PRODUCT = 1024, 16
 
 
 def step_forward(
@@ -62,7 +63,8 @@ def _add(
 ) -> Tensor:
     """Add the stage's part to `result`. Backward, return each program's sums for the weights."""
     count, _, height, width = y.shape
-    programs = min(math.ceil(height * width / _BLOCK), math.ceil(_ENOUGH_PROGRAMS / max(count, 1)))
+    block = _BACKWARD_BLOCK if backward else _FORWARD_BLOCK
+    programs = min(math.ceil(height * width / block), math.ceil(_ENOUGH_PROGRAMS / max(count, 1)))
     own = weights.shape[1] - 2 * stage.planes
     sums = weights.new_empty(count, programs, own) if backward else weights
     if not count:
@@ -72,7 +74,7 @@ def _add(
         patch_kernel, (count * programs,), result, gradient, y, removed, weights, sums,
         weights.shape[1] * (len(weights) > 1), programs, height, width,
         dilation, *stage, *(max(_SMALLEST_PRODUCT, triton.next_power_of_2(n)) for n in sizes),
-        int(backward), _BLOCK, num_warps=8 if backward else 4, num_stages=1,
+        int(backward), block, num_warps=8, num_stages=1,
     )  # fmt: skip
     return sums
 
@@ -141,7 +143,8 @@ def patch_kernel(
     by_synthesis, by_first = by_analysis, tl.zeros([ROWS], tl.float32)
     by_second = by_first
 
-    for block in range(program % programs, tl.cdiv(pixels, BLOCK), programs):
+    # The weights are loaded anew for each block: hoisted, they would not fit the registers.
+    for block in tl.range(program % programs, tl.cdiv(pixels, BLOCK), programs, disable_licm=True):
         pixel = block * BLOCK + tl.arange(0, BLOCK)
         there = (tap < PLACES)[:, None] & (pixel < pixels)[None, :]
         row = _mirrored(below[:, None] + (pixel // width).to(tl.int32)[None, :], height)
