@@ -43,6 +43,7 @@ def train_denoiser(
     max_bytes: float = 2**31,
     skip_unreadable: bool = False,
     callback: Callable[[int, float], Any] | None = None,
+    on_validation: Callable[[int, float], Any] | None = None,
     progress: bool = True,
     checkpoint: PathLike | None = None,
     checkpoint_seconds: float = 30.0,
@@ -67,9 +68,10 @@ def train_denoiser(
     0.005 for a network that was trained before, or 0.001 for a module of another kind. Unless
     `validation` gives other images or pairs, every twentieth is held out, and the weights
     that do best on them are kept. `minutes` fits the whole schedule into that time if `steps` would
-    take longer. `callback(step, loss)` ends training by returning True. The run is saved to
-    `checkpoint` as it goes, and `resume` continues from there. With a `process_group`, every rank
-    draws `batch_size` crops of its own.
+    take longer. `callback(step, loss)` ends training by returning True, and
+    `on_validation(step, gain)` hears each held-out gain in dB, at step 0 too where the start may be
+    kept. The run is saved to `checkpoint` as it goes, and `resume` continues from there. With a
+    `process_group`, every rank draws `batch_size` crops of its own.
 
     >>> from csaol_torch import AnalysisOperator, UnrolledDenoiser
     >>> net = UnrolledDenoiser(AnalysisOperator((3, 3)), stages=2)
@@ -111,6 +113,7 @@ def train_denoiser(
         functools.partial(_gain, net, objective, crops) if crops.held_out else None,
         useful_at_first=bool(run.started_from),
         callback=callback,
+        on_validation=on_validation,
         progress=progress,
         resume=resume,
         skipped=skipped,

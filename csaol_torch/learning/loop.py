@@ -80,6 +80,7 @@ def train(
     progress: bool,
     resume: bool,
     skipped: list[str],
+    on_validation: Callable[[int, float], Any] | None = None,
 ) -> DenoiserResult:
     """Descend `loss(step)`, and leave `run.model` with the weights that had the best `score()`.
 
@@ -88,7 +89,7 @@ def train(
     net, steps, minutes, began = run.model, schedule.steps, schedule.minutes, schedule.began
     run.settings |= {"steps": steps, "lr": schedule.lr or optimizer.defaults["lr"]}
     run.settings |= {"minutes": minutes} if minutes else {}
-    losses, best = Losses([]), Best(net, score or float)
+    losses, best = Losses([]), Best(net, score or float, on_validation)
     if resume and (saved := run.resume(*["lr"] * (schedule.lr is None))):
         load_optimizer(optimizer, saved["optimizer"])
         losses, began = Losses(saved["losses"].tolist()), began - saved.get("seconds", 0)

@@ -73,10 +73,10 @@ class TrainingChart(_Chart):
         loss.set_xlim(0, 1.05 * seconds)
         plots[-1].set_xlabel("seconds", **self._text)
         # A single step's error tells more about its crops than about the network.
-        losses = np.array(history.losses[:])
-        groups = np.clip(len(losses) // _LEAST_AVERAGED, 1, _MOST_POINTS)
-        means = np.array([part.mean(0) for part in np.array_split(losses, groups)])
-        loss.plot(*means.T, ".-", color=_OTHER_COLOURS[1], markersize=3)
+        if len(losses := np.array(history.losses[:])):
+            groups = np.clip(len(losses) // _LEAST_AVERAGED, 1, _MOST_POINTS)
+            means = np.array([part.mean(0) for part in np.array_split(losses, groups)])
+            loss.plot(*means.T, ".-", color=_OTHER_COLOURS[1], markersize=3)
         for gain in others:
             gain.set_title("Gain on a part kept back, in dB (higher is better)", **self._text)
-            gain.plot(*np.array(history.gains).T, ".-", color=_OTHER_COLOURS[0], clip_on=False)
+            gain.plot(*np.array(history.gains[:]).T, ".-", color=_OTHER_COLOURS[0], clip_on=False)

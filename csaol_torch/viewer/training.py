@@ -87,7 +87,7 @@ class TrainPanel(Panel):
         return Task("Training", work, lambda learned: self._offer(learned, name), layers)
 
     def _draw(self) -> None:
-        if self.history.losses:
+        if self.history.losses or self.history.gains:
             self.chart.plot(self.history, 60 * self.minutes.value())
         if not self.running:
             self._redraw.stop()
@@ -101,7 +101,9 @@ class TrainPanel(Panel):
         text = f"“{self.model_name}” is now a model in the other panels, until napari is closed."
         gains, kept = dict(learned.result.validation), learned.result.kept
         if kept in gains:
-            text += f" On a part that was kept back, it gains {gains[kept]:.1f} dB."
+            text += f" On a part that was kept back, it gains {gains[kept]:.2f} dB"
+            shipped = self.history.shipped_gain
+            text += "." if shipped is None else f", and the shipped network {shipped:.2f} dB."
         if "T" in self.input.axes.text().upper():
             text += f" {_ONE_FRAME}"
         self.status.setText(text)

@@ -39,6 +39,15 @@ def test_resuming_gives_the_unbroken_result(tmp_path, patch, channels):
     assert same_weights(whole, resumed) and not same_weights(whole, broken)
 
 
+def test_each_validation_is_told_as_it_comes(photograph):
+    heard = []
+    options = {"init": "grey-v1", "steps": 100, "crop": 16, "batch_size": 1, "progress": False}
+    result = cs.learn_denoiser(
+        photograph, on_validation=lambda *pair: heard.append(pair), **options
+    ).result
+    assert [step for step, _ in heard] == [0, 100] and heard[1:] == result.validation
+
+
 def test_mistakes_are_named(photograph):
     for source, options, cause in (
         (photograph, {"sigma": (30, 10)}, "low to high"),

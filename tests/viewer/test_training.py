@@ -53,15 +53,23 @@ def test_from_one_layer(user, viewer, exposures, few_steps, commanded, axes, fla
     assert cs.load(commanded(panel, movie if flag == "--frames" else movie[0]))
 
 
-def test_the_curve_grows_until_the_minutes_end(user, viewer, exposures):
+def test_both_curves_are_drawn_meanwhile(user, viewer, exposures):
     viewer.add_image(exposures, axis_labels=tuple("TYX"))
     panel = user.opens("Train")
-    panel.minutes.setValue(0.25)
+    panel.minutes.setValue(600)
     user.clicks(panel.run_button)
-    user.waits(lambda: panel.chart.figure.axes)
-    assert panel.running and len(panel.chart.figure.axes[0].lines) == 1
-    user.waits(lambda: not panel.running)
-    assert panel.save_button.isVisible()
+    user.waits(lambda: [len(plot.lines) for plot in panel.chart.figure.axes] == [1, 1])
+    assert panel.running
+    assert list(panel.chart.figure.axes[1].lines[0].get_ydata()) == [panel.history.shipped_gain]
+
+
+def test_the_minutes_end_it_and_the_shipped_network_is_compared(user, viewer, exposures):
+    viewer.add_image(exposures, axis_labels=tuple("TYX"))
+    panel = user.opens("Train")
+    panel.minutes.setValue(0.05)
+    user.runs(panel)
+    assert panel.save_button.isVisible() and panel.chart.isVisible()
+    assert "the shipped network" in panel.status.text() or "as they were" in panel.alerts.text()
 
 
 def test_layers_that_teach_nothing_give_a_message(user, viewer, exposures):

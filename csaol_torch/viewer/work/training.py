@@ -20,10 +20,14 @@ _MOST_VALUES, _SHORTEST = 2**26, 16
 
 @dataclass
 class History:
-    """Pairs of seconds and a value. The `losses` grow while they are drawn; `gains` come last."""
+    """Pairs of seconds and a value, which grow while they are drawn.
+
+    `shipped_gain` is that of the network that the training began with.
+    """
 
     losses: list[tuple[float, float]] = field(default_factory=list)
     gains: list[tuple[float, float]] = field(default_factory=list)
+    shipped_gain: float | None = None
 
 
 def trained(
@@ -70,11 +74,13 @@ def trained(
         history.losses.append((seconds, loss))
         job.tell(min(1, seconds / (60 * minutes)))
 
-    learned = learn_denoiser(
+    def validated(step: int, gain: float) -> None:
+        history.gains.append((time.perf_counter() - began, gain))
+        if step == 0:
+            history.shipped_gain = gain
+
+    return learn_denoiser(
         images, init=default_model(colour=colour, deep=deep), targets=targets,
         frames=method == "frames", noisy=method == "noisy", minutes=minutes, steps=STEPS,
-        device=device(), progress=False, callback=stepped,
+        device=device(), progress=False, callback=stepped, on_validation=validated,
     )  # fmt: skip
-    ends = [*(seconds for seconds, _ in history.losses), time.perf_counter() - began]
-    history.gains = [(ends[step - 1], gain) for step, gain in learned.result.validation]
-    return learned
