@@ -11,7 +11,7 @@ from qtpy.QtTest import QTest
 from csaol_torch.viewer import samples
 
 IMAGES = Path(__file__).parent / "images"
-SIZE, QUALITY = (1180, 740), 70
+SIZE, QUALITY = (1180, 820), 70
 
 
 def opened(sample, name):

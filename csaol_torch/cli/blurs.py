@@ -14,20 +14,12 @@ from torch import Tensor
 from ..core.tensors import require_finite, require_positive
 from ..io.info import SPATIAL
 from ..io.named import Image, open_image
-from ..physics import psf
-from ..physics.optics import IMMERSIONS, Optics
+from ..physics import psf, stated_optics
+from ..physics.optics import Optics
 from .messages import report, say
 
 _OF_CHANNELS = ("wavelength", "excitation")
 _OPTICS = ("na", *_OF_CHANNELS, "kind", "index", "pinhole")
-_SAME_SIZE, _MOST_RESAMPLING = 0.01, 20
-# OME's words. Those of its other modes, such as STED, have blurs of their own.
-_IMMERSIONS = IMMERSIONS | {"waterdipping": IMMERSIONS["water"]}
-_MULTIPHOTON = "MultiPhotonMicroscopy"
-_KINDS = dict.fromkeys([None, "Other", "WideField", "BrightField"], "widefield")
-_KINDS |= dict.fromkeys(["TIRF", "TotalInternalReflection"], "widefield")
-_KINDS |= dict.fromkeys(["LaserScanningConfocalMicroscopy", "SpinningDiskConfocal"], "confocal")
-_KINDS |= dict.fromkeys(["SlitScanConfocal", "SweptFieldConfocal", _MULTIPHOTON], "confocal")
 
 
 class Blurs:
@@ -75,8 +67,7 @@ class Blurs:
 
     def _optics(self, image: Image, count: int) -> list[Optics]:
         """Of each channel, or of all. A flag wins over the file."""
-        stated = image.info.metadata.get("optics", [{}])
-        stated = stated if len(stated) == count else [stated[0] if len(stated) == 1 else {}] * count
+        stated = stated_optics.of_each_channel(image.info.metadata, count)
         for name in _OF_CHANNELS:
             if len(values := self.flags.get(name, [None])) not in (1, count):
                 raise ValueError(
@@ -106,17 +97,11 @@ def _space(image: Image) -> str:
 
 
 def _merged(stated: dict[str, Any], flags: dict[str, Any], where: str) -> Optics:
-    mode, immersion = stated.get("mode"), (stated.get("immersion") or "").lower()
-    if not (kind := flags.get("kind", _KINDS.get(mode))):
-        raise ValueError(f"there is no model of the blur in {mode}{where}; give --kernel or --kind")
-    known: dict[str, Any] = {
-        "na": stated.get("na"),
-        # Two photons excite with the square of the focus, and all their light is detected.
-        "wavelength": stated.get("excitation" if mode == _MULTIPHOTON else "wavelength"),
-        "index": stated.get("index") or _IMMERSIONS.get(immersion),
-        "excitation": stated.get("excitation") if kind == "confocal" else None,
-    }
-    known |= flags | {"kind": kind}
+    known = stated_optics.arguments(stated, flags.get("kind")) | flags
+    if not known["kind"]:
+        raise ValueError(
+            f"there is no model of the blur in {stated['mode']}{where}; give --kernel or --kind"
+        )
     if missing := [f"--{name}" for name in ("na", "wavelength") if known[name] is None]:
         raise ValueError(
             f"its optics are unknown{where}; give {' and '.join(missing)}, or --kernel"
@@ -134,9 +119,7 @@ def _from_optics(optics: Sequence[Optics], image: Image, steps: dict[str, float]
         advice += ", or name frames with --axes" * ("Z" in missing)
         raise ValueError(f"its pixel size along {''.join(missing)} is unknown; {advice}")
     spacing = [steps[axis] for axis in axes]
-    # The solver takes no kernel wider than the image, and none of it sees beyond its own depth.
-    most = {axis: size - 1 + size % 2 for axis, size in zip(space, sizes, strict=True)}
-    most["Z"] = 2 * sizes[space.find("Z")] - 1
+    most = {axis: psf.largest_size(axis, size) for axis, size in zip(space, sizes, strict=True)}
     kernels = []
     for each in optics:
         shape = [min(n, most[a]) for n, a in zip(each.usual_shape(spacing), axes, strict=True)]
@@ -157,13 +140,12 @@ def _from_file(given: Image, image: Image, steps: dict[str, float], count: int) 
         kernels = [planes.mean(0)]
     own = given.info.micrometres
     shared = [axis for axis in space if axis in own and axis in steps]
-    factors = [steps[axis] / own[axis] if axis in shared else 1 for axis in space]
-    factors = [1 if abs(factor - 1) < _SAME_SIZE else factor for factor in factors]
+    factors = psf.resampling_factors(space, own, steps)
     if all(factor == 1 for factor in factors):
         return kernels
     old, new = (_listed([each[axis] for axis in shared]) for each in (own, steps))
     sizes = f"{given.info.path} has pixels of {old} µm, and {image.info.path} of {new} µm"
-    if not all(1 / _MOST_RESAMPLING < factor < _MOST_RESAMPLING for factor in factors):
+    if not psf.plausible(factors):
         warnings.warn(f"{sizes}; one must be wrong, so the kernel is used as it is", stacklevel=1)
         return kernels
     report("note", f"{sizes}, so the kernel is resampled")

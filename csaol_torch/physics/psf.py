@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ _LEAST_SIZE = 5  # along a shorter axis, the centre and the edge cannot be told 
 _MOST_OFFSET = 1.5  # pixels
 _NEGLIGIBLE = 1e-4  # of the light
 _LOBES = 4
+_SAME_SIZE, _MOST_RESAMPLING = 0.01, 20
 
 
 def cleaned(kernel: Tensor) -> Tensor:
@@ -120,6 +121,24 @@ def stacked(kernels: Sequence[Tensor]) -> Tensor:
         return padding.pad(kernel, widths, "zeros")
 
     return torch.stack([widened(kernel) for kernel in kernels])
+
+
+def largest_size(axis: str, size: int) -> int:
+    """The solver takes no kernel wider than the image, and none of it sees beyond its own depth."""
+    return 2 * size - 1 if axis == "Z" else size - 1 + size % 2
+
+
+def resampling_factors(
+    axes: str, own: Mapping[str, float], wanted: Mapping[str, float]
+) -> list[float]:
+    """From a kernel's `own` pixel sizes. It is 1 where one is unknown, or both are about equal."""
+    factors = [wanted[axis] / own[axis] if axis in own and axis in wanted else 1 for axis in axes]
+    return [1 if abs(factor - 1) < _SAME_SIZE else factor for factor in factors]
+
+
+def plausible(factors: Sequence[float]) -> bool:
+    """Pixel sizes that are too far apart come from a wrong unit."""
+    return all(1 / _MOST_RESAMPLING < factor < _MOST_RESAMPLING for factor in factors)
 
 
 def resampled(kernel: Tensor, factors: Sequence[float]) -> Tensor:

@@ -5,9 +5,10 @@ from typing import Any
 
 from qtpy.QtWidgets import QDoubleSpinBox, QLineEdit
 
+from ..physics import stated_optics
 from ..physics.optics import IMMERSIONS, KINDS, Optics
 from .fields import Choice, LayerChoice, numbers_in
-from .geometry import geometry_of, levels_of, spacing_of
+from .geometry import geometry_of, header_of, levels_of, spacing_of
 from .layers import view_of
 from .panel import Task
 from .restoring import RestoringPanel
@@ -30,7 +31,7 @@ class DeconvolvePanel(RestoringPanel):
         self.wavelength = QLineEdit(placeholderText="such as 520; one for each channel")
         self.kind = Choice({kind.capitalize(): kind for kind in KINDS})
         media = {name.capitalize(): index for name, index in IMMERSIONS.items()}
-        self.immersion = Choice({"The usual one for the NA": None} | media)
+        self.immersion = Choice({"The file's, or the NA's usual": None} | media)
         self.pinhole = QDoubleSpinBox(value=1.0, singleStep=0.1, suffix=" Airy units")
         self.noise = Choice(_NOISES)
         self.noise.setToolTip("“Photon counts” suits dim fluorescence, and forbids negative light.")
@@ -52,6 +53,29 @@ class DeconvolvePanel(RestoringPanel):
         for changed in (self.na.textChanged, self.wavelength.textChanged, self.pinhole.textChanged):
             changed.connect(self._fields_changed)
         self.blur.currentIndexChanged.connect(self._suggest_psf)
+        self.input.layer.changed.connect(self._follow_file)
+        self._stated: list[dict[str, Any]] = [{}]
+        self._is_mosaic = False
+        self._follow_file()
+
+    def _follow_file(self) -> None:
+        """Take what the layer's file says of its optics, as the command does."""
+        layer = self.input.layer.value()
+        header = None if layer is None else header_of(layer)
+        self._stated, self._is_mosaic = [{}], bool(header and header.info.mosaic)
+        if header:
+            channels = dict(zip(header.axes, header.shape, strict=True)).get("C", 1)
+            self._stated = stated_optics.of_each_channel(header.info.metadata, channels)
+        known = [stated_optics.arguments(each) for each in self._stated]
+        if known[0]["na"]:
+            self.na.setText(f"{known[0]['na']:g}")
+        if all(each["wavelength"] for each in known):
+            self.wavelength.setText(" ".join(f"{each['wavelength']:g}" for each in known))
+        if mode := self._stated[0].get("mode"):
+            if kind := known[0]["kind"]:
+                self.kind.setCurrentText(kind.capitalize())
+            else:
+                self.alert([f"there is no model of the blur in {mode}, so a PSF layer is better"])
         self._fields_changed()
 
     def _fields_changed(self) -> None:
@@ -74,9 +98,17 @@ class DeconvolvePanel(RestoringPanel):
         wavelengths = numbers_in(self.wavelength.text(), "the emission")
         if len(apertures) != 1 or not wavelengths:
             raise ValueError("type the objective's NA and the wavelength of the emitted light")
-        kind, index = self.kind.value(), self.immersion.value()
-        pinhole = self.pinhole.value() if kind == "confocal" else None
-        return [Optics(apertures[0], each, kind, index, pinhole=pinhole) for each in wavelengths]
+        kind, optics = self.kind.value(), []
+        for channel in range(len(wavelengths) if len(wavelengths) > 1 else len(self._stated)):
+            known = stated_optics.arguments(self._stated[channel % len(self._stated)], kind)
+            typed = {
+                "na": apertures[0],
+                "wavelength": wavelengths[channel % len(wavelengths)],
+                "index": self.immersion.value() or known["index"],
+                "pinhole": self.pinhole.value() if kind == "confocal" else None,
+            }
+            optics.append(Optics(**(known | typed)))
+        return optics[:1] if len(wavelengths) == len(set(optics)) == 1 else optics
 
     def _measured(self, source: Source) -> Source:
         layer = self.psf.layer()
@@ -106,6 +138,8 @@ class DeconvolvePanel(RestoringPanel):
 
     def task(self) -> Task:
         layer, source = self.input.layer.layer(), self.input.source()
+        if self._is_mosaic:
+            raise ValueError("the layer is a raw colour mosaic, which only the command deconvolves")
         measured = self.blur.value() == "layer"
         blur = self._measured(source) if measured else self._optics()
         model, view = self.model.value().value, view_of(layer, self.viewer)

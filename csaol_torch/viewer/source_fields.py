@@ -12,7 +12,7 @@ from .fields import LayerChoice, numbers_in, paragraph
 from .geometry import geometry_of, levels_of, spacing_of
 from .work.sources import Source
 
-_NAMES = {"T": "times", "Z": "slices", "C": "channels", "S": "colours", "P": "separate images"}
+_NAMES = {"T": "frames", "Z": "slices", "C": "channels", "S": "colours", "P": "separate images"}
 _AXES_HELP = (
     "A letter for each axis, in the layer's order: T time, Z depth, C channel, Y, X,\n"
     "S the colours of an RGB picture, P separate images."

@@ -14,7 +14,6 @@ def sentence(message: str) -> str:
     for pattern, words in _ADVICE.items():
         message = re.sub(pattern, words, message)
     first, space, rest = message.partition(" ")
-    first = (
-        first.capitalize() if first.isalpha() and first.islower() else first
-    )  # not a file's name
+    if first.isalpha() and first.islower():  # not a file's name
+        first = first.capitalize()
     return f"{first}{space}{rest}".rstrip(".") + "."

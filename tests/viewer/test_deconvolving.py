@@ -1,6 +1,9 @@
+import shlex
+
 import dask.array as da
 import numpy as np
 import pytest
+import tifffile
 from scipy import signal
 
 import csaol_torch as cs
@@ -64,6 +67,33 @@ def test_a_confocal_volume(user, viewer, stack):
     user.chooses(panel.kind, "Confocal")
     kernel = cs.optical_psf(1.4, 520, (0.4, 0.1, 0.1), kind="confocal", pinhole=1.0)
     np.testing.assert_allclose(user.runs(panel)[0], cs.deblur(stack, kernel), atol=0.01)
+
+
+def test_a_files_optics_are_taken_as_by_the_command(user, viewer, blurred, csaol, tmp_path):
+    light = {"EmissionWavelength": [520, 610], "ExcitationWavelength": [488, 561]}
+    light["AcquisitionMode"] = ["SpinningDiskConfocal"] * 2
+    metadata = {"axes": "CYX", "Channel": light, "PhysicalSizeX": 0.1, "PhysicalSizeY": 0.1}
+    path, out = tmp_path / "a.ome.tif", tmp_path / "b.ome.tif"
+    tifffile.imwrite(path, np.stack([blurred, blurred[::-1]]), metadata=metadata)
+    lens = '<Instrument ID="I"><Objective ID="O" LensNA="1.1" Immersion="Oil"/></Instrument><Image '
+    tifffile.tiffcomment(path, tifffile.tiffcomment(path).replace("<Image ", lens).encode())
+    panel = user.opens("Deconvolve")
+    viewer.open(path, plugin="napari")
+    assert (panel.na.text(), panel.wavelength.text()) == ("1.1", "520 610")
+    assert panel.kind.value() == "confocal"
+    (result,) = user.runs(panel)
+    csaol("deblur", path, "--out", out, *shlex.split(panel.command_line.text())[5:])
+    red = cs.optical_psf(1.1, 610, 0.1, None, "confocal", 1.515, excitation=561, pinhole=1)
+    np.testing.assert_array_equal(result[1], cs.deblur(blurred[::-1].copy(), red))
+    # The command solves the channels together, with one margin for both.
+    assert np.median(np.abs(tifffile.imread(out) - result)) < 0.02
+
+
+def test_a_raw_mosaic_is_left_to_the_command(user, viewer, blurred, tmp_path):
+    pattern = [(33421, "H", 2, (2, 2)), (33422, "B", 4, bytes([0, 1, 1, 2]))]
+    tifffile.imwrite(tmp_path / "raw.tif", blurred, photometric="cfa", extratags=pattern)
+    viewer.open(tmp_path / "raw.tif", plugin="napari")
+    user.is_refused(with_optics(user), "mosaic")
 
 
 def test_bad_optics_give_a_message(user, viewer, blurred):

@@ -71,7 +71,7 @@ def test_guessed_axes_can_be_corrected(user, viewer, stack):
     panel = user.opens("Denoise")
     assert panel.input.axes.text() == "ZYX" and "guess" in panel.input.meaning.text()
     user.types(panel.input.axes, "tyx")
-    assert panel.input.meaning.text() == "8 times, 40 × 48 pixels"
+    assert panel.input.meaning.text() == "8 frames, 40 × 48 pixels"
     user.chooses(panel.model, "Fast")
     result, _ = user.runs(panel)
     np.testing.assert_array_equal(result, cs.denoise(stack, axes="TYX", model="fast"))

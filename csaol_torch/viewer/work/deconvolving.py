@@ -20,10 +20,9 @@ from .jobs import Job, device
 from .results import Lazy, View, prepare
 from .sources import Level, Source
 
-_SAME_SIZE, _MOST_RESAMPLING = 0.01, 20
 _BLOCK_EDGES = {2: 2048, 3: 512}  # of a lazy result in Y and X, by the number of axes in space
 _MARGIN = 24  # around such a block, beyond the kernel's size
-_USUAL_ITERATIONS, _NEARLY_DONE = 14, 0.95
+_USUAL_ITERATIONS, _NEARLY_DONE = {2: 14, 3: 8}, 0.95
 
 Blur = Source | Sequence[Optics]
 
@@ -66,9 +65,7 @@ def _computed(optics: Sequence[Optics], source: Source) -> list[Tensor]:
 
 
 def _largest(source: Source, shape: Sequence[int]) -> list[int]:
-    """The solver takes no kernel wider than the image, and none of it sees beyond its depth."""
-    sizes = {letter: shape[source.axes.index(letter)] for letter in _space(source)}
-    return [2 * n - 1 if letter == "Z" else n - 1 + n % 2 for letter, n in sizes.items()]
+    return [psf.largest_size(axis, shape[source.axes.index(axis)]) for axis in _space(source)]
 
 
 def _measured(given: Source, source: Source) -> list[Tensor]:
@@ -78,11 +75,10 @@ def _measured(given: Source, source: Source) -> list[Tensor]:
         raise ValueError("the PSF is a volume, but the layer has no axis Z")
     planes = as_float(given.grouped(level.read(level.whole), space))
     kernels = list(planes) if len(planes) == given.size("C") else [planes.mean(0)]
-    known = given.spacing.keys() & source.spacing.keys()
-    factors = [source.spacing[a] / given.spacing[a] if a in known else 1 for a in space]
-    if all(abs(factor - 1) < _SAME_SIZE for factor in factors):
+    factors = psf.resampling_factors(space, given.spacing, source.spacing)
+    if all(factor == 1 for factor in factors):
         return kernels
-    if not all(1 / _MOST_RESAMPLING < factor < _MOST_RESAMPLING for factor in factors):
+    if not psf.plausible(factors):
         raise ValueError("the PSF's pixel size is far from the layer's; check both layers' scale")
     warnings.warn("the PSF has another pixel size, and was resampled to the layer's", stacklevel=1)
     return [psf.resampled(psf.cleaned(kernel), factors) for kernel in kernels]
@@ -142,20 +138,20 @@ class _Problem:
         sharp = deblur(
             image, kernel, model=self.options.model, noise=self.options.noise,
             strength=self.options.strength, spatial_dims=len(self.space),
-            callback=_counting(image, tell),
+            callback=_counting(image, _USUAL_ITERATIONS[len(self.space)], tell),
         )  # fmt: skip
         stored_order = np.argsort([axes.index(letter) for letter in self.together])
         sharp_values = sharp.cpu().numpy().transpose(stored_order).reshape(values.shape)
         return sharp_values[within(region, tuple(wide))]
 
 
-def _counting(image: Tensor, tell: Tell) -> Callback:
+def _counting(image: Tensor, usual_passes: int, tell: Tell) -> Callback:
     """The solver iterates on each tile until it settles, so its share can only be estimated."""
     passes = 0.0
 
     def callback(iteration: int, tile: Tensor) -> None:
         nonlocal passes
         passes += tile.numel() / image.numel()
-        tell(min(passes / _USUAL_ITERATIONS, _NEARLY_DONE))
+        tell(min(passes / usual_passes, _NEARLY_DONE))
 
     return callback
