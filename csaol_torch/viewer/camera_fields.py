@@ -23,7 +23,8 @@ class CameraFields(QCollapsible):
     changed = Signal()
 
     def __init__(self, viewer: Any) -> None:
-        super().__init__("More options…", expandedIcon="", collapsedIcon="")
+        # The usual arrows are black, also in napari's dark theme.
+        super().__init__("More options…", expandedIcon=" ", collapsedIcon=" ")
         self.repair = QCheckBox("Replace hot and dead pixels")
         self.align, self.stripes = Choice(_ALIGN), Choice(_STRIPES)
         self.mosaic = QLineEdit(placeholderText="of a raw colour sensor, as RGGB")
