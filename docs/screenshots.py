@@ -66,6 +66,7 @@ def deconvolving():
 
 def training():
     viewer, panel = opened("movie", "Train")
+    panel.minutes.setValue(2)
     panel.run_button.click()
     wait_for(panel)
     take(viewer, "train")
