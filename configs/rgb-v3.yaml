@@ -2,7 +2,7 @@
 init: rgb-v2
 noise: sensors
 sigma: [2, 55] # grey levels of 8-bit pictures
-steps: 3000
+steps: 2200
 batch_size: 4
 crop: 80
 lr: 0.02
