@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -55,3 +59,16 @@ def test_repeated_atoms_and_zero_samples_give_exact_codes():
 def test_sparsity_above_the_number_of_atoms_is_refused():
     with pytest.raises(ValueError, match="sparsity .* number of atoms, 3, not 4"):
         cs.sparse_code(torch.ones(2, 5), torch.ones(3, 5), sparsity=4)
+
+
+@pytest.mark.slow
+def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path):
+    pytest.importorskip("resource")
+    program = """
+import resource, torch, csaol_torch as cs
+resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+print(cs.sparse_code(torch.eye(4), torch.eye(4), sparsity=1).trace().item())
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert float(printed) == 4 and list(tmp_path.rglob("*.nbi"))

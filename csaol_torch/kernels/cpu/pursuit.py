@@ -5,11 +5,13 @@ growing Cholesky factor. For the lasso the codes keep their signs, and an atom l
 reaches zero (feature-sign search, Lee et al. 2007), so the result is exact.
 """
 
+import contextlib
 from typing import Any
 
 import numba
 import numpy as np
 import torch
+from numba.core.caching import FunctionCache
 from torch import Tensor
 
 from . import threads
@@ -17,12 +19,19 @@ from . import threads
 _SHARE = 64
 
 
+class _OptionalCache(FunctionCache):
+    """A full disk costs the next process a compilation, and this one nothing."""
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, compiled)
+
+
 def _compiled(function: Any) -> Any:
-    options: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # no folder can be written to
-        return numba.njit(**options)(function)
+    compiled: Any = numba.njit(nogil=True, fastmath=True, error_model="numpy")(function)
+    with contextlib.suppress(RuntimeError):  # no folder can be written to
+        compiled._cache = _OptionalCache(function)
+    return compiled
 
 
 def pursue(
