@@ -19,6 +19,7 @@ _EDGE = 12.0  # a squared difference of this many variances is the picture's
 _LAGS = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (2, 2), (0, 4), (4, 0))
 _WHITES = (255, 65535)  # two values this far apart are black and white
 _DENSEST_BINARY, _RUN = 0.45, 8
+_BRIGHT, _FEWEST_SQUARES = 4, 64  # counts a pixel; and the squares that can show their law
 
 
 def counting_law(tiles: np.ndarray) -> Photons | None:
@@ -95,11 +96,13 @@ def _poissonian(counts: np.ndarray) -> bool:
     one and those below it must show no more.
     """
     level = np.nanmean(counts)
-    sums, halves = blocks.squares(_flattest(counts) if level > 4 else counts, bool(level < 0.5))
+    bright = level > _BRIGHT
+    sums, halves = blocks.squares(_flattest(counts) if bright else counts, bool(level < 0.5))
     lit = sums >= _SUMS[0]
     ratios, classes = np.square(halves[:, lit]) / sums[lit], np.digitize(sums[lit], _SUMS) - 1
     plain = ratios.max(0, initial=0) < _EDGE
-    if plain.sum() < 0.5 * len(plain):
+    # A map of labels is nearly all flat fill, and so few squares would pass any test.
+    if plain.sum() < max(0.5 * len(plain), _FEWEST_SQUARES if bright else 0):
         return False
     usual = np.bincount(classes[plain], minlength=1).argmax()
     for brightness in np.unique(classes[plain]):

@@ -38,6 +38,11 @@ class Evidence(NamedTuple):
         return self.unit * float(np.exp(2 * self.others[-1]))
 
     @property
+    def count(self) -> float:
+        """Of the blocks of 8 pixels, which overlap."""
+        return 2000 * float(np.exp(self.others[0]))
+
+    @property
     def kurtosis(self) -> float:
         """Of the steps between the pixels of flat blocks; 3 if they are Gaussian."""
         return 3 * (float(np.exp(self.others[2] / 3)) - 0.1)

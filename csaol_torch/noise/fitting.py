@@ -111,6 +111,8 @@ def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseMo
     ]
     if unclipped:
         noise, components = _read(tiles, images, valid, kind, unclipped)
+    if kind is None and objections.slope_is_from_points(tiles, noise):
+        noise, components = _read(tiles, images, valid, Gaussian, unclipped)
     return objections.checked(noise, components, tiles) if kind in (None, Gaussian) else noise
 
 
@@ -205,6 +207,8 @@ def assembled(
     noise: NoiseModel, live: list[int], basis: Tensor, spectrum: Tensor, shared: bool
 ) -> NoiseModel:
     """Scale the laws to the noise's whole variance, and keep no matrix that says nothing."""
+    if noise.channels == 1 and 0 < (variance := float(spectrum.min())) == float(spectrum.max()):
+        return dataclasses.replace(noise, laws=(noise.laws[0].scaled(variance),))  # plain white
     mixing = basis.new_zeros(noise.channels, len(basis))
     mixing[live] = basis.T
     noise = dataclasses.replace(noise, spectrum=spectrum, mixing=mixing)

@@ -201,6 +201,8 @@ class NoiseModel:
 
     def in_dimensions(self, spatial_dims: int) -> Self:
         """The model of this noise's slices, or of a stack of independent images with it."""
+        if spatial_dims == self.spatial_dims:
+            return self
         spectrum = self.spectrum
         while spectrum is not None and spectrum.ndim - 1 != spatial_dims:
             if spectrum.ndim - 1 > spatial_dims:

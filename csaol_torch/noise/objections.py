@@ -15,16 +15,21 @@ from .bins import EDGE, FEWEST_BLOCKS
 from .evidence import power_of
 from .families.gaussian import Gaussian
 from .family import Family
+from .levels import sigma_between_levels
 from .model import NoiseModel
 from .patterns import correlation_in, pattern_in
 from .periodogram import SMALLEST_EDGE, Periodogram
 from .trust import Trusted
 
 # A few tiles are enough to pass a fit. To overturn it takes more.
-_FEW_TILES, _MANY_TILES = 3, 64
+_FEW_TILES, _SOME_TILES, _MANY_TILES = 4, 8, 64
 _LEAST_SHOWN = 0.45  # of the fitted noise's power, in the periodogram
-_LEAST_SHOULDER, _LEAST_LOW = 1.0, 0.62
-_CORRELATED, _MOST_CORRELATED = 0.36, 0.87  # between neighbours
+_LEAST_SHOULDER, _CLEAR_SHOULDER, _LEAST_LOW = 1.0, 1.4, 0.66
+# The periodogram's floor under white noise: over the fitted power, and over the flattest blocks'.
+_LEAST_FLOOR, _LEAST_FLOOR_OF_FLAT = 0.82, 0.9
+_FLAT_MEANS = 0.3  # of the pixels' deviation; chance gives an eighth
+_LOST_TO_CLIPPING = 1.4  # times the share of clipped values, of the variance
+_CORRELATED, _SMOOTH, _MOST_CORRELATED = 0.36, 0.55, 0.87  # between neighbours
 
 
 class Objection(NamedTuple):
@@ -38,6 +43,7 @@ class _Fit(NamedTuple):
     """One channel's. `component` is None if there were too few blocks to read a spectrum."""
 
     law: Family
+    limits: clipping.Limits
     spectrum: np.ndarray
     component: Trusted | None
 
@@ -47,13 +53,18 @@ def checked(noise: NoiseModel, components: dict[int, Trusted], tiles: np.ndarray
     count, dims = len(tiles), noise.spatial_dims
     identity = torch.eye(count, dtype=torch.float64, device="cpu")
     spectra = noise.in_dimensions(2).spectrum_along(identity).numpy()
-    fits = [_Fit(noise.laws[c], spectra[c], components.get(c)) for c in range(count)]
-    busiest = int(np.nansum(np.abs(np.diff(tiles[:, :8, ::8])), (1, 2, 3)).argmax())
+    fits = [
+        _Fit(noise.laws[c], noise.limits[c % len(noise.limits)], spectra[c], components.get(c))
+        for c in range(count)
+    ]
+    busiest = 0 if count == 1 else _busiest(tiles)
     found = {busiest: _objection(tiles[busiest], fits[busiest])}
     if found[busiest] or count != 3:
         found |= {c: _objection(tiles[c], fits[c]) for c in range(count) if c != busiest}
     if not any(found.values()):
         doubt = _grain_doubt(tiles[busiest], fits[busiest])
+        if not (doubt or noise.doubts) and _may_be_landscape(tiles[busiest], fits[busiest]):
+            doubt = trust.GRAIN
         return dataclasses.replace(noise, doubts=(doubt,)) if doubt else noise
 
     def mended(channel: int) -> NoiseModel:
@@ -64,12 +75,25 @@ def checked(noise: NoiseModel, components: dict[int, Trusted], tiles: np.ndarray
     return NoiseModel.joined([mended(channel) for channel in range(count)])
 
 
+def _busiest(tiles: np.ndarray) -> int:
+    steps = np.abs(np.diff(tiles[:, :_SOME_TILES, ::EDGE]))
+    return int(np.nansum(steps, (1, 2, 3)).argmax())
+
+
 def _objection(tiles: np.ndarray, fit: _Fit) -> Objection | None:
     if fit.law.noiseless:
         return None
     few, many = blocks.some(tiles, _FEW_TILES), blocks.some(tiles, _MANY_TILES)
     found = _objection_in(few, fit)
-    return _objection_in(many, fit) if found and len(many) > len(few) else found
+    found = _objection_in(many, fit) if found and len(many) > len(few) else found
+    if found is None and not isinstance(fit.law, Gaussian):
+        return None  # single photons make levels too
+    sigma = found.sigma if found else fit.law.sigma_at(0.0)
+    bound = sigma and sigma_between_levels(blocks.some(tiles, _SOME_TILES), sigma)
+    if not bound:
+        return found
+    points = found is not None and found.doubt == trust.POINTS
+    return Objection(trust.POINTS if points else trust.PATTERN, bound)
 
 
 def _objection_in(tiles: np.ndarray, fit: _Fit) -> Objection | None:
@@ -92,19 +116,37 @@ def _spectral_doubt(tiles: np.ndarray, fit: _Fit) -> str | None:
     """Why the fitted spectrum is the picture's own, if it is."""
     if fit.component is None:
         return None
-    if (power := Periodogram.of(fit.law.stabilize(torch.from_numpy(tiles)).numpy())) is None:
+    if (power := Periodogram.of(_stable(tiles, fit))) is None:
         return None
     shown = np.minimum(fit.spectrum, 1.5 * power.cells)
     if power_of(shown) < _LEAST_SHOWN * power_of(fit.spectrum):
         return trust.PATTERN
-    # Dithering pushes its error to the highest frequencies, where white noise is no stronger.
     if np.ptp(fit.spectrum) < 1e-3 * fit.spectrum.max():
-        return trust.PATTERN if power.rings[1:].min() < _LEAST_LOW * power.rings[-1] else None
+        # Dithering pushes its error to the highest frequencies, where white noise is no stronger.
+        if power.ceilings[1:].min() < _LEAST_LOW * power.rings[-1]:
+            return trust.PATTERN
+        # Or it gathers it in peaks, and leaves less between them than white noise would.
+        clipped = np.mean((tiles <= fit.limits[0]) | (tiles >= fit.limits[1]))
+        least = min(_LEAST_FLOOR, _LEAST_FLOOR_OF_FLAT / fit.component.flat_share)
+        least *= fit.spectrum.max() * (1 - _LOST_TO_CLIPPING * clipped)
+        return trust.PATTERN if power.ceilings[3:].min() < least else None
     correlation = correlation_in(fit.spectrum)
     even = fit.component.even and isinstance(fit.law, Gaussian)
     landscape = even and correlation > _CORRELATED and power.shoulder < _LEAST_SHOULDER
     too_smooth = correlation > _MOST_CORRELATED
     return trust.TEXTURE if fit.component.buried or too_smooth or landscape else None
+
+
+def _stable(tiles: np.ndarray, fit: _Fit) -> np.ndarray:
+    return fit.law.stabilize(torch.from_numpy(tiles)).numpy()
+
+
+def _may_be_landscape(tiles: np.ndarray, fit: _Fit) -> bool:
+    """Whether correlated noise has a shoulder, so that the fit stands, but no clear one."""
+    if not (fit.component and fit.component.even and correlation_in(fit.spectrum) > _SMOOTH):
+        return False
+    power = Periodogram.of(_stable(blocks.some(tiles, _SOME_TILES), fit))
+    return power is not None and power.shoulder < _CLEAR_SHOULDER
 
 
 def _grain_doubt(tiles: np.ndarray, fit: _Fit) -> str | None:
@@ -129,7 +171,7 @@ def is_drawing(tiles: np.ndarray) -> bool:
     if min(tiles.shape[2:]) < EDGE or not (missing := np.isnan(tiles[0])).any():
         return False
     shares = blocks.windows(missing, EDGE).mean(1)
-    return bool((shares == 1).mean() > 0.15 and (shares == 0).sum() < 0.03 * (shares < 1).sum())
+    return bool((shares == 1).mean() > 0.1 and (shares == 0).sum() < 0.03 * (shares < 1).sum())
 
 
 def fills_strokes(tiles: np.ndarray, noise: NoiseModel) -> bool:
@@ -137,7 +179,18 @@ def fills_strokes(tiles: np.ndarray, noise: NoiseModel) -> bool:
     missing = np.isnan(tiles[0])
     rate, in_pairs = missing.mean(), (missing[..., 1:] & missing[..., :-1]).mean()
     areas = 0.3 < rate < 1 and in_pairs - rate**2 > 0.4 * rate * (1 - rate)
-    return bool(areas and noise.sigmas and noise.sigmas[0] > 0.3 * np.nanstd(tiles[0]))
+    return bool(areas and noise.sigmas and noise.sigmas[0] > 0.2 * np.nanstd(tiles[0]))
+
+
+def slope_is_from_points(tiles: np.ndarray, noise: NoiseModel) -> bool:
+    """Whether the noise seems to grow with the light only because a point raises both in a block.
+
+    So it is if the noise has long tails, and the blocks' means differ by little more than chance.
+    """
+    if trust.UNLIKE not in noise.doubts or isinstance(noise.laws[0], Gaussian):
+        return False
+    means = blocks.apart(tiles[0], EDGE).mean((1, 2))
+    return bool(np.nanstd(means) < _FLAT_MEANS * np.nanstd(tiles[0]))
 
 
 def clipping_holds(tiles: np.ndarray, law: Family, limit: float) -> bool:

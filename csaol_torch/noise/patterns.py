@@ -56,7 +56,7 @@ def pattern_in(tiles: np.ndarray, law: Family, spectrum: np.ndarray) -> Pattern 
     pixels, means, sigmas = _busy(tiles, law, (spreads[0, 1] + spreads[1, 0]) / 2)
     if len(means) < _FEWEST_BLOCKS:
         return None
-    step, usual = _rounding(tiles), float(np.median(sigmas))
+    step, usual = _rounding(tiles), float(np.sort(sigmas)[len(sigmas) // 2])
     pixels = _unrounded(pixels, step, _clipped_at(pixels, usual))
     scaled = [_differences(pixels, lag) / (sigmas * spreads[lag]) for lag in _LAGS]
     allowed = _PLAIN if isinstance(law, Gaussian) else _WITH_LIGHT

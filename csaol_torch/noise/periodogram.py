@@ -15,14 +15,19 @@ from ..core import cosines
 
 SMALLEST_EDGE = 32
 _RINGS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)  # where each begins, in Nyquist frequencies
+_SCATTER = 2.2  # of a median under the window, times the root of its count
 _FALL = 0.3  # of a picture's power, at the least, from the last ring but two to the corners
 
 
 class Periodogram(NamedTuple):
-    """The usual power in each of the `cells` of `core.cosines`, and in `rings` of frequencies."""
+    """The usual power in each of the `cells` of `core.cosines`, and in `rings` of frequencies.
+
+    `errors` are the standard errors of the rings' logarithms.
+    """
 
     cells: np.ndarray
     rings: np.ndarray
+    errors: np.ndarray
 
     @classmethod
     def of(cls, tiles: np.ndarray) -> Self | None:
@@ -32,13 +37,23 @@ class Periodogram(NamedTuple):
             return None
         window, cells, rings = _layout(*tiles.shape[1:])
         centred = tiles - (tiles * window).sum((1, 2), keepdims=True) / window.sum()
-        power = np.square(np.abs(fft.rfft2(centred * window))).reshape(len(tiles), -1).T
-        return cls(_usual(power, cells).reshape(cosines.CELLS, -1), _usual(power, rings))
+        power = np.square(np.abs(fft.rfft2(centred * window))).ravel()
+        order = np.argsort(power)
+        by_cell, by_ring = (
+            _usual(power[order], groups[order % len(groups)]) for groups in (cells, rings)
+        )
+        errors = _SCATTER / np.sqrt(len(tiles) * np.bincount(rings)[1:])
+        return cls(by_cell.reshape(cosines.CELLS, -1), by_ring[1:], errors)
+
+    @property
+    def ceilings(self) -> np.ndarray:
+        """The rings, raised by what chance may have taken from them."""
+        return self.rings * np.exp(2 * self.errors)
 
     @property
     def most_white(self) -> float:
         """The variance that white noise cannot exceed."""
-        return float(min(self.rings.min(), 1.3 * self.cells[2:, 2:].min()))
+        return float(min(self.ceilings.min(), self.rings[-1], 1.3 * self.cells[2:, 2:].min()))
 
     @property
     def least_white(self) -> float:
@@ -58,23 +73,19 @@ class Periodogram(NamedTuple):
         return float((exponents - np.minimum.accumulate(exponents))[:-1].max())
 
 
-def _usual(power: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
-    """Each group's median, as the mean that Gaussian noise of that median has."""
-    parts = (power[members].ravel() for members in groups)
-    medians = [np.partition(part, len(part) // 2)[len(part) // 2] for part in parts]
-    return np.array(medians) / np.log(2)
+def _usual(rising: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each group's median of sorted powers, as the mean that Gaussian noise of that median has."""
+    counts = np.bincount(groups)
+    middles = np.cumsum(counts) - counts + counts // 2
+    return rising[np.argsort(groups, kind="stable")[middles]] / np.log(2)
 
 
 @functools.lru_cache(8)
-def _layout(height: int, width: int) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
-    """A window of unit energy, and the frequencies that belong to each cell and to each ring."""
+def _layout(height: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A window of unit energy, and each frequency's cell and ring. Ring 0 lies within the first."""
     window = np.outer(np.hanning(height + 2)[1:-1], np.hanning(width + 2)[1:-1])
     down, across = 2 * np.abs(fft.fftfreq(height)), 2 * fft.rfftfreq(width)
     row, column = (cosines.cell_of(torch.from_numpy(axis)).numpy() for axis in (down, across))
     cell = np.add.outer(cosines.CELLS * row, column)
     ring = np.digitize(np.hypot(down[:, None], across), _RINGS)
-    return (
-        window / np.linalg.norm(window),
-        [np.flatnonzero(cell == index) for index in range(cosines.CELLS**2)],
-        [np.flatnonzero(ring == index + 1) for index in range(len(_RINGS))],
-    )
+    return window / np.linalg.norm(window), cell.astype("u1").ravel(), ring.astype("u1").ravel()

@@ -90,3 +90,8 @@ def test_there_is_one_fit_of_photons(scene, dims):
     assert law.gain == pytest.approx(4, rel=0.15)
     with pytest.raises(ValueError, match="too small or too flat"):
         cs.estimate_poisson_gaussian(noisy.flatten()[:49].view(7, 7))
+
+
+def test_chance_in_a_small_picture_is_no_pattern():
+    fits = [cs.fit_noise(cs.add_noise(torch.zeros(32, 32), 10, seed=seed)) for seed in range(40)]
+    assert sum(bool(fit.doubts) for fit in fits) <= 2

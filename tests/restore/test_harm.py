@@ -12,6 +12,7 @@ from scipy import ndimage
 from skimage import data
 
 import csaol_torch as cs
+from csaol_torch.noise.levels import sigma_between_levels
 
 
 @pytest.fixture
@@ -110,6 +111,33 @@ def test_dithering_and_print_are_not_taken_for_noise(random, picture, sigma):
     clean = picture(random)
     result, _ = denoised(noisy := clean + random.normal(0, sigma, clean.shape))
     assert rmse(result, clean) <= 1.02 * rmse(noisy, clean) + 0.1
+
+
+@pytest.mark.parametrize("levels, sigma", [(8, 10), (4, 25)])
+def test_dithering_is_found_under_strong_noise(random, levels, sigma):
+    step, matrix = 255 / (levels - 1), np.array([[0.125, 0.625], [0.875, 0.375]])
+    clean = step * np.floor(data.coins()[100:228, 100:228] / step + np.tile(matrix, (64, 64)))
+    noisy = clean + random.normal(0, sigma, clean.shape)
+    assert cs.fit_noise(noisy).sigmas[0] == pytest.approx(sigma, rel=0.15)
+    result, warnings = denoised(noisy)
+    assert rmse(result, clean) < sigma and "dithering" in warnings
+
+
+@pytest.mark.parametrize("low", [-np.inf, 0])
+def test_levels_whose_noise_is_fitted_rightly_raise_no_objection(random, low):
+    noisy = (200 * discs() + random.normal(0, 20, (128, 128))).clip(low).round()
+    assert sigma_between_levels(noisy[None], 20) is None
+
+
+def test_a_map_of_labels_is_not_taken_for_photons():
+    clean, _ = next(harm.problems("masks", seed=104))
+    assert len(np.unique(clean)) > 2 and rmse(denoised(clean)[0], clean) < 1e-3
+
+
+def test_points_that_drown_in_the_noise_get_a_warning(random):
+    clean = 50 + random.uniform(20, 200, (128, 128)) * (random.random((128, 128)) < 0.05)
+    result, warnings = denoised(clean + random.normal(0, 25, clean.shape))
+    assert rmse(result, clean) < 20 and "points" in warnings
 
 
 @pytest.mark.parametrize("size, smooth", [(8, "1"), (12, "L"), (16, "L")])

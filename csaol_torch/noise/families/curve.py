@@ -11,6 +11,10 @@ from ..bins import Bins
 from ..family import Family
 
 _KNOTS = 17
+# The shapes that the fit tries: a hump's height in the middle and at the end, and a line's offset.
+_MIDDLES, _ENDS = np.meshgrid(np.linspace(-0.75, 1.5, 10), np.linspace(-1.5, 1.5, 13))
+_HUMPS = np.stack([_MIDDLES, _ENDS])[:, _MIDDLES >= _ENDS / 2 - 0.01, None]
+_OFFSETS = np.geomspace(1e-3, 1, 24)[:, None]
 
 
 @dataclass(frozen=True)
@@ -32,14 +36,12 @@ class Curve(Family):
     @classmethod
     def fit(cls, bins: Bins) -> tuple[Self, float]:
         """Among humps, and σ in a line with the brightness, as speckle has it."""
-        middle, end = np.meshgrid(np.linspace(-0.75, 1.5, 10), np.linspace(-1.5, 1.5, 13))
-        middle, end = (part[middle >= end / 2 - 0.01][:, None] for part in (middle, end))
-        offsets = np.geomspace(1e-3, 1, 24)[:, None]
+        middle, end = _HUMPS
 
         def shapes(share: np.ndarray) -> np.ndarray:
             root = np.sqrt(share)
             humps = np.exp(4 * middle * root * (1 - root) + end * root * (2 * root - 1))
-            return np.concatenate([humps, (share + offsets) ** 2])
+            return np.concatenate([humps, (share + _OFFSETS) ** 2])
 
         index, level, cost = bins.best(shapes((bins.means - bins.darkest) / bins.span))
         shares = np.linspace(0, 1, _KNOTS) ** 2

@@ -16,6 +16,7 @@ TOO_SMALL = (
     "the image is too small or too flat to estimate Poisson-Gaussian noise; give its gain and "
     "variance"
 )
+_DEPTHS = np.geomspace(1e-4, 30, 120)  # of the line's zero below the darkest block, in spans
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Photons(Family):
     @classmethod
     def fit(cls, bins: Bins) -> tuple[Self, float]:
         # The line must not reach zero above any brightness that the image has.
-        zeros = bins.darkest - bins.span * np.geomspace(1e-4, 30, 120)
+        zeros = bins.darkest - bins.span * _DEPTHS
         index, gain, cost = bins.best(bins.means - zeros[:, None])
         return cls(gain, float(-gain * zeros[index])), cost
 
