@@ -184,7 +184,7 @@ class UnrolledReconstructor(Recorded):
             found = self._denoised(slices.flatten(0, 1), levels.flatten(0, 1), iteration)
             return found.unflatten(0, slices.shape[:2]).transpose(1, 2)
 
-        options = {}
+        options: dict[str, Any] = {}
         if self.log_spectra is not None:
             shares = constant(cosines.shares, self.spatial_dims, like=level)
             power = self.log_spectra[iteration].exp().to(level).view(shares.shape)

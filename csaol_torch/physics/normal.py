@@ -69,7 +69,7 @@ class Normal:
         It is the share of white noise that N keeps, and how rough that then is along each axis.
         """
         # Only the middle counts, since the margins' share depends on the image's size.
-        middle = (..., *(slice(size // 4, size - size // 4) for size in self._shape[2:]))
+        middle: Any = (..., *(slice(size // 4, size - size // 4) for size in self._shape[2:]))
         wanted = min(_MOST_PROBES, _SIGNED_VALUES // self._probe[0][middle].numel())
         others = [_white(self._probe, seed) for seed in range(1, wanted)]
         probe = torch.cat([self._probe, *others])[middle]
@@ -125,7 +125,8 @@ class Normal:
         if (twice > _NEARLY_A_PROJECTION * once).all():
             return None
         point, sizes = torch.zeros_like(self._probe), self._shape[2:]
-        point[(..., *(size // 2 for size in sizes))] = 1
+        centre: Any = (..., *(size // 2 for size in sizes))
+        point[centre] = 1
         response = self(point).real
         for axis, size in enumerate(sizes, 2):
             distances = (torch.arange(size, device=point.device) - size // 2).abs()

@@ -103,8 +103,8 @@ def solve(
     spread = torch.where(spread > 0, spread, 1)
     last = torch.maximum(schedule.last * spread, schedule.floor * sigma) * options.strength
     first = torch.maximum(schedule.first * spread, schedule.first_floor * sigma).maximum(last)
-    weight = schedule.weight * traits_of(model).prior_share
-    weight = weight * (1 + schedule.caution * (sigma / spread).square())
+    caution = 1 + schedule.caution * (sigma / spread).square()
+    weight = schedule.weight * traits_of(model).prior_share * caution
     steps = min(schedule.steps, options.max_iterations)
     z, multiplier = start, torch.zeros_like(start)
     active = torch.ones_like(inner(spread, spread), dtype=torch.bool)
