@@ -117,7 +117,7 @@ def light_rows(seed):
 
 if __name__ == "__main__":
     options = parser(__doc__, data=False)
-    options.add_argument("--seed", type=int, default=1, help="seeds from 100 were used for tuning")
+    options.add_argument("--seed", type=int, default=1, help="2 to 5, and from 100, were tuned on")
     seed = start(options).seed
     header = ["kind", "pictures", f"lose over {HARM} dB", "of those, with no true warning"]
     table([*header, "least gain", "median gain"], harm_rows(seed))

@@ -160,7 +160,9 @@ def _are_photons(heights: np.ndarray, sigma: float) -> bool:
     Their heights are either random, or the multiples of one photon that Poisson's law gives.
     """
     heights = blocks.apart(heights, min(16, *heights.shape[1:]))
-    lit = heights > 4 * sigma
+    # An uneven background is no light of this kind, so each block has its own floor.
+    floors = np.quantile(heights, 0.25, axis=(1, 2), keepdims=True) - sigma
+    lit = heights > floors.clip(min=0) + 4 * sigma
     dense = heights[(lit.mean((1, 2)) > _DENSEST_POINTS) & ~np.isnan(heights.sum((1, 2)))]
     if len(dense) <= len(heights) // 200:
         return False

@@ -46,7 +46,7 @@ _ALONE, _LEVEL = (0.85, 1.7), 1.3
 _LONGEST_TAILS, _LONGEST_TAILS_OF_WHOLE, _CHANCE_IN_TAILS = 3.2, 3.0, 5.0
 _WITH_DETAIL = 0.82  # on the σ of white noise that may hold some of the picture
 _WHOLE = 0.7  # of the picture's variance: noise this loud may be the picture
-_HIDDEN = 0.25  # a flat share, and a removable one, under which noise is a guess
+_HIDDEN, _LITTLE = 0.25, 0.33  # a flat share and a removable one, under which noise is a guess
 # Blocks that differ less than correlated noise would are not that noise. By flat share:
 _LEAST_UNEVENNESS = (1.25, 1.4), (0.83, 0.68)
 # Factors on the σ of correlated noise, chosen on FMD, PolyU-Canon and held-out training pictures.
@@ -133,7 +133,7 @@ def _doubt(found: Evidence, reading: Reading, spectrum: np.ndarray, trust: float
         return GRAIN if alone < 1 or whole or too_even else None
     if alone < 0.8 and power_of(spectrum) < _FAINT * found.contrast:
         return GRAIN
-    if alone < _HIDDEN and _removable(found, spectrum) < _HIDDEN:
+    if alone < _HIDDEN and _removable(found, spectrum) < _LITTLE:
         return GRAIN
     longest = _LONGEST_TAILS_OF_WHOLE if whole else _LONGEST_TAILS
     long_tails = found.kurtosis > longest + _CHANCE_IN_TAILS / found.count**0.5

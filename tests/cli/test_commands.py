@@ -38,6 +38,11 @@ def test_train_show_and_evaluate(csaol, folder, tmp_path):
     assert len(scores["images"]) == 3 and scores["psnr"] > scores["noisy_psnr"] + 4
 
 
+def test_show_gives_no_condition_number_for_dense_stages(csaol):
+    dense, separable = (csaol("show", name).out for name in ("grey-large-v2", "grey-v1"))
+    assert "coherence" in dense and "condition" not in dense and "condition number" in separable
+
+
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").iterdir()), ids=lambda path: path.stem)
 def test_configs_load_and_flags_win(config):
     command = "train" if config.stem in ("default", "paper") else "train-denoiser"

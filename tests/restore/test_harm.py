@@ -134,6 +134,13 @@ def test_a_map_of_labels_is_not_taken_for_photons():
     assert len(np.unique(clean)) > 2 and rmse(denoised(clean)[0], clean) < 1e-3
 
 
+@pytest.mark.parametrize("rise", [15, 40])
+def test_points_on_an_uneven_background_are_not_taken_for_photons(random, rise):
+    points = random.uniform(20, 200, (128, 128)) * (random.random((128, 128)) < 0.055)
+    clean = 100 + np.linspace(0, rise, 128) + points
+    assert rmse(denoised(clean + random.normal(0, 3, clean.shape))[0], clean) < 3
+
+
 def test_points_that_drown_in_the_noise_get_a_warning(random):
     clean = 50 + random.uniform(20, 200, (128, 128)) * (random.random((128, 128)) < 0.05)
     result, warnings = denoised(clean + random.normal(0, 25, clean.shape))
@@ -198,5 +205,5 @@ def test_ramps_of_phase_cost_nothing(volume, random):
 
 @pytest.mark.slow
 def test_few_pictures_of_the_benchmark_get_worse():
-    *_, (_, count, worse, _, _, gain) = harm.harm_rows(seed=100)
-    assert worse <= 0.02 * count and float(gain) > 3
+    *_, (_, count, worse, silent, _, gain) = harm.harm_rows(seed=1)
+    assert worse <= 0.02 * count and not silent and float(gain) > 3
