@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
         return self.unit * float(np.exp(2 * self.others[-1]))
 
     @property
-    def count(self) -> float:
+    def block_count(self) -> float:
         """Of the blocks of 8 pixels, which overlap."""
         return 2000 * float(np.exp(self.others[0]))
 

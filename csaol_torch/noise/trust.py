@@ -136,7 +136,7 @@ def _doubt(found: Evidence, reading: Reading, spectrum: np.ndarray, trust: float
     if alone < _HIDDEN and _removable(found, spectrum) < _LITTLE:
         return GRAIN
     longest = _LONGEST_TAILS_OF_WHOLE if whole else _LONGEST_TAILS
-    long_tails = found.kurtosis > longest + _CHANCE_IN_TAILS / found.count**0.5
+    long_tails = found.kurtosis > longest + _CHANCE_IN_TAILS / found.block_count**0.5
     only_noise = _ALONE[0] < alone < _ALONE[1]
     return UNLIKE if long_tails and only_noise and unevenness(found, spectrum) < _LEVEL else None
 
