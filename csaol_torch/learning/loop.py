@@ -24,7 +24,8 @@ class DenoiserResult:
     """`losses` has each batch's squared error: in units of σ², or for a reconstructor in dB.
 
     `validation` has pairs of a step and the gain in dB over the noisy held-out images; on noisy
-    data it is Stein's estimate, and for a reconstructor it is over a smooth linear fit.
+    data it is Stein's estimate, or for whole counts of few photons the gain at half the exposure.
+    For a reconstructor it is over a smooth linear fit.
     `stop_reason` is "max_steps", "minutes" or "callback". `skipped` names the files that could not
     be used, and `kept` the step whose weights the network has.
     """

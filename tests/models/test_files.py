@@ -11,6 +11,8 @@ import csaol_torch as cs
 from csaol_torch.models.files import shipped_models
 
 SHIPPED = {
+    "grey-fast-v3": "f18c67cf93666541",
+    "rgb-fast-v3": "89e89d52cf942351",
     "grey-large-v2": "22c2d78bb8dabdf9",
     "grey-v2": "e47f5685b8e05d75",
     "rgb-v2": "3861a71f7b3a7a66",
