@@ -9,7 +9,7 @@ Speed = Literal["fast", "best"] | None
 AND = " and "
 SUITED: dict[Kind, dict[Speed, str]] = {
     "grey": {None: "grey-v2", "fast": "grey-fast-v3", "best": "grey-large-v2"},
-    "colour": {None: "rgb-v2", "fast": "rgb-fast-v3", "best": "rgb-v2"},
+    "colour": {None: "rgb-v2", "fast": "rgb-fast-v3", "best": "rgb-large-v3"},
     "volume": {None: "volume-v2", "fast": "volume-v2", "best": "volume-v2"},
     "movie": {
         None: "volume-v2 and grey-v2",

@@ -60,7 +60,7 @@ def test_mistakes_are_named(photograph):
 
 
 def test_training_on_a_cameras_counts_alone_scores_the_given_validation(photograph, colour):
-    net, noise = cs.UnrolledDenoiser(operator(), stages=2), {"noise": "poisson-gaussian"}
+    net, noise = cs.UnrolledDenoiser(operator(), stages=2), {"noise": (6.0, 4.0)}
     counts, held_out = (cs.add_poisson_noise(x, 6.0, sigma=2.0) for x in (photograph, colour[1]))
     before = cs.psnr(cs.denoise(held_out, model=net, **noise), colour[1])
     result = train(net, counts, steps=100, noisy=True, validation=held_out, **noise)
