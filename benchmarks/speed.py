@@ -71,9 +71,7 @@ def colour(arguments):
 
 def volume(arguments):
     clean = cs.read_image(arguments.data / "mni152_t1.nii.gz")[:, 98:162, 84:148, 60:124]
-    methods = ours(
-        "volume-v3", "volume-fast-v3", "volume-v2", "volume-v1", "grey-v2", spatial_dims=3
-    )
+    methods = ours("volume-v2", "volume-fast-v3", "volume-v1", "grey-v2", spatial_dims=3)
     methods["bm4d"] = functools.partial(peers.bm4d, sigma=SIGMA)
     scores = scores_of(methods, [clean], arguments.out / "speed-volume.json")
     return with_times(scores, methods, clean, 2)

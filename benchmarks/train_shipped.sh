@@ -52,9 +52,12 @@ cs.save(net, sys.argv[1])" "$out/rgb-large-start.safetensors"
 two_runs rgb-large "$out/rgb-large-start.safetensors" "$data/BSDS400" "$data/McMaster"
 
 python benchmarks/training_volumes.py --data "$data" --out "$out/specimens" --specimens
-two_runs volume volume-v2 "$out/specimens"
-python benchmarks/restaged.py "$out/volume-v3.safetensors" "$out/volume-fast-start.safetensors" \
-    0:8 12:17 25:34
+# These two are not shipped: on other kinds of specimen they are no better than volume-v2.
+train train-denoiser volume-white "$out/specimens" --config configs/volume-white.yaml
+train train-denoiser volume-sensors "$out/specimens" --init "$out/volume-white.safetensors" \
+    --config configs/volume-sensors.yaml
+python benchmarks/restaged.py "$out/volume-sensors.safetensors" \
+    "$out/volume-fast-start.safetensors" 0:8 12:17 25:34
 two_runs volume-fast "$out/volume-fast-start.safetensors" "$out/specimens"
 
 python benchmarks/train_noise_reader.py --data "$data" --out "$out" --threads 1

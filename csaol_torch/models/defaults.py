@@ -2,14 +2,16 @@
 
 from typing import Literal, TypeGuard
 
-Kind = Literal["grey", "colour", "volume", "movie"]
+Kind = Literal["grey", "colour", "blotchy colour", "volume", "movie"]
 Speed = Literal["fast", "best"] | None
 
 # A movie has two: a network for volumes, and one for pictures (see `FrameDenoiser`).
 AND = " and "
 SUITED: dict[Kind, dict[Speed, str]] = {
     "grey": {None: "grey-v2", "fast": "grey-fast-v3", "best": "grey-large-v2"},
-    "colour": {None: "rgb-v2", "fast": "rgb-fast-v3", "best": "rgb-large-v3"},
+    "colour": {None: "rgb-v3", "fast": "rgb-fast-v3", "best": "rgb-large-v3"},
+    # The large network has no pooled stages, and so leaves a camera's wide blotches.
+    "blotchy colour": {None: "rgb-v3", "fast": "rgb-fast-v3", "best": "rgb-v3"},
     "volume": {None: "volume-v2", "fast": "volume-v2", "best": "volume-v2"},
     "movie": {
         None: "volume-v2 and grey-v2",
@@ -25,18 +27,26 @@ def is_speed(choice: object) -> TypeGuard[Speed]:
 
 
 def default_model(
-    speed: Speed = None, *, colour: bool = False, deep: bool = False, frames: bool = False
+    speed: Speed = None,
+    *,
+    colour: bool = False,
+    deep: bool = False,
+    frames: bool = False,
+    white: bool = True,
 ) -> str:
     """The name of the shipped model for an input.
 
     `colour` means three channels that belong together, and `deep` a third axis whose slices can
     help each other. That axis is time if `frames`. A colour movie goes frame by frame, since its
-    colours help each other more than its frames do.
+    colours help each other more than its frames do. Noise is `white` if neighbouring pixels do not
+    share it.
 
     >>> default_model("best")
     'grey-large-v2'
     """
-    kind: Kind = "colour" if colour else "grey"
+    kind: Kind = "grey"
+    if colour:
+        kind = "colour" if white else "blotchy colour"
     if deep and not frames:
         kind = "volume"
     elif deep and not colour:

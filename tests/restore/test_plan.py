@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from helpers import assert_near
+from helpers import assert_near, correlated
 from stand_ins import Blur
 
 import csaol_torch as cs
@@ -119,6 +119,12 @@ def test_hot_pixels_are_those_of_the_definition():
     places, medians = hot_pixels.find(batch, sigmas)
     assert places.tolist() == wanted.flatten().nonzero()[:, 0].tolist() and len(places) > 10
     assert_near(medians, ring[wanted][:, 3:5].mean(1))
+
+
+def test_the_best_colour_model_depends_on_the_noise(colour):
+    white = cs.denoise_with_report(colour, 10, "best")
+    blotchy = cs.denoise_with_report(colour, model="best", noise=correlated(10.0))
+    assert (white.model, blotchy.model) == ("rgb-large-v3", "rgb-v3")
 
 
 def test_the_table_names_shipped_models_and_a_speed_picks_from_it(noisy, tmp_path, csaol):

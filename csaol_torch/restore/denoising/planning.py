@@ -83,7 +83,8 @@ def _model(request: Request, series: Series, aligned: bool) -> tuple[Denoiser, s
         parts = [series.sample[number].with_nan()[0] for number in series.informative()]
         deep = _alike(parts, _ALIKE_FRAMES if layout.frames else _ALIKE_SLICES)
     colour = layout.colour and channels == 3
-    name = default_model(request.model, colour=colour, deep=deep, frames=layout.frames)
+    white = all(noise.white for noise in series.noises)
+    name = default_model(request.model, colour=colour, deep=deep, frames=layout.frames, white=white)
     return model_choice.placed(model_choice.shipped(name), series.like), name
 
 
