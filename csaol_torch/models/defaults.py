@@ -12,10 +12,10 @@ SUITED: dict[Kind, dict[Speed, str]] = {
     "colour": {None: "rgb-v3", "fast": "rgb-fast-v3", "best": "rgb-large-v3"},
     # The large network has no pooled stages, and so leaves a camera's wide blotches.
     "blotchy colour": {None: "rgb-v3", "fast": "rgb-fast-v3", "best": "rgb-v3"},
-    "volume": {None: "volume-v2", "fast": "volume-v2", "best": "volume-v2"},
+    "volume": {None: "volume-v2", "fast": "volume-fast-v3", "best": "volume-v2"},
     "movie": {
         None: "volume-v2 and grey-v2",
-        "fast": "volume-v2 and grey-fast-v3",
+        "fast": "volume-fast-v3 and grey-fast-v3",
         "best": "volume-v2 and grey-v2",
     },
 }
