@@ -28,8 +28,8 @@ def gains(method, problems):
     return rows
 
 
-def large(noisy, _):
-    return cs.denoise(noisy, model="grey-large-v2")
+def at_speed(noisy, _, speed):
+    return cs.denoise(noisy, model=speed)
 
 
 def means(noisy, clean, setting):
@@ -54,8 +54,8 @@ def rows(arguments):
     for title, tuning in SETS.items():
         problems = pairs(arguments.data / title)
         found = {"`denoise(y)`": gains(lambda noisy, _: cs.denoise(noisy), problems)}
-        if title == "FMD":  # the one set that is grey
-            found["`grey-large-v2`"] = gains(large, problems)
+        for speed in ("fast", "best") if tuning else ():
+            found[f'`model="{speed}"`'] = gains(functools.partial(at_speed, speed=speed), problems)
         for peer, (method, settings) in PEERS.items() if tuning else ():
             search = functools.partial(best_setting, method, settings, arguments.data / tuning)
             tuned = functools.partial(method, setting=record.get(f"{peer} on {tuning}", search))

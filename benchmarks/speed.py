@@ -14,7 +14,7 @@ from csaol_torch import plots
 
 SIGMA, DNCNN_PUBLISHED, CDNCNN_PUBLISHED = 25, 29.23, 31.24
 _FITTED = ", noise fitted"
-_LABELLED_BELOW = "grey-v1", "rgb-v1", "volume-v1", "non-local", "DnCNN"
+_LABELLED_LEFT = "grey-v1", "rgb-v1", "volume-v1", "rgb-large"
 
 
 def tuned(function, name, values, cleans):
@@ -88,13 +88,15 @@ def plot(results):
     figure = Figure((12, 3.8), layout="constrained")
     panels = figure.subplots(1, len(results), width_ratios=(3, 2, 2))
     for axes, (title, found) in zip(panels, results.items(), strict=True):
-        axes.set(title=title, xscale="log", xlabel="seconds", xmargin=0.3, ymargin=0.12)
+        axes.set(title=title, xscale="log", xlabel="seconds", xmargin=0.4, ymargin=0.12)
         for name, (score, time) in found.items():
             if not name.endswith(_FITTED):  # it would hide the same model with σ given
                 axes.plot(time, score, "o", color="C3" if "-v" in name else "C0")
-                offset = 0, -14 if name.startswith(_LABELLED_BELOW) else 7
+                side, offset = ("right", -6) if name.startswith(_LABELLED_LEFT) else ("left", 6)
                 label = name.partition(" (")[0]
-                axes.annotate(label, (time, score), offset, textcoords="offset points", ha="center")
+                axes.annotate(
+                    label, (time, score), (offset, -3), textcoords="offset points", ha=side
+                )
         axes.grid(alpha=0.3)
     panels[0].set_ylabel(f"PSNR at σ = {SIGMA} (dB)")
     return figure

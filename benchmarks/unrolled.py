@@ -160,7 +160,7 @@ def main():
     options = parser(__doc__)
     options.add_argument("--minutes", type=float, default=3.0, help="for each network")
     options.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS))
-    options.add_argument("--iterations", nargs="*", type=int, default=[3, 6, 12, 20, 40])
+    options.add_argument("--iterations", nargs="*", type=int, default=[3, 6, 20])
     options.add_argument("--validate", action="store_true", help="score held-out training data")
     arguments = start(options)
     for name in arguments.tasks:
