@@ -14,7 +14,7 @@ from torch import Tensor
 from ...spec import DenseStage, inertia
 from .launch import launch
 
-_FORWARD_BLOCK, _BACKWARD_BLOCK = 16, 32  # pixels; with more, the forward pass spills on sm_75
+_BLOCK = 16  # pixels; more would outgrow the registers and the shared memory of sm_75
 _ENOUGH_PROGRAMS, _SMALLEST_PRODUCT = 1024, 16
 
 
@@ -63,8 +63,7 @@ def _add(
 ) -> Tensor:
     """Add the stage's part to `result`. Backward, return each program's sums for the weights."""
     count, _, height, width = y.shape
-    block = _BACKWARD_BLOCK if backward else _FORWARD_BLOCK
-    programs = min(math.ceil(height * width / block), math.ceil(_ENOUGH_PROGRAMS / max(count, 1)))
+    programs = min(math.ceil(height * width / _BLOCK), math.ceil(_ENOUGH_PROGRAMS / max(count, 1)))
     own = weights.shape[1] - 2 * stage.planes
     sums = weights.new_empty(count, programs, own) if backward else weights
     if not count:
@@ -74,7 +73,7 @@ def _add(
         patch_kernel, (count * programs,), result, gradient, y, removed, weights, sums,
         weights.shape[1] * (len(weights) > 1), programs, height, width,
         dilation, *stage, *(max(_SMALLEST_PRODUCT, triton.next_power_of_2(n)) for n in sizes),
-        int(backward), block, num_warps=8, num_stages=1,
+        int(backward), _BLOCK, num_warps=8, num_stages=1,
     )  # fmt: skip
     return sums
 
