@@ -133,8 +133,6 @@ def patch_kernel(
     bank, in_bank = index[:, None] * PLACES + tap[None, :], real[:, None] & (tap < PLACES)[None, :]
     square = 2 * BANK + index[:, None] * FILTERS + index[None, :]
     in_square = real[:, None] & real[None, :]
-    first = tl.load(weights + GAINS + index, mask=real, other=0.0)[:, None]
-    second = tl.load(weights + GAINS + FILTERS + index, mask=real, other=0.0)[:, None]
     by_analysis, by_mixer = (
         tl.zeros([ROWS, COLUMNS], tl.float32),
         tl.zeros([ROWS, ROWS], tl.float32),
@@ -155,6 +153,8 @@ def patch_kernel(
         z = _product(analysis, patch)
         mixer = tl.load(weights + square, mask=in_square, other=0.0)
         r = 1 / (1 + _product(mixer, z * z))
+        first = tl.load(weights + GAINS + index, mask=real, other=0.0)[:, None]
+        second = tl.load(weights + GAINS + FILTERS + index, mask=real, other=0.0)[:, None]
         gain = r * (first + second * r)
         synthesis = tl.load(weights + BANK + bank, mask=in_bank, other=0.0)
         if BACKWARD:
