@@ -128,3 +128,10 @@ def test_a_volume_takes_few_steps_and_denoises_little_beyond_its_frame(volume):
     stops = [richardson_lucy(padded, kernel, n, clip=False)[8:-8, 8:-8, 8:-8] for n in (2, 5, 12)]
     assert cs.psnr(result, clean) > max(cs.psnr(each, clean) for each in stops) + 0.1
     assert result.sum().item() == pytest.approx(clean.sum().item(), rel=0.01)
+
+
+def test_a_dim_volume_takes_more_steps_and_gains_by_them(volume):
+    clean, kernel = volume[0, :12, :32, :32] / 80, gaussian(1.5, 1.2, 1.2)
+    counts = torch.poisson(blurred(clean, kernel))
+    hasty = cs.deblur(counts, kernel, noise=(1.0, 0.0), tolerance=0.15)
+    assert cs.psnr(cs.deblur(counts, kernel, noise=(1.0, 0.0)), clean) > cs.psnr(hasty, clean)
