@@ -111,14 +111,14 @@ def best_richardson_lucy(counts, kernel, score):
     return max(scores)
 
 
-def reconstruct_tv(y, physics, weight, iterations=600):
-    """Isotropic TV by the primal-dual method, for a physics of norm 1 and a real picture."""
-    x = physics.A_adjoint(y)
+def reconstruct_tv(y, physics, weight, iterations=600, start=None, gain=1):
+    """Isotropic TV by the primal-dual method, for real pictures and ‖A‖² = `gain`."""
+    x = physics.A_adjoint(y) if start is None else start
     dual = x.new_zeros(2, *x.shape)
     for _ in range(iterations):
-        divergence = sum(part - part.roll(1, axis) for axis, part in enumerate(dual))
-        x, before = x - physics.A_adjoint(physics.A(x) - y) + divergence, x
+        divergence = sum(part - part.roll(1, axis) for axis, part in enumerate(dual, -2))
+        x, before = x - physics.A_adjoint(physics.A(x) - y) / gain + divergence, x
         ahead = 2 * x - before
-        dual = dual + 0.06 * torch.stack([ahead.roll(-1, axis) - ahead for axis in (0, 1)])
+        dual = dual + 0.06 * torch.stack([ahead.roll(-1, axis) - ahead for axis in (-2, -1)])
         dual = dual / (torch.hypot(*dual) / weight).clamp(min=1)
     return x

@@ -11,6 +11,7 @@ import statistics
 import time
 
 import deepinv
+import peers
 import torch
 from common import images, parser, start, table, timed, validation
 
@@ -60,17 +61,10 @@ def squared_norm(physics):
 
 
 def total_variation(y, physics, weight, iterations=300):
-    """Isotropic TV by the primal-dual method, with momentum's help from a smooth start."""
+    """From a smooth start, for a physics of any norm."""
     gain, right = squared_norm(physics), physics.A_adjoint(y)
     x = LeastSquares(lambda v: physics.A_adjoint(physics.A(v)) / gain, right / gain).smooth_fit()
-    dual = x.new_zeros(2, *x.shape)
-    for _ in range(iterations):
-        divergence = sum(part - part.roll(1, axis) for axis, part in enumerate(dual, 2))
-        x, before = x - (physics.A_adjoint(physics.A(x)) - right) / gain + divergence, x
-        ahead = 2 * x - before
-        dual = dual + 0.06 * torch.stack([ahead.roll(-1, axis) - ahead for axis in (2, 3)])
-        dual = dual / (torch.hypot(*dual) / weight).clamp(min=1)
-    return x
+    return peers.reconstruct_tv(y, physics, weight, iterations, x, gain)
 
 
 def with_dncnn(physics, sigma, pictures, minutes):

@@ -89,3 +89,10 @@ def first_weight(model: Any) -> Tensor | None:
         itertools.chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else ()
     )
     return next(filter(torch.is_floating_point, held), None)
+
+
+def contrast(batch: Tensor, model: Denoiser) -> Tensor:
+    """The standard deviation of what the model sees at once."""
+    axes, batch = tuple(range(2, batch.ndim)), batch.detach()
+    variance = (batch - batch.mean(axes, keepdim=True)).abs().square().mean(axes, keepdim=True)
+    return (variance if traits_of(model).channels == 1 else variance.mean(1, keepdim=True)).sqrt()

@@ -28,7 +28,7 @@ from ..nn.prior_steps import PriorSteps
 from ..physics.normal import Normal
 from ..physics.terms import LeastSquares
 from .defaults import default_model, is_speed
-from .protocol import traits_of
+from .protocol import contrast, traits_of
 
 # Before training: each number from the first iteration to the last. They were chosen around
 # grey-v2, for downsampling, MRI, inpainting and plain noise together.
@@ -148,11 +148,11 @@ class UnrolledReconstructor(Recorded):
         noise = noise_levels(sigma, right) / normal.gain.sqrt() * strength
         with torch.no_grad():
             z = ahead = start_for(normal, init)
-            contrast = self._contrast(z, noise) * strength
+            spread = self._contrast(z, noise) * strength
         kept = torch.zeros_like(z)
 
         def fitted(k: int) -> tuple[Tensor, Tensor]:
-            of_contrast = self.log_shares[k].exp() * contrast
+            of_contrast = self.log_shares[k].exp() * spread
             level = torch.hypot(of_contrast, self.log_noise_factors[k].exp() * noise)
             rho = self.log_weights[k].exp() * (noise / level).square()
             rho = rho + self.log_least_weights[k].exp()
@@ -171,10 +171,7 @@ class UnrolledReconstructor(Recorded):
 
     def _contrast(self, start: Tensor, noise: Tensor) -> Tensor:
         """The standard deviation of what the denoiser sees at once, and never zero."""
-        axes = tuple(range(2, start.ndim))
-        variance = (start - start.mean(axes, keepdim=True)).abs().square().mean(axes, keepdim=True)
-        spread = (variance if self.channels == 1 else variance.mean(1, keepdim=True)).sqrt()
-        spread = torch.maximum(spread, noise)
+        spread = torch.maximum(contrast(start, self.denoiser), noise)
         return torch.where(spread > 0, spread, 1e-6 * start.abs().amax() + 1e-30)
 
     def _denoised(self, x: Tensor, level: Tensor, iteration: int) -> Tensor:

@@ -12,7 +12,7 @@ from ...core import filling, padding
 from ...core.solvers import Callback, asks_to_stop, largest_eigenvalue
 from ...core.tensors import Array, Level, as_float, by_parts, noise_levels
 from ...models.defaults import default_model, is_speed
-from ...models.protocol import Denoiser, traits_of
+from ...models.protocol import Denoiser, contrast, traits_of
 from ...noise import choice
 from ...noise.choice import Noise
 from ...noise.model import NoiseModel
@@ -22,7 +22,7 @@ from ...physics.blur import Blur, unit_kernel
 from ...physics.bounded import InRoots, NonNegative, PoissonGaussian
 from ...physics.terms import DataTerm, photon_laws, weighting
 from .. import model_choice
-from .splitting import Options, Schedule, contrast, in_tiles, solve, unit_of
+from .splitting import Options, Schedule, in_tiles, solve, unit_of
 from .trained import is_trained, reconstructed
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from ...core import filling
 from ...core.solvers import Callback, largest_eigenvalue
 from ...core.tensors import Array, Level, as_batch, as_float, by_parts, noise_levels
+from ...models.protocol import contrast
 from ...noise import choice
 from ...noise.choice import Noise
 from ...noise.model import NoiseModel
@@ -23,7 +24,7 @@ from .. import model_choice
 from ..denoising import denoise
 from ..denoising.removal import stable_levels
 from ..tiling import Region
-from .splitting import Options, Schedule, contrast, in_tiles, solve, unit_of
+from .splitting import Options, Schedule, in_tiles, solve, unit_of
 from .trained import is_trained, reconstructed
 
 # Chosen on the pictures of Train400 that training holds out.

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...core import filling
 from ...core.solvers import Callback, Map, asks_to_stop, inner, warn_unconverged
 from ...core.tensors import by_parts, require_positive
-from ...models.protocol import Denoiser, traits_of
+from ...models.protocol import Denoiser, contrast, traits_of
 from ...physics.terms import DataTerm
 from ..applying import apply
 from ..tiling import Region, tile_edge, tiles
@@ -64,13 +64,6 @@ class Options:
 def unit_of(batch: Tensor) -> float:
     """A power of two near the largest value. It divides exactly, and keeps squares in range."""
     return 2.0 ** math.frexp(float(batch.detach().abs().max()))[1]
-
-
-def contrast(batch: Tensor, model: Denoiser) -> Tensor:
-    """The standard deviation of what the model sees at once."""
-    axes, batch = tuple(range(2, batch.ndim)), batch.detach()
-    variance = (batch - batch.mean(axes, keepdim=True)).abs().square().mean(axes, keepdim=True)
-    return (variance if traits_of(model).channels == 1 else variance.mean(1, keepdim=True)).sqrt()
 
 
 def in_tiles(
