@@ -5,15 +5,28 @@ import argparse
 import torch
 
 import csaol_torch as cs
+from csaol_torch.nn import oriented
+
+
+def stages_of(run, net):
+    """Each stage's source, dilation and pooling."""
+    if "/" in run:
+        index, edge = map(int, run.split("/"))
+        return [(index, net.spacings[index][0], edge)]
+    return [(index, *net.spacings[index]) for index in range(*map(int, run.split(":")))]
 
 
 @torch.no_grad()
-def restaged(net, kept):
-    arguments = net.arguments() | {"stages": len(kept)}
-    for name in {"dilations", "pooling"} & set(arguments):
-        arguments[name] = [arguments[name][index] for index in kept]
+def restaged(net, stages):
+    kept, dilations, pooling = map(list, zip(*stages, strict=True))
+    arguments = net.arguments() | {"stages": len(kept), "dilations": dilations, "pooling": pooling}
     made, weights = type(net).from_arguments(**arguments), net.state_dict()
     made.load_state_dict(weights | {name: weights[name][kept] for name in ("base", "modes")})
+    for place, (index, _, edge) in enumerate(stages):
+        if edge != net.spacings[index][1]:
+            for flat in made.base[place], made.modes[place]:
+                rows = flat.unflatten(-1, (-1, sum(oriented.widths(net.spec))))
+                oriented.fields(net.spec, rows).synthesis.zero_()
     return made
 
 
@@ -21,10 +34,16 @@ def main():
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("model", help="an AdaptiveDenoiser or a FeatureDenoiser")
     options.add_argument("out")
-    options.add_argument("runs", nargs="+", help="of stages, such as 0:8 for the first eight")
+    options.add_argument(
+        "runs",
+        nargs="+",
+        help="0:8 is the first eight stages; 4/2 is an idle copy of a FeatureDenoiser's stage 4, "
+        "on a picture of half the size",
+    )
     arguments = options.parse_args()
-    kept = [index for run in arguments.runs for index in range(*map(int, run.split(":")))]
-    cs.save(restaged(cs.load(arguments.model), kept), arguments.out)
+    net = cs.load(arguments.model)
+    stages = [stage for run in arguments.runs for stage in stages_of(run, net)]
+    cs.save(restaged(net, stages), arguments.out)
 
 
 if __name__ == "__main__":

@@ -15,11 +15,12 @@ import torch.nn.functional as F
 
 import csaol_torch as cs
 from csaol_torch.core import cosines, oblique
-from csaol_torch.kernels import reference
+from csaol_torch.kernels import reference, turns
 from csaol_torch.kernels.spec import DenseStage, Objective
 from csaol_torch.noise.families.gaussian import Gaussian
 
 DENSE = DenseStage(8, 4, 5, 3)
+IN_BLOCKS = DENSE._replace(in_blocks=True)
 ROOT = Path(__file__).parents[1]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
 TORCHRUN = (
@@ -61,7 +62,19 @@ def dense_responses(op, x, mode="reflect", same=True, zero_mean=False):
     return (F.conv1d, F.conv2d, F.conv3d)[op.spatial_dims - 1](x, filters, groups=x.shape[1])
 
 
+def weights_in_blocks(stage):
+    """The mixer is the mean of its turns, so that no energy is negative."""
+    dense = stage._replace(in_blocks=False)
+    analysis, synthesis, mixer, gains, inertia = dense.unpack(stage_weights(dense))
+    mixer = sum(mixer.roll([n * len(mixer) // 4] * 2, (0, 1)) for n in range(4)) / 4
+    matrices = zip((analysis, synthesis, mixer), stage.cycles(), strict=True)
+    blocks = [turns.as_blocks(matrix, *axes) for matrix, axes in matrices]
+    return torch.cat([*blocks, gains.flatten(), torch.rand(len(mixer)), inertia.flatten()])
+
+
 def stage_weights(stage):
+    if getattr(stage, "in_blocks", False):
+        return weights_in_blocks(stage)
     vertical, *parameters, horizontal = (torch.randn(s).double() for s in stage.weight_shapes())
     pieces = oblique.normalize(vertical), *map(abs, parameters), oblique.normalize(horizontal)
     return torch.cat([piece.flatten() for piece in pieces])

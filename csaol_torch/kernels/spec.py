@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from . import turns
+
 Shapes = list[tuple[int, int]]
 
 
@@ -101,20 +103,27 @@ class DenseStage(NamedTuple):
     """The shape of `Ψᵀφ(Ωx)`, for dense filters Ω and Ψ that span several planes.
 
     They have `taps` pixels a side on the first plane, and `other_taps` on the others. It serves
-    only as a network's step, on pictures.
+    only as a network's step, on pictures. With `in_blocks`, which the CPU's kernel needs, its three
+    matrices commute with a quarter turn and are given as in `turns`.
     """
 
     filters: int
     planes: int
     taps: int
     other_taps: int
+    in_blocks: bool = False
 
     @property
     def kind(self) -> str:
         return "dense"
 
     def as_integers(self) -> list[int]:
-        return list(self)
+        return [int(n) for n in self]
+
+    @classmethod
+    def from_integers(cls, shape: Sequence[int]) -> "DenseStage":
+        filters, planes, taps, other_taps, in_blocks = shape
+        return cls(filters, planes, taps, other_taps, bool(in_blocks))
 
     @property
     def input_planes(self) -> int:
@@ -142,8 +151,21 @@ class DenseStage(NamedTuple):
         spans = [range(self.taps), *[range(rim, rim + self.other_taps)] * (self.planes - 1)]
         return [(n, row, column) for n, span in enumerate(spans) for row in span for column in span]
 
+    def cycles(self) -> list[tuple[turns.Cycles, turns.Cycles]]:
+        """Of the rows and the columns of Ω, Ψ and the mixer."""
+        filters = turns.of_filters(self.filters)
+        taps = turns.of_taps(self.places(), self.planes, self.taps)
+        return [(filters, taps), (filters, taps), (filters, filters)]
+
     def weight_shapes(self) -> Shapes:
-        """Ω, Ψ, the energies' mixer, the gate's two gains, and each plane's two coefficients."""
+        """Ω, Ψ, the energies' mixer, the gate's two gains, and each plane's two coefficients.
+
+        Noise need not be alike in all directions, so `in_blocks` each filter also has a factor of
+        its own on its energy, after its gains.
+        """
+        if self.in_blocks:
+            blocks = [shape for axes in self.cycles() for shape in turns.block_shapes(*axes)]
+            return [*blocks, (3, self.filters), (2, self.planes)]
         bank = self.filters, self.taps**2 + (self.planes - 1) * self.other_taps**2
         return [bank, bank, (self.filters, self.filters), (2, self.filters), (2, self.planes)]
 
@@ -155,7 +177,16 @@ class DenseStage(NamedTuple):
         return _count(self.weight_shapes())
 
     def unpack(self, weights: Tensor) -> list[Tensor]:
-        return _matrices(weights, self.weight_shapes())
+        """The five pieces of a stage that is not `in_blocks`, from weights of either kind."""
+        pieces = _matrices(weights, self.weight_shapes())
+        if not self.in_blocks:
+            return pieces
+        *blocks, gates, inertia = pieces
+        analysis, synthesis, mixer = (
+            turns.from_blocks(blocks[3 * n : 3 * n + 3], *axes)
+            for n, axes in enumerate(self.cycles())
+        )
+        return [analysis, synthesis, mixer * gates[2:].T, gates[:2], inertia]
 
     def as_bank(self, filters: Tensor) -> Tensor:
         """Ω or Ψ as a convolution takes it: (filters, planes, taps, taps)."""
@@ -174,7 +205,7 @@ AnyStage = Stage | DenseStage
 
 def stage_of(kind: str, shape: Sequence[int]) -> AnyStage:
     """From a stage's `kind` and `as_integers`."""
-    return DenseStage(*shape) if kind == "dense" else Stage.from_integers(kind, shape)
+    return DenseStage.from_integers(shape) if kind == "dense" else Stage.from_integers(kind, shape)
 
 
 def inertia(weights: Tensor, stage: AnyStage) -> tuple[Tensor, ...]:

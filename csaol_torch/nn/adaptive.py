@@ -7,7 +7,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ..core.tensors import require_positive
 from .gates import Packed
 from .network import DILATIONS
 from .operator import AnalysisOperator
@@ -42,17 +41,12 @@ class AdaptiveDenoiser(TunedNetwork):
         pooling: Sequence[int] = (1,),
         modes: int = 5,
     ) -> None:
-        require_positive(modes=modes, pooling=min(pooling, default=0))
         start = UnrolledDenoiser(op, stages=stages, channels=channels, dilations=dilations)
         like, width = op.weights[0].detach(), sum(map(math.prod, start.layout.shapes().values()))
         base = like.new_empty(stages, width) if like.is_meta else start.rows().detach()
-        super().__init__(base, op.patch_shape, channels, modes)
+        super().__init__(base, op.patch_shape, channels, modes, dilations, pooling)
         self.layout, self.spec = start.layout, start.spec
         self.stored_responses = op.filter_count
-        self.spacings = [
-            (dilations[index % len(dilations)], pooling[index % len(pooling)])
-            for index in range(stages)
-        ]
 
     @classmethod
     @torch.no_grad()
@@ -84,17 +78,6 @@ class AdaptiveDenoiser(TunedNetwork):
         part = self.layout.unpack(self.base)
         factors = [part[f"op.weights.{axis}"] for axis in range(self.spatial_dims)]
         return [AnalysisOperator.from_factors(stage) for stage in zip(*factors, strict=True)]
-
-    @property
-    def reach(self) -> int:
-        """How many pixels away an input can be and still change an output."""
-        span = max(self.layout.taps) - 1
-        return sum(span * d * p + 2 * (p - 1) for d, p in self.spacings)
-
-    @property
-    def alignment(self) -> int:
-        """A shift of the input by a multiple of this shifts the output alike."""
-        return math.lcm(*(pooled for _, pooled in self.spacings))
 
     def blocks(self) -> list[dict[str, Any]]:
         """Parameter groups for `WhitenedAdam`."""

@@ -10,13 +10,16 @@ from torch import Tensor
 
 from ..core import cosines
 from ..core.tensors import require_positive
+from ..kernels import turns
+from ..kernels.choice import backend_for
 from ..kernels.constants import constant
 from ..kernels.spec import DenseStage
+from ..kernels.turns import TURNS
 from . import oriented
 from .hearing import FLOOR, filter_variances, tuning
 from .network import DILATIONS, mix_channels
 from .operator import AnalysisOperator
-from .oriented import OTHER, OTHER_TAPS, OWN, TAPS, TURNS, centred
+from .oriented import OTHER, OTHER_TAPS, OWN, TAPS, centred
 from .stages import Spacing, Stages
 from .tuning import TunedNetwork
 
@@ -32,8 +35,8 @@ class FeatureDenoiser(TunedNetwork):
     brightness, two opponent colours and the field.
 
     Ω and Ψ are not separable, so a filter can follow one diagonal. They come in fours, each a
-    quarter turn from the last, which leaves a quarter of the weights to learn. It is called as
-    `AdaptiveDenoiser` is. `seed` draws the first weights.
+    quarter turn from the last, which leaves a quarter of the weights to learn. Its call and its
+    `pooling` are those of `AdaptiveDenoiser`. `seed` draws the first weights.
 
     >>> net = FeatureDenoiser(stages=2, filters=8)
     >>> net(torch.rand(4, 1, 32, 32), 0.1).shape
@@ -50,12 +53,11 @@ class FeatureDenoiser(TunedNetwork):
         filters: int = 36,
         channels: int = 1,
         dilations: Sequence[int] = DILATIONS,
+        pooling: Sequence[int] = (1,),
         modes: int = 5,
         seed: int = 0,
     ) -> None:
-        require_positive(
-            stages=stages, filters=filters, modes=modes, dilations=min(dilations, default=0)
-        )
+        require_positive(stages=stages, filters=filters)
         if filters % TURNS:
             raise ValueError(f"the filters come in fours, so there cannot be {filters}")
         if channels not in (1, 3):
@@ -65,24 +67,25 @@ class FeatureDenoiser(TunedNetwork):
         base = torch.empty(stages, filters // TURNS * sum(oriented.widths(spec)))
         if not base.is_meta:
             base.copy_(oriented.first_rows(spec, stages, channels - 1, seed).flatten(1))
-        super().__init__(base, (TAPS, TAPS), channels, modes)
+        super().__init__(base, (TAPS, TAPS), channels, modes, dilations, pooling)
         self.spec, self.working_copies = spec, math.ceil(spec.planes / channels)
         self.stored_responses = (filters + len(spec.places())) // spec.planes
-        self.dilations = [dilations[index % len(dilations)] for index in range(stages)]
 
     @classmethod
     def from_arguments(cls, **options: Any) -> Self:  # type: ignore[override]
         return cls(**options)
 
     def arguments(self) -> dict[str, Any]:
-        # A grey network's arguments are those that its earlier checkpoints are compared with.
+        # Checkpoints are compared by these, so one that earlier ones lack is left out if it can be.
         colour = {"channels": self.channels} if self.channels > 1 else {}
+        pooled = {"pooling": [edge for _, edge in self.spacings]} if self.alignment > 1 else {}
         return {
-            "stages": len(self.dilations),
+            "stages": len(self.spacings),
             "filters": self.spec.filters,
-            "dilations": list(self.dilations),
+            "dilations": self.dilations,
             "modes": self.modes.shape[1],
             **colour,
+            **pooled,
         }
 
     @property
@@ -92,9 +95,8 @@ class FeatureDenoiser(TunedNetwork):
         return [AnalysisOperator.from_factors([centred(b)], patch_shape=self.taps) for b in banks]
 
     @property
-    def reach(self) -> int:
-        """How many pixels away an input can be and still change an output."""
-        return (TAPS - 1) * sum(self.dilations)
+    def dilations(self) -> list[int]:
+        return [dilation for dilation, _ in self.spacings]
 
     def blocks(self) -> list[dict[str, Any]]:
         """Parameter groups for `WhitenedAdam`."""
@@ -106,35 +108,52 @@ class FeatureDenoiser(TunedNetwork):
             {"params": list(self.reader), "share": 0.1, "row": 1},
         ]
 
+    def spec_for(self, like: Tensor) -> DenseStage:
+        return self.spec._replace(in_blocks=backend_for(like) == "cpu")
+
     def packed(self, spectrum: Tensor | None, dtype: torch.dtype) -> Tensor:
-        """(stages, items or 1, weights) for the kernels; gates are tuned as in `Layout.pack`."""
-        spec = self.spec
+        """(stages, items or 1, weights), as `spec` lays them out."""
+        return self._packed(self.spec, spectrum, dtype)
+
+    def _packed(self, spec: DenseStage, spectrum: Tensor | None, dtype: torch.dtype) -> Tensor:
+        """The gates are tuned as in `Layout.pack`."""
         row = oriented.fields(spec, oriented.with_turns(spec, self._rows(spectrum, dtype)))
         scalars = oriented.named_scalars(row.scalars.mean(2) * oriented.SCALAR_UNIT)
         seen, returned = self._by_channel(row.analysis), self._by_channel(row.synthesis)
         mixer, gains = row.roots.square(), row.gains
+        inertia = torch.stack([1 - scalars["pull"] + scalars["momentum"], scalars["momentum"]], 2)
+        inertia = inertia.index_select(3, constant(_group_of_planes, spec, like=inertia))
+        sensitivity = torch.ones_like(mixer[..., :1])
         if spectrum is not None:
             white, coloured = (
                 mixer @ (variances[..., None] + FLOOR)
                 for variances in self._variances(seen[: self.channels], spectrum)
             )
             p, q = scalars["exponents"][..., None, None].unbind(2)
-            on_sensitivity, on_gains = tuning(white, coloured, p, q)
-            mixer, gains = mixer * on_sensitivity, gains * on_gains
+            sensitivity, on_gains = tuning(white, coloured, p, q)
+            gains = gains * on_gains
+        if self.alignment > 1:
+            # A pooled stage has no pull and no momentum, and averaging has lowered its noise.
+            areas = constant(_pooled_areas, tuple(self.spacings), like=mixer)
+            sensitivity, inertia = sensitivity * areas, inertia * (areas == 1)
+        analysis, synthesis = self._banks(seen, returned)
+        if spec.in_blocks:
+            matrices = zip((analysis, synthesis, mixer), spec.cycles(), strict=True)
+            blocks = [turns.as_blocks(matrix, *axes) for matrix, axes in matrices]
+            pieces = [*blocks, gains.mT, sensitivity, inertia]
+        else:
+            pieces = [analysis, synthesis, mixer * sensitivity, gains.mT, inertia]
+        return torch.cat([piece.flatten(2) for piece in pieces], 2).transpose(0, 1).contiguous()
+
+    def _banks(self, seen: list[Tensor], returned: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Ω and Ψ, from their parts `_by_channel`."""
         if self.channels == 1:
             # The second picture is read against the estimate, so no filter sees the brightness.
             second = seen[1][..., :OTHER].sum(-1, keepdim=True)
-            seen[0] = seen[0] - F.pad(second, [OWN // 2] * 2)
-        steps = returned[0] / max(len(self.dilations), 6), torch.cat(returned[1:], -1) * 0.2
-        inertia = torch.stack([1 - scalars["pull"] + scalars["momentum"], scalars["momentum"]], 2)
-        pieces = (
-            torch.cat(seen, -1),
-            torch.cat(steps, -1) * (2.4 / spec.filters),
-            mixer,
-            gains.mT,
-            inertia.index_select(3, constant(_group_of_planes, spec, like=inertia)),
-        )
-        return torch.cat([piece.flatten(2) for piece in pieces], 2).transpose(0, 1).contiguous()
+            seen = [seen[0] - F.pad(second, [OWN // 2] * 2), seen[1]]
+        full_size = sum(edge == 1 for _, edge in self.spacings)
+        steps = returned[0] / max(full_size, 6), torch.cat(returned[1:], -1) * 0.2
+        return torch.cat(seen, -1), torch.cat(steps, -1) * (2.4 / self.spec.filters)
 
     def _by_channel(self, bank: Tensor) -> list[Tensor]:
         """The zero-mean part of the filters on each channel, and last what is left of them."""
@@ -147,16 +166,14 @@ class FeatureDenoiser(TunedNetwork):
         white, coloured = [], []
         for part, own in zip(parts, spectrum.split(1, 1), strict=True):
             taps = TAPS if part.shape[-1] == OWN else OTHER_TAPS
-            found = filter_variances(part, (taps, taps), own, self._spacings())
+            found = filter_variances(part, (taps, taps), own, self.spacings)
             white.append(found[0])
             coloured.append(found[1].flatten(2))
         return sum(white[1:], white[0]), sum(coloured[1:], coloured[0])
 
     def _stages(self, spectrum: Tensor | None, dtype: torch.dtype) -> Stages:
-        return Stages.of(self.spec, self.packed(spectrum, dtype), self._spacings())
-
-    def _spacings(self) -> list[Spacing]:
-        return [(dilation, 1) for dilation in self.dilations]
+        spec = self.spec_for(self.base)
+        return Stages.of(spec, self._packed(spec, spectrum, dtype), self.spacings)
 
     def planes_of(self, y: Tensor) -> Tensor:
         """What the stages start from: the pictures, and a field of zeros."""
@@ -171,6 +188,10 @@ class FeatureDenoiser(TunedNetwork):
         if self.channels == 1:
             return planes[:, :1]
         return mix_channels(constant(cosines.basis, 3, like=planes).T, planes[:, :3])
+
+
+def _pooled_areas(spacings: tuple[Spacing, ...]) -> Tensor:
+    return torch.tensor([float(edge**2) for _, edge in spacings], device="cpu").view(-1, 1, 1)
 
 
 def _group_of_planes(spec: DenseStage) -> Tensor:

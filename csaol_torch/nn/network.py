@@ -51,7 +51,11 @@ class Network(Recorded):
 
     def stores_responses(self, like: Tensor) -> bool:
         """Whether no fused kernel serves tensors like this one."""
-        return ops.backend_of("step", self.spec, like) not in FUSED
+        return ops.backend_of("step", self.spec_for(like), like) not in FUSED
+
+    def spec_for(self, like: Tensor) -> AnyStage:
+        """`spec` in the form that suits the backend of tensors like this one."""
+        return self.spec
 
     def _denoised(self, noisy: Any, x: Any, sigma: Any, spectrum: Tensor | None = None) -> Tensor:
         """As with deepinv's denoisers, the image may be called `x`."""

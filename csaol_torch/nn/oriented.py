@@ -9,9 +9,10 @@ from torch import Tensor
 
 from ..kernels.constants import constant
 from ..kernels.spec import DenseStage
+from ..kernels.turns import TURNS, turned
 from .hearing import FIRST_EXPONENTS
 
-TAPS, OTHER_TAPS, TURNS = 5, 3, 4
+TAPS, OTHER_TAPS = 5, 3
 OWN, OTHER = TAPS**2, OTHER_TAPS**2
 # Each row holds these for its stage, which takes their mean. The planes fall into three groups:
 # the estimate of the brightness, the other pictures, and the vector field.
@@ -57,16 +58,10 @@ def with_turns(spec: DenseStage, weights: Tensor) -> Tensor:
     return torch.cat(turns, -2)
 
 
-def _turned_plane(spec: DenseStage, plane: int) -> tuple[int, int]:
-    """Where a quarter turn takes a plane, and with which sign. The last two are a vector."""
-    first, second = spec.planes - 2, spec.planes - 1
-    return {first: (second, 1), second: (first, -1)}.get(plane, (plane, 1))
-
-
 def _turn_sources(spec: DenseStage) -> Tensor:
     """For each place of a turned row, the place that its weight comes from."""
     places, count = spec.places(), spec.filters
-    taps = [places.index((_turned_plane(spec, n)[0], j, TAPS - 1 - i)) for n, i, j in places]
+    taps = [places.index(turned(place, spec.planes, TAPS)[0]) for place in places]
     shares = [2 * len(taps) + (n + count // TURNS) % count for n in range(count)]
     rest = range(2 * len(taps) + count, sum(widths(spec)))
     targets = [*taps, *(len(taps) + tap for tap in taps), *shares, *rest]
@@ -74,7 +69,7 @@ def _turn_sources(spec: DenseStage) -> Tensor:
 
 
 def _turn_signs(spec: DenseStage) -> Tensor:
-    bank = [_turned_plane(spec, plane)[1] for plane, _, _ in spec.places()]
+    bank = [turned(place, spec.planes, TAPS)[1] for place in spec.places()]
     signs = [*bank, *bank] + [1] * sum(widths(spec)[2:])
     return torch.tensor(signs, dtype=torch.float64, device="cpu")
 

@@ -1,16 +1,19 @@
 """What the networks that follow the noise's spectrum share."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..core import cosines
+from ..core.tensors import require_positive
+from ..kernels.choice import backend_for
 from ..kernels.constants import constant
 from .network import Network
 from .reuse import reused
-from .stages import Stages
+from .stages import Spacing, Stages
 
 _HIDDEN = 16
 
@@ -24,9 +27,24 @@ class TunedNetwork(Network):
 
     takes_spectrum = True
 
-    def __init__(self, base: Tensor, taps: tuple[int, ...], channels: int, modes: int) -> None:
+    def __init__(
+        self,
+        base: Tensor,
+        taps: tuple[int, ...],
+        channels: int,
+        modes: int,
+        dilations: Sequence[int],
+        pooling: Sequence[int],
+    ) -> None:
+        require_positive(
+            modes=modes, dilations=min(dilations, default=0), pooling=min(pooling, default=0)
+        )
         super().__init__()
         self.taps, self.channels = taps, channels
+        self.spacings: list[Spacing] = [
+            (dilations[index % len(dilations)], pooling[index % len(pooling)])
+            for index in range(len(base))
+        ]
         self.base = nn.Parameter(base)
         self.modes = nn.Parameter(base.new_zeros(len(base), modes, base.shape[1]))
         # Cosines, so that building a network draws no random numbers.
@@ -34,6 +52,17 @@ class TunedNetwork(Network):
             cosines.basis(max(shape))[: shape[0], : shape[1]].to(base).contiguous()
             for shape in ((_HIDDEN, cosines.CELLS * channels + 1), (modes - 1, _HIDDEN))
         )
+
+    @property
+    def reach(self) -> int:
+        """How many pixels away an input can be and still change an output."""
+        span = max(self.taps) - 1
+        return sum(span * d * p + 2 * (p - 1) for d, p in self.spacings)
+
+    @property
+    def alignment(self) -> int:
+        """A shift of the input by a multiple of this shifts the output alike."""
+        return math.lcm(*(pooled for _, pooled in self.spacings))
 
     def forward(
         self,
@@ -60,7 +89,8 @@ class TunedNetwork(Network):
 
     def packed_stages(self, spectrum: Tensor | None, dtype: torch.dtype) -> Stages:
         tuned_by = [] if spectrum is None else [self.modes, *self.reader, spectrum]
-        return reused(self, [self.base, *tuned_by], dtype, lambda: self._stages(spectrum, dtype))
+        settings = dtype, backend_for(self.base)
+        return reused(self, [self.base, *tuned_by], settings, lambda: self._stages(spectrum, dtype))
 
     def _stages(self, spectrum: Tensor | None, dtype: torch.dtype) -> Stages:
         raise NotImplementedError

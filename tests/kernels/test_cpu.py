@@ -3,7 +3,7 @@ import multiprocessing
 import pytest
 import torch
 from helpers import (
-    DENSE,
+    IN_BLOCKS,
     assert_near,
     check_step,
     operator,
@@ -65,7 +65,10 @@ def test_stage_across_threads_and_strips_keeps_the_thread_count(threads, count):
     assert cpu.threads.share_count(1e12, 100) == count
 
 
-@pytest.mark.parametrize("stage", [*STAGES[2:4], DENSE], ids=str)
+SHIPPED_DENSE = [IN_BLOCKS._replace(filters=36), IN_BLOCKS._replace(filters=48, planes=5)]
+
+
+@pytest.mark.parametrize("stage", [*STAGES[2:4], IN_BLOCKS, *SHIPPED_DENSE], ids=str)
 def test_a_networks_whole_step(threads, stage):
     threads(3)
     for case in (((2, 13, 37), 1, 2), ((3, 1, 4), 2, 1), ((2, 45, 1201), 3, 2)):
@@ -84,7 +87,7 @@ def test_a_volumes_whole_step(threads, planes, depth_taps):
 def test_narrow_vector_units_give_the_same_results(monkeypatch, unit):
     monkeypatch.setattr(compiler, "host", lambda itemsize: Machine(itemsize, *unit))
     check_step(cpu, STAGES[3], (1, 9, 21), 1, 1)
-    check_step(cpu, DENSE, (1, 9, 21), 1, 1)
+    check_step(cpu, IN_BLOCKS, (1, 9, 21), 1, 1)
     test_cost_and_gradient(SHAPES[1], 7 + unit[0])
     x, filters = torch.randn(2, 3, 19, 7), torch.randn(5, 3)
     assert_near(z := cpu.correlate(x, filters, 2), reference.correlate(x, filters, 2))

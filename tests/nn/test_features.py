@@ -5,19 +5,29 @@ from skimage import data
 
 import csaol_torch as cs
 
+POOLED = 1, 2, 1
 
-def features():
-    net, generator = cs.FeatureDenoiser(stages=3, filters=8), torch.Generator().manual_seed(0)
+
+def features(**options):
+    net = cs.FeatureDenoiser(stages=3, filters=8, **options)
+    generator = torch.Generator().manual_seed(0)
     for parameter in net.parameters():
         parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
     return net
 
 
-@pytest.mark.parametrize("shape", [(2, 2, 17, 23), (1, 1, 1, 3)])
-def test_the_fused_result_and_gradients_are_those_of_plain_float64(shape):
+@pytest.mark.parametrize(
+    "shape, options",
+    [
+        ((2, 2, 17, 23), {}),
+        ((1, 1, 1, 3), {}),
+        ((2, 3, 17, 23), {"channels": 3, "pooling": POOLED}),
+    ],
+)
+def test_the_fused_result_and_gradients_are_those_of_plain_float64(shape, options):
     y, spectrum, found = torch.rand(shape), 2 * torch.rand(*shape[:2], 7, 7), []
     for backend, dtype in (("cpu", torch.float32), ("reference", torch.float64)):
-        net, given = features().to(dtype), y.to(dtype, copy=True).requires_grad_()
+        net, given = features(**options).to(dtype), y.to(dtype, copy=True).requires_grad_()
         with cs.use_backend(backend):
             result = net(given, 0.2, spectrum)
             found.append([result, *torch.autograd.grad(result.square().sum(), [net.modes, given])])
@@ -25,14 +35,15 @@ def test_the_fused_result_and_gradients_are_those_of_plain_float64(shape):
         assert_near(fused, plain, 2e-4)
 
 
-def test_units_turns_and_tiles_do_not_matter():
-    net, y = features(), torch.rand(1, 1, 61, 70)
+@pytest.mark.parametrize("pooling, height, seam", [((1,), 61, 1e-5), (POOLED, 62, 2e-3)])
+def test_units_turns_and_tiles_do_not_matter(pooling, height, seam):
+    net, y = features(pooling=pooling), torch.rand(1, 1, height, 70)
     result = net(y, 0.2)
     assert (result - y).abs().max() > 0.05
     assert_near(net(300 * y - 7, 60), 300 * result - 7, 1e-4)
     assert_near(net(y.rot90(1, (2, 3)), 0.2), result.rot90(1, (2, 3)))
     assert_near(net(y, 0.2, torch.ones(1, 7, 7)), result, 1e-4)
-    assert_near(cs.denoise(y, 0.2, net, tile=21), result)
+    assert_near(cs.denoise(y, 0.2, net, tile=21), result, seam)
 
 
 def test_a_flat_picture_stays_flat_beside_an_edge_that_is_out_of_reach():
@@ -65,5 +76,7 @@ def test_the_shipped_one_beats_the_default_and_its_tiles_equal_the_whole():
 def test_sizes_that_cannot_be_built_are_named():
     with pytest.raises(ValueError, match="come in fours"):
         cs.FeatureDenoiser(filters=10)
+    with pytest.raises(ValueError, match="pooling"):
+        cs.FeatureDenoiser(pooling=(1, 0))
     with pytest.raises(ValueError, match="stages"):
         cs.FeatureDenoiser(stages=0)

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from ..spec import DenseStage, stage_of
 from .correlation import correlate, correlate_adjoint, correlate_filters
 from .sampling import sample
 from .sweep import stage_backward, stage_forward, step_backward, step_forward
@@ -26,7 +27,11 @@ __all__ = [
 
 
 def serves(operation: str, device: torch.device, *case: Any) -> bool:
-    return True
+    if operation != "step":
+        return True
+    _, _, kind, *shape = case
+    stage = stage_of(kind, shape)
+    return not isinstance(stage, DenseStage) or stage.in_blocks
 
 
 def pursue(*arguments: Any, **options: Any) -> Any:

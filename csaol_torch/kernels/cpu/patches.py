@@ -1,14 +1,17 @@
 """One row of a `DenseStage`, or of its backward pass, as traced code for `bands`.
 
-Each block of pixels copies its patches out of a ring of padded lines, takes them through three
-small matrix products, and adds the result into a second ring. The backward pass keeps a whole
-row's operands, so that each weight's gradient is summed in a register before it goes to memory.
+Each block of pixels reads its patches from a ring of padded lines, takes them through three small
+matrices, and adds the result into a second ring. The matrices come in blocks, so their operands are
+`turns.split` on the way in and `turns.joined` on the way out. The backward pass keeps a whole row's
+operands, so that each weight's gradient is summed in a register before it goes to memory.
 """
 
+import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from .. import turns
 from ..spec import DenseStage
 from .products import Matrix, matrices, outer_products, product
 from .simd import Code, Machine
@@ -22,23 +25,30 @@ class Buffers(NamedTuple):
 
     weights: Any
     sums: Any
-    operands: Any
+    kept: Any
+    passing: Any
     lines: Any
     ring: Any
     output: Any
-    returned: Any
 
 
-class Operands(NamedTuple):
-    """One block's arrays of vectors, or their lengths. Those after `gated` serve backward."""
+class Kept(NamedTuple):
+    """One block's split operands, or their lengths. Those after `gated` serve backward."""
 
     patch: Any
-    responses: Any
     squares: Any
     gated: Any
     by_patch: Any
     by_responses: Any
     by_energy: Any
+
+
+class Passing(NamedTuple):
+    """The arrays that all blocks use in turn, or their lengths."""
+
+    responses: Any
+    mixed: Any
+    returned: Any
 
 
 class PatchRow(NamedTuple):
@@ -68,9 +78,13 @@ class PatchRow(NamedTuple):
         return self.given_weights // self.stage.planes
 
     @property
-    def operands(self) -> Operands:
+    def kept(self) -> Kept:
         taps, filters = len(self.stage.places()), self.stage.filters
-        return Operands(taps, filters, filters, filters, taps, filters, filters)
+        return Kept(taps, filters, filters, taps, filters, filters)
+
+    @property
+    def passing(self) -> Passing:
+        return Passing(self.stage.filters, self.stage.filters, len(self.stage.places()))
 
     def widest_strip(self, machine: Machine) -> int:
         return (_WIDEST_KEPT_ROW if self.backward else _WIDEST_ROW) // machine.block
@@ -81,11 +95,11 @@ class PatchRow(NamedTuple):
         return Buffers(
             weights,
             weights * machine.lanes * self.backward,
-            sum(self.operands) * (strip if self.backward else machine.block),
+            sum(self.kept) * (strip if self.backward else machine.block),
+            sum(self.passing) * machine.block,
             self.stage.taps * self.sources * output,
             self.stage.taps * output,
             output,
-            self.operands.patch * machine.block,
         )
 
     def tracer(self, code: Code, parts: list[Pointer], pitch: Index, dilation: Index) -> Any:
@@ -97,9 +111,12 @@ class PatchTracer:
         self, code: Code, row: PatchRow, buffers: Buffers, pitch: Index, dilation: Index
     ) -> None:
         self.code, self.row, self.stage, self.buffers = code, row, row.stage, buffers
-        self.analysis, self.synthesis, self.mixer, self.gains, self.inertia = matrices(
+        *blocks, self.gates, self.inertia = matrices(
             buffers.weights, buffers.sums, row.stage.weight_shapes()
         )
+        self.analysis, self.synthesis, self.mixer = blocks[:3], blocks[3:6], blocks[6:]
+        self.tap_cycles = row.stage.cycles()[0][1]
+        self.passing = Passing(*_arrays(buffers.passing, row.passing))
         self.pitch, self.dilation, self.size = pitch, dilation, code.machine.block
 
     def load(self, given: Pointer) -> None:
@@ -124,81 +141,116 @@ class PatchTracer:
     def take_line(self, slot: Offset) -> None:
         """Lines are read where they came in."""
 
-    def _operands(self, block: Offset) -> Operands:
-        sizes = self.row.operands
-        start = self.buffers.operands.at(block * sum(sizes) if self.row.backward else 0)
-        return Operands(*(start.at(sum(sizes[:n])) for n in range(len(sizes))))
+    def _kept(self, block: Offset) -> Kept:
+        sizes = self.row.kept
+        start = self.buffers.kept.at(block * sum(sizes) if self.row.backward else 0)
+        return Kept(*_arrays(start, sizes))
 
     def _taps(
         self, line: Callable[[Offset, Offset], Pointer], oldest: Offset, block: Offset, first: int
-    ) -> Iterator[tuple[int, Pointer]]:
-        """Column by column, so that two stores that overlap are far apart."""
-        places = sorted(enumerate(self.stage.places()), key=lambda pair: pair[1][2])
-        for index, (plane, down, across) in places:
-            start = line((oldest + down) % self.stage.taps, first + plane)
-            yield index, start.at(block) + self.dilation * across
+    ) -> list[Pointer]:
+        return [
+            line((oldest + down) % self.stage.taps, first + plane).at(block)
+            + self.dilation * across
+            for plane, down, across in self.stage.places()
+        ]
 
     def respond_row(self, oldest: Offset) -> None:
         for block in self.code.loop(self.blocks):
-            held = self._operands(block)
-            for source, patch in enumerate((held.patch, held.by_patch)[: self.row.sources]):
-                first = source * self.stage.planes
-                for index, tap in self._taps(self.incoming, oldest, block, first):
-                    patch[index] = tap[0]
-            returned = self._respond(held, self.width - block * self.size)
-            for index, tap in self._taps(self.outgoing, oldest, block, 0):
-                tap[0] += returned[index]
+            kept, inside = self._kept(block), self.width - block * self.size
+            for source, patch in enumerate((kept.patch, kept.by_patch)[: self.row.sources]):
+                taps = self._taps(self.incoming, oldest, block, source * self.stage.planes)
+                self._read_patch(taps, patch)
+            self._analyse(kept, inside)
+            if self.row.backward:
+                self._gate_backward(kept, inside)
+                self._multiply(_transposed(self.analysis), kept.by_responses, self.passing.returned)
+            else:
+                self._gate(kept)
+                self._multiply(_transposed(self.synthesis), kept.gated, self.passing.returned)
+            self._add_patch(self.passing.returned, self._taps(self.outgoing, oldest, block, 0))
         if self.row.backward:
             self._learn(self.analysis, "by_responses", "patch")
             self._learn(self.synthesis, "gated", "by_patch")
             self._learn(self.mixer, "by_energy", "squares")
 
-    def _respond(self, held: Operands, inside: Index) -> Pointer:
-        """What a block adds to the pixels of its patches. Lanes past `inside` add nothing."""
-        code, gains = self.code, self.gains
+    def _read_patch(self, taps: list[Pointer], patch: Pointer) -> None:
+        for cycle, slots in zip(self.tap_cycles.cycles, self.tap_cycles.slots(), strict=True):
+            _write(patch, slots, turns.split([taps[n][0] * sign for n, sign in cycle]))
 
-        def analysed(n: Offset, value: Vector) -> None:
-            held.responses[n] = value = value.first(inside)
-            held.squares[n] = value * value
+    def _add_patch(self, patch: Pointer, taps: list[Pointer]) -> None:
+        for cycle, slots in zip(self.tap_cycles.cycles, self.tap_cycles.slots(), strict=True):
+            for (n, sign), value in zip(cycle, turns.joined(_read(patch, slots)), strict=True):
+                taps[n][0] += value * sign
 
-        def gate(n: Offset, energy: Vector) -> None:
-            r = (1 + energy).reciprocal()
-            held.gated[n] = held.responses[n] * r * (gains[0, n] + gains[1, n] * r)
+    def _fours(self) -> Iterator[list[Offset]]:
+        """A loop over the cycles of filters, whose parts lie where their values do."""
+        learned = self.stage.filters // turns.TURNS
+        for first in self.code.loop(learned):
+            yield [first + turn * learned for turn in range(turns.TURNS)]
 
-        def gate_backward(n: Offset, energy: Vector) -> None:
-            r, response, incoming = (1 + energy).reciprocal(), held.responses[n], held.gated[n]
-            inner = gains[0, n] + gains[1, n] * r
-            by_first = incoming * response * r
-            gains.accumulate(0, n, by_first.fold())
-            gains.accumulate(1, n, (by_first * r).fold())
-            held.by_energy[n] = by_first * r * (inner + gains[1, n] * r) * -1
-            held.by_responses[n], held.gated[n] = incoming * inner * r, response * inner * r
+    def _analyse(self, kept: Kept, inside: Index) -> None:
+        """The responses, and their split energies. Lanes past `inside` have none."""
+        responses = self.passing.responses
+        self._multiply(self.analysis, kept.patch, responses)
+        for four in self._fours():
+            values = [value.first(inside) for value in turns.joined(_read(responses, four))]
+            _write(responses, four, values)
+            _write(kept.squares, four, turns.split([value * value for value in values]))
+        self._multiply(self.mixer, kept.squares, self.passing.mixed)
 
-        def finish(n: Offset, by_square: Vector) -> None:
-            total = held.by_responses[n] + held.responses[n] * 2 * by_square
-            held.by_responses[n] = total.first(inside)
+    def _gate(self, kept: Kept) -> None:
+        for four in self._fours():
+            gated = []
+            for n, energy in zip(four, turns.joined(_read(self.passing.mixed, four)), strict=True):
+                w, c, s = (self.gates[row, n] for row in range(3))
+                r = (1 + s * energy).reciprocal()
+                gated.append(self.passing.responses[n] * r * (w + c * r))
+            _write(kept.gated, four, turns.split(gated))
 
-        product(code, self.analysis, held.patch.__getitem__, analysed)
-        if not self.row.backward:
-            product(code, self.mixer, held.squares.__getitem__, gate)
-            product(code, self.synthesis.T, held.gated.__getitem__, held.patch.__setitem__)
-            return held.patch
-        product(code, self.synthesis, held.by_patch.__getitem__, held.gated.__setitem__)
-        product(code, self.mixer, held.squares.__getitem__, held.by_energy.__setitem__)
-        for n in code.loop(self.stage.filters):
-            gate_backward(n, held.by_energy[n])
-        product(code, self.mixer.T, held.by_energy.__getitem__, finish)
-        returned = self.buffers.returned
-        product(code, self.analysis.T, held.by_responses.__getitem__, returned.__setitem__)
-        return returned
+    def _gate_backward(self, kept: Kept, inside: Index) -> None:
+        responses, mixed = self.passing.responses, self.passing.mixed
 
-    def _learn(self, matrix: Matrix, left: str, right: str) -> None:
-        def pairs() -> Iterator[Any]:
+        def one(n: Offset, energy: Vector, incoming: Vector) -> tuple[Vector, Vector]:
+            """The gated response, and the gradient of its energy."""
+            w, c, s = (self.gates[row, n] for row in range(3))
+            r = (1 + s * energy).reciprocal()
+            inner, by_w = w + c * r, incoming * responses[n] * r
+            by_denominator = by_w * r * (inner + c * r) * -1
+            for row, gradient in enumerate((by_w, by_w * r, by_denominator * energy)):
+                self.gates.accumulate(row, n, gradient.fold())
+            kept.by_responses[n] = incoming * inner * r
+            return responses[n] * inner * r, by_denominator * s
+
+        self._multiply(self.synthesis, kept.by_patch, kept.gated)
+        for four in self._fours():
+            energies, incoming = (turns.joined(_read(each, four)) for each in (mixed, kept.gated))
+            gated, by_energy = zip(*map(one, four, energies, incoming), strict=True)
+            _write(kept.gated, four, turns.split(gated))
+            _write(kept.by_energy, four, turns.split(by_energy))
+        self._multiply(_transposed(self.mixer), kept.by_energy, mixed)
+        for four in self._fours():
+            totals = [
+                (kept.by_responses[n] + responses[n] * 2 * by_square).first(inside)
+                for n, by_square in zip(four, turns.joined(_read(mixed, four)), strict=True)
+            ]
+            _write(kept.by_responses, four, turns.split(totals))
+
+    def _multiply(self, blocks: Sequence[Matrix], source: Pointer, target: Pointer) -> None:
+        for block in blocks:
+            product(self.code, block, source.__getitem__, target.__setitem__)
+            source, target = source.at(block.columns), target.at(block.rows)
+
+    def _learn(self, blocks: Sequence[Matrix], left: str, right: str) -> None:
+        def pairs(row: int, column: int) -> Iterator[Any]:
             for block in self.code.loop(self.blocks):
-                held = self._operands(block)
-                yield getattr(held, left).at, getattr(held, right).at
+                kept = self._kept(block)
+                yield getattr(kept, left).at(row).at, getattr(kept, right).at(column).at
 
-        outer_products(self.code, matrix, pairs)
+        row = column = 0
+        for block in blocks:
+            outer_products(self.code, block, functools.partial(pairs, row, column))
+            row, column = row + block.rows, column + block.columns
 
     def give_line(self, slot: Offset) -> Pointer:
         """Finish the oldest padded line. Its planes are `pitch` apart."""
@@ -206,3 +258,20 @@ class PatchTracer:
         for block in self.code.loop(self.stage.planes * self.pitch // self.size):
             self.buffers.output[block], finished[block] = finished[block], 0
         return self.buffers.output
+
+
+def _arrays(start: Pointer, sizes: Sequence[int]) -> list[Pointer]:
+    return [start.at(sum(sizes[:n])) for n in range(len(sizes))]
+
+
+def _transposed(blocks: Sequence[Matrix]) -> list[Matrix]:
+    return [block.T for block in blocks]
+
+
+def _read(array: Pointer, places: Sequence[Offset]) -> list[Vector]:
+    return [array[place] for place in places]
+
+
+def _write(array: Pointer, places: Sequence[Offset], values: Sequence[Vector]) -> None:
+    for place, value in zip(places, values, strict=True):
+        array[place] = value

@@ -12,7 +12,7 @@ from .symbols import Offset, Pointer, Vector
 Read = Callable[[Offset], Vector]
 Write = Callable[[Offset, Vector], None]
 
-_LONGEST_UNROLLED = 16
+_LONGEST_UNROLLED = 9
 
 
 @dataclass(frozen=True)
