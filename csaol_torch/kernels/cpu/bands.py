@@ -113,6 +113,8 @@ class _Band:
                     with code.when(step >= taps - 1):
                         with code.when(step <= last):
                             tracer.respond_row((step + 1) % taps)
+                        with code.when(step > last):
+                            tracer.pass_row()
                         finished = tracer.give_line((step + 1) % taps)
                         self.scatter(finished, padded - self.tall - self.tall // 2, columns)
 

@@ -174,6 +174,9 @@ class PatchTracer:
             self._learn(self.synthesis, "gated", "by_patch")
             self._learn(self.mixer, "by_energy", "squares")
 
+    def pass_row(self) -> None:
+        """The ring does not move."""
+
     def _read_patch(self, taps: list[Pointer], patch: Pointer) -> None:
         for cycle, slots in zip(self.tap_cycles.cycles, self.tap_cycles.slots(), strict=True):
             _write(patch, slots, turns.split([taps[n][0] * sign for n, sign in cycle]))

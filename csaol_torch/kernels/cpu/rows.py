@@ -106,7 +106,7 @@ class Row(NamedTuple):
             stage.vertical_taps * unmixed,
             output,
             unmixed,
-            (2 * stage.horizontal_taps + 1) * pitch,
+            (self.sources * stage.input_planes * stage.horizontal_taps + 1) * pitch,
             2 * self.ring_vectors * strip,
         )
 
@@ -124,6 +124,8 @@ class RowTracer:
         self.free = buffers.scratch
         # A stream is one plane of one source.
         self.streams = row.sources * row.stage.input_planes
+        # The second source is given out only for the gradient of the planes' mixer.
+        self.given_streams = self.streams if row.mixes else row.stage.input_planes
 
     def _places(self) -> Iterator[tuple[Offset, Offset]]:
         """For each of the caller's weights, its place there and here."""
@@ -157,7 +159,9 @@ class RowTracer:
         self.width, self.blocks = width, (width + (self.size - 1)) // self.size
         reach = self.dilation * (self.stage.horizontal_taps - 1)
         self.padded_blocks = (width + reach + (self.size - 1)) // self.size
-        self.code.clear(self.buffers.spread, (2 * self.stage.horizontal_taps + 1) * self.pitch)
+        self.code.clear(
+            self.buffers.spread, self.row.buffers(self.code.machine, self.pitch, 0).spread
+        )
 
     def incoming(self, slot: Offset, stream: Offset) -> Pointer:
         """Where a padded line is put for `take_line`."""
@@ -182,7 +186,7 @@ class RowTracer:
         return start
 
     def ring(self, which: int, block: Offset, stream: Offset, band: Offset) -> Pointer:
-        """The slots of ring 0 (analysis) or ring 1 (synthesis)."""
+        """The slots of ring 0 (analysis) or ring 1 (synthesis), whose first slot is its oldest."""
         within = (stream * self.row.bands + band) * self.stage.vertical_taps
         return self.buffers.rings.at((block * 2 + which) * self.row.ring_vectors + within)
 
@@ -212,6 +216,41 @@ class RowTracer:
     def respond_row(self, oldest: Offset) -> None:
         for block in self.code.loop(self.blocks):
             self._respond(block, oldest)
+            self._spread_block(block)
+
+    def pass_row(self) -> None:
+        """Move on without responses, past the last row."""
+        for block in self.code.loop(self.blocks):
+            for band in self.code.loop(self.streams * self.row.bands):
+                for tap in range(self.stage.vertical_taps):
+                    self._push(self.ring(1, block, 0, band), tap, self.code.variable()[0])
+            self._spread_block(block)
+
+    def _push(self, slots: Pointer, tap: Offset, value: Vector) -> None:
+        """Move a slot of ring 1 forward by a row, and add to it. The taps must come in order."""
+        last = self.stage.vertical_taps - 1
+        if isinstance(tap, int):
+            slots[tap] = slots[tap + 1] + value if tap < last else value
+            return
+        slots[tap] = slots.at(tap + 1).either(tap < last, self.code.variable())[0] + value
+
+    def _spread(self, stream: Offset, tap: Offset) -> Pointer:
+        """What each pixel sends to its neighbour at `tap`. The zeros after a line pad the next."""
+        return self.buffers.spread + (stream * self.stage.horizontal_taps + tap + 1) * self.pitch
+
+    def _spread_block(self, block: Offset) -> None:
+        """Take a block's finished row back through the horizontal filters while it is in cache."""
+
+        def spread_stream(stream: Offset) -> None:
+            product(
+                self.code,
+                self.horizontal.T,
+                lambda band: self.ring(1, block, stream, band)[0],
+                lambda tap, value: self._spread(stream, tap).__setitem__(block, value),
+            )
+
+        for stream in self.code.loop(self.given_streams):
+            spread_stream(stream)
 
     def _respond(self, block: Offset, oldest: Offset) -> None:
         code, stage, (planes, down, across) = self.code, self.stage, self.stage.responses
@@ -255,7 +294,7 @@ class RowTracer:
             total = code.variable()
 
             def write(tap: Offset, value: Vector) -> None:
-                slots[(oldest + tap) % taps] += value
+                self._push(slots, tap, value)
                 total[0] -= value
 
             column = responses.at(group * (down * across) + band)
@@ -271,7 +310,9 @@ class RowTracer:
             mode_gradient(code, self.vertical, (groups, taps, across), 1, responses, centred)
         else:
             self.influence.forward(responses, self.allocate)
-        for group in code.loop(groups):
+
+        def synthesise_group(group: Offset) -> Vector:
+            """Returns what goes back through the patch's mean."""
             mean = patch_mean(group) if stage.zero_mean and backward else None
             by_mean = code.variable()
             for band in code.loop(across):
@@ -282,10 +323,15 @@ class RowTracer:
                     self.filter_sums.accumulate(0, band, (by_depth(group, mean) * by_share).fold())
             if mean and stage.shared_mean:
                 self.depth_sums.accumulate(0, group % planes, (mean * by_mean[0]).fold())
-            if stage.zero_mean:
-                returned = by_depth(group, by_mean[0])
-                for tap in range(taps):
-                    ring(1, group, across)[tap] += returned
+            return by_depth(group, by_mean[0])
+
+        sharing = planes if stage.shared_mean else 1
+        for first in code.loop(groups // sharing):
+            returned = code.variable()
+            for offset in code.loop(sharing):
+                returned[0] += synthesise_group(first * sharing + offset)
+            for tap in range(taps * stage.zero_mean):
+                self._push(ring(1, first * sharing, across), tap, returned[0])
 
     def give_line(self, slot: Offset) -> Pointer:
         """Finish the oldest padded line. Its planes are `pitch` apart."""
@@ -293,20 +339,7 @@ class RowTracer:
         planes, learns_mixer = self.stage.input_planes, self.row.mixes and self.row.backward
 
         def finished(block: Offset, stream: Offset) -> Callable[[Offset], Pointer]:
-            return lambda band: self.ring(1, block, stream, band).at(slot)
-
-        def spread(tap: Offset) -> Pointer:
-            """What each pixel sends to its neighbour at `tap`, between margins of zeros."""
-            return self.buffers.spread + (self.pitch * 2 * tap + self.pitch)
-
-        def spread_block(plane: Offset, block: Offset) -> None:
-            bands = finished(block, plane)
-            product(
-                code,
-                self.horizontal.T,
-                lambda band: bands(band)[0],
-                lambda tap, value: spread(tap).__setitem__(block, value),
-            )
+            return lambda band: self.ring(1, block, stream, band)
 
         def pairs() -> Iterator[tuple[Callable[[Offset], Pointer], Callable[[Offset], Pointer]]]:
             for block in code.loop(self.blocks):
@@ -327,16 +360,11 @@ class RowTracer:
             whole = self.horizontal
             learned = Matrix(whole.weights, whole.sums, self.stage.horizontal_filters, taps)
             outer_products(code, learned, pairs)
-        for plane in code.loop(self.streams if learns_mixer else planes):
-            for block in code.loop(self.blocks):
-                spread_block(plane, block)
+        for stream in code.loop(self.given_streams):
             for block in code.loop(self.padded_blocks):
-                parts = [(spread(tap) + self.dilation * -tap)[block] for tap in range(taps)]
-                (output + plane * self.pitch)[block] = sum(parts[1:], parts[0])
-        for block in code.loop(self.blocks):
-            for stream in code.loop(self.streams):
-                for band in range(self.row.bands):
-                    finished(block, stream)(band)[0] = 0
+                lines = [self._spread(stream, tap) + self.dilation * -tap for tap in range(taps)]
+                parts = [line[block] for line in lines]
+                (output + stream * self.pitch)[block] = sum(parts[1:], parts[0])
         if learns_mixer:
             outer_products(code, self.mixer, mixed_pairs)
         if not self.row.mixes:
