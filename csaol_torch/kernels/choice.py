@@ -36,6 +36,8 @@ class Backend(Protocol):
     step_backward: Callable[..., tuple[Tensor, Tensor, Tensor]]
     correlate: Callable[..., Tensor]
     correlate_adjoint: Callable[..., Tensor]
+    pooled: Callable[..., Tensor]
+    with_enlarged: Callable[..., tuple[Tensor, Tensor]]
     sample: Callable[..., Tensor]
     evaluate: Callable[..., Tensor]
     descend: Callable[..., Tensor]

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..core import filling
 from ..core.tensors import working_dtype
 from . import convolutions, reference
-from .choice import FUSED, backend_for, confirmed, kernels
+from .choice import FUSED, backend_for, confirmed, is_eager, kernels
 from .spec import AnyStage, Stage
 
 _ARGUMENTS = "str backend, str influence, int[] shape, int dilation, str mode"
@@ -96,6 +97,25 @@ def fused_on_cpu(*tensors: Tensor) -> bool:
     """Half precision and autocast are left to torch's matrix products."""
     full = tensors[0].dtype in (torch.float32, torch.float64)
     return full and backend_for(*tensors) == "cpu" and not torch.is_autocast_enabled("cpu")
+
+
+def pooled(batch: Tensor, edge: int) -> Tensor:
+    """`filling.pooled` of pictures or volumes, on the best backend."""
+    return (kernels("cpu") if _only_evaluated(batch) else filling).pooled(batch, edge)
+
+
+def with_enlarged(first: Tensor, second: Tensor, step: Tensor, edge: int) -> tuple[Tensor, Tensor]:
+    """Two batches of one shape, each plus `filling.enlarged` of `step`."""
+    if _only_evaluated(step, first, second):
+        return kernels("cpu").with_enlarged(first, second, step, edge)
+    step = filling.enlarged(step, edge, first.shape[2:])
+    return first + step, second + step
+
+
+def _only_evaluated(*tensors: Tensor) -> bool:
+    """Whether a CPU kernel that has no derivative, and is no torch operator, may take these."""
+    learns = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    return not learns and is_eager(*tensors) and fused_on_cpu(*tensors)
 
 
 def _correlations(x: Tensor, filters: Tensor) -> Any:

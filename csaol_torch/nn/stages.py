@@ -6,8 +6,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from ..core import filling
-from ..kernels import steps
+from ..kernels import ops, steps
 from ..kernels.spec import AnyStage
 
 Spacing = tuple[int, int]
@@ -51,7 +50,7 @@ class Stages(NamedTuple):
         self,
         y: Tensor,
         advance: Callable[..., tuple[Tensor, Tensor]] = steps.steps,
-        pooled: Callable[[Tensor, int], Tensor] = filling.pooled,
+        pooled: Callable[[Tensor, int], Tensor] = ops.pooled,
     ) -> Tensor:
         """y − x after the last stage, starting from x = y."""
         removed = previous = torch.zeros_like(y)
@@ -64,6 +63,5 @@ class Stages(NamedTuple):
                 smaller[pooling] = pooled(y, pooling)
             small = pooled(removed, pooling)
             step, _ = advance(smaller[pooling], small, small, weights, self.spec, dilations)
-            step = filling.enlarged(step, pooling, y.shape[2:])
-            removed, previous = removed + step, previous + step
+            removed, previous = ops.with_enlarged(removed, previous, step, pooling)
         return removed

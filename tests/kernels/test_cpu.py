@@ -13,7 +13,7 @@ from helpers import (
 )
 
 import csaol_torch as cs
-from csaol_torch.core import padding
+from csaol_torch.core import filling, padding
 from csaol_torch.kernels import cpu, reference, search
 from csaol_torch.kernels.cpu import compiler
 from csaol_torch.kernels.cpu.simd import Machine
@@ -81,6 +81,23 @@ def test_a_volumes_whole_step(threads, planes, depth_taps):
     stage = STAGES[4]._replace(planes=planes, depth_taps=depth_taps)
     for case in (((2, 5, 13, 37), 1, 2), ((3, 1, 1, 4), 2, 1), ((1, 9, 50, 131), 3, 1)):
         check_step(cpu, stage, *case)
+
+
+@pytest.mark.parametrize("edge", [2, 3, 4])
+def test_the_way_to_a_pooled_stage_and_back(threads, edge):
+    threads(3)
+    for shape in (
+        (2, 3, 13, 37),
+        (1, 1, 1, 2),
+        (1, 2, 5, 1, 70),
+        (1, 1, 9, 7, 3),
+        (1, 3, 300, 512),
+    ):
+        first, second = torch.randn(2, *shape).double()
+        assert_near(cpu.pooled(first.float(), edge), small := filling.pooled(first, edge))
+        found = cpu.with_enlarged(first.float(), second.float(), small.float(), edge)
+        large = filling.enlarged(small, edge, first.shape[2:])
+        assert_near(torch.stack(found), torch.stack([first, second]) + large)
 
 
 @pytest.mark.parametrize("unit", [(16, 16), (32, 16)])

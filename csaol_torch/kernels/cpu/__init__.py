@@ -6,6 +6,7 @@ import torch
 
 from ..spec import DenseStage, stage_of
 from .correlation import correlate, correlate_adjoint, correlate_filters
+from .resizing import pooled, with_enlarged
 from .sampling import sample
 from .sweep import stage_backward, stage_forward, step_backward, step_forward
 from .training import descend, evaluate
@@ -16,6 +17,7 @@ __all__ = [
     "correlate_filters",
     "descend",
     "evaluate",
+    "pooled",
     "pursue",
     "sample",
     "serves",
@@ -23,6 +25,7 @@ __all__ = [
     "stage_forward",
     "step_backward",
     "step_forward",
+    "with_enlarged",
 ]
 
 
