@@ -48,19 +48,17 @@ _PICTURES = _Recipe(
 # and on the training part of the brain.
 _VOLUMES = _Recipe(
     gaussian=Schedule(
-        steps=8, first=0.5, last=0.01, floor=4.0, weight=0.35, memory=0.6,
-        first_floor=7.0, least_rho=3e-3, caution=8.0,
+        steps=8, first=0.5, last=0.01, floor=3.8, weight=0.3, memory=0.5,
+        first_floor=8.0, least_rho=3e-3, caution=0.7, relief=2.5, dither=0.2,
     ),
     counts=Schedule(
-        steps=5, first=0.5, last=0.01, floor=2.2, weight=0.1, memory=0.4,
-        first_floor=5.0, least_rho=1e-3, caution=3.0,
+        steps=5, first=0.5, last=0.01, floor=2.7, weight=0.1, memory=0.4,
+        first_floor=6.0, least_rho=1e-3, caution=2.5, relief=1.4, dither=0.3,
     ),
     tolerance=0.15,
     root_base=0.2,
     more_at_first=8,
 )  # fmt: skip
-# Where the noise is this share of a volume's contrast, so few steps may lose over a decibel.
-_DIM, _DIM_TOLERANCE = 0.3, 0.03
 _RIM = 2  # voxels around the frame that are denoised with it
 _RINGING = 0.01  # of the light, below zero
 
@@ -92,8 +90,8 @@ def deblur(
     With neither `sigma` nor `noise`, white noise is estimated. `noise="auto"` fits a sensor's, and
     "poisson-gaussian" uses the likelihood of photon counts. `nonnegative` forbids negative light;
     if None, it does so for photon counts, and where positive data would ring far below zero. The
-    other arguments are as for `reconstruct`; `tolerance` is by default 0.01 for pictures, 0.15 for
-    volumes, and 0.03 for very noisy ones.
+    other arguments are as for `reconstruct`; `tolerance` is by default 0.01 for pictures, and
+    0.15 for volumes.
 
     >>> deblur(torch.linspace(0, 1, 50).expand(40, 50), torch.ones(3, 5), sigma=0.01).shape
     torch.Size([40, 50])
@@ -114,8 +112,7 @@ def deblur(
     # A network for pictures keeps their recipe, also where it takes a stack slice by slice.
     deep = dims == 3 and traits_of(chosen).spatial_dims == 3 and not traits_of(chosen).iterative
     recipe = _VOLUMES if deep else _PICTURES
-    if tolerance is None:
-        tolerance = _DIM_TOLERANCE if deep and _is_dim(batch) else recipe.tolerance
+    tolerance = recipe.tolerance if tolerance is None else tolerance
     options = Options(strength, max_iterations, tolerance, callback)
     kernel = _for_channels(kernels, batch)
     taps = kernel.shape[1:]
@@ -141,12 +138,6 @@ def deblur(
     else:
         result = in_tiles(solved, batch, tile, max(taps) + 24 if dims < 3 else max(taps) // 2 + 8)
     return result.reshape(image.shape).to(image.dtype)
-
-
-def _is_dim(batch: Tensor) -> bool:
-    values = batch / unit_of(batch)
-    smooth = by_parts(lambda part: filling.averaged(part, 1), values)
-    return bool((values - smooth).std() > _DIM * smooth.std())
 
 
 def _is_list_of_kernels(kernel: Any) -> bool:

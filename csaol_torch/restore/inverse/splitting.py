@@ -26,7 +26,11 @@ class Schedule(NamedTuple):
     the share of the multiplier that is kept: 0 gives half-quadratic splitting, and 1 ADMM. It
     starts no lower than `first_floor` times σ. Below `least_rho`, an ill-posed fit would amplify
     the errors of the first iterates. Few steps cannot take back noise that has been amplified, so
-    the weight grows by `caution` times the noise's share of the image's variance.
+    the weight grows by `caution` times σ over the image's spread, and the floors fall by `relief`
+    times it.
+
+    An iterate is far smoother than its level says, and on such input a network for volumes can
+    grow stripes out of nothing. It is given white noise of `dither` times its level to remove.
     """
 
     steps: int
@@ -38,6 +42,8 @@ class Schedule(NamedTuple):
     first_floor: float = 0.0
     least_rho: float = 0.03
     caution: float = 0.0
+    relief: float = 0.0
+    dither: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,13 @@ def in_tiles(
     return result
 
 
+def _white_noise(like: Tensor) -> Tensor:
+    """The same for each image of a batch, for each call and on each device."""
+    generator = torch.Generator().manual_seed(0)
+    shape = 1, *like.shape[1:]
+    return torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu").to(like)
+
+
 def solve(
     term: DataTerm,
     start: Tensor,
@@ -94,20 +107,23 @@ def solve(
     """
     spread = torch.maximum(contrast(start, model) if spread is None else spread, sigma)
     spread = torch.where(spread > 0, spread, 1)
-    last = torch.maximum(schedule.last * spread, schedule.floor * sigma) * options.strength
-    first = torch.maximum(schedule.first * spread, schedule.first_floor * sigma).maximum(last)
-    caution = 1 + schedule.caution * (sigma / spread).square()
+    dimness = sigma / spread
+    caution, unit = 1 + schedule.caution * dimness, sigma / (1 + schedule.relief * dimness)
+    last = torch.maximum(schedule.last * spread, schedule.floor * unit) * options.strength
+    first = torch.maximum(schedule.first * spread, schedule.first_floor * unit).maximum(last)
     weight = schedule.weight * traits_of(model).prior_share * caution
     steps = min(schedule.steps, options.max_iterations)
     z, multiplier = start, torch.zeros_like(start)
     active = torch.ones_like(inner(spread, spread), dtype=torch.bool)
     calm = torch.ones_like(active, dtype=spread.dtype)
     before = calm * math.inf
+    dither = schedule.dither * _white_noise(start[within or ...]) if schedule.dither else None
     for iteration in range(1, options.max_iterations + 1):
         level = calm * first * (last / first) ** min(1, (iteration - 1) / max(1, steps - 1))
         rho = (weight * (options.strength * sigma / level) ** 2).clamp(min=schedule.least_rho)
         x = term.prox(z - multiplier, rho) + multiplier
-        denoised = apply(model, x[within or ...], level, tile=options.tile, tolerance=0.1)
+        shown = x[within or ...] if dither is None else x[within or ...] + level * dither
+        denoised = apply(model, shown, level, tile=options.tile, tolerance=0.1)
         if within:
             inside, denoised = denoised, by_parts(lambda part: filling.averaged(part, 1), x)
             denoised[within] = inside

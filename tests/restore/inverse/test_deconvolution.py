@@ -130,8 +130,8 @@ def test_a_volume_takes_few_steps_and_denoises_little_beyond_its_frame(volume):
     assert result.sum().item() == pytest.approx(clean.sum().item(), rel=0.01)
 
 
-def test_a_dim_volume_takes_more_steps_and_gains_by_them(volume):
-    clean, kernel = volume[0, :12, :32, :32] / 80, gaussian(1.5, 1.2, 1.2)
-    counts = torch.poisson(blurred(clean, kernel))
-    hasty = cs.deblur(counts, kernel, noise=(1.0, 0.0), tolerance=0.15)
-    assert cs.psnr(cs.deblur(counts, kernel, noise=(1.0, 0.0)), clean) > cs.psnr(hasty, clean)
+@pytest.mark.parametrize("options", [{"noise": (1.0, 0.0)}, {"sigma": 2.0}])
+def test_a_dim_even_volume_grows_no_stripes(options):
+    counts = torch.poisson(torch.full((24, 40, 28), 4.0))
+    result = cs.deblur(counts, gaussian(2, 1.2, 1.2), **options)
+    assert (result - 4).std() < 0.12
