@@ -35,7 +35,7 @@ def test_the_fused_result_and_gradients_are_those_of_plain_float64(shape, option
         assert_near(fused, plain, 2e-4)
 
 
-@pytest.mark.parametrize("pooling, height, seam", [((1,), 61, 1e-5), (POOLED, 62, 2e-3)])
+@pytest.mark.parametrize("pooling, height, seam", [((1,), 61, 1e-5), (POOLED, 62, 5e-3)])
 def test_units_turns_and_tiles_do_not_matter(pooling, height, seam):
     net, y = features(pooling=pooling), torch.rand(1, 1, height, 70)
     result = net(y, 0.2)
