@@ -9,9 +9,9 @@ Speed = Literal["fast", "best"] | None
 AND = " and "
 SUITED: dict[Kind, dict[Speed, str]] = {
     "grey": {None: "grey-v2", "fast": "grey-fast-v3", "best": "grey-large-v2"},
-    "colour": {None: "rgb-v3", "fast": "rgb-fast-v3", "best": "rgb-large-v3"},
+    "colour": {None: "rgb-v3", "fast": "rgb-fast-v4", "best": "rgb-large-v3"},
     # The large network has no pooled stages, and so leaves a camera's wide blotches.
-    "blotchy colour": {None: "rgb-v3", "fast": "rgb-fast-v3", "best": "rgb-v3"},
+    "blotchy colour": {None: "rgb-v3", "fast": "rgb-fast-v4", "best": "rgb-v3"},
     "volume": {None: "volume-v2", "fast": "volume-fast-v3", "best": "volume-v2"},
     "movie": {
         None: "volume-v2 and grey-v2",
