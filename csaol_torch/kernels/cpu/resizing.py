@@ -98,8 +98,10 @@ def _run(
     source_width, width = source.shape[-1], results[0].shape[-1]
     shares = threads.share_count(30 * added[0].numel(), planes * lines)
     pitch = max(source_width, width) + edge + 2
+    (first, second), (first_result, second_result) = added, results
     arguments = _Arguments(
-        source.contiguous(), *(each.contiguous() for each in added), *results, *tables,
+        source.contiguous(), first.contiguous(), second.contiguous(),
+        first_result, second_result, *tables,
         source.new_zeros(shares, 3, pitch), pitch, blended, planes,
         source.numel() // (planes * source_width), source_width, lines, width,
     )  # fmt: skip
