@@ -122,7 +122,7 @@ def _kernel_of(name: str, device: torch.device, trained: bool = False) -> str:
     result = model(x.requires_grad_(trained), 1.0)
     if trained:
         result.sum().backward()
-    return _verdict(ops.backend_of("step", model.spec, x))
+    return _verdict(ops.backend_of("step", model.spec_for(x), x))
 
 
 def _fitting(device: torch.device) -> str:

@@ -23,6 +23,12 @@ class Operations(TorchDispatchMode):
         return function(*arguments, **keywords or {})
 
 
+@pytest.fixture(autouse=True)
+def resizing_as_on_a_card(monkeypatch):
+    """Only the CPU has kernels of its own for the way to a pooled stage and back."""
+    monkeypatch.setattr("csaol_torch.kernels.ops._only_evaluated", lambda *_: False)
+
+
 @pytest.mark.parametrize("noise", [None, "sensors"])
 def test_a_training_step_makes_few_operations_and_reads_nothing_back(
     photograph, monkeypatch, noise

@@ -68,11 +68,12 @@ def _add(
     sums = weights.new_empty(count, programs, own) if backward else weights
     if not count:
         return sums
+    shape = stage.filters, stage.planes, stage.taps, stage.other_taps
     sizes = stage.filters, len(stage.places())
     launch(
         patch_kernel, (count * programs,), result, gradient, y, removed, weights, sums,
         weights.shape[1] * (len(weights) > 1), programs, height, width,
-        dilation, *stage, *(max(_SMALLEST_PRODUCT, triton.next_power_of_2(n)) for n in sizes),
+        dilation, *shape, *(max(_SMALLEST_PRODUCT, triton.next_power_of_2(n)) for n in sizes),
         int(backward), _BLOCK, num_warps=8, num_stages=1,
     )  # fmt: skip
     return sums
