@@ -77,7 +77,7 @@ def networks(device, shape):
     x = torch.rand(shape, device=device)
     theirs, form = best_dncnn(device, x)
     yield f"DnCNN on {shape}", theirs, form
-    for name in ("grey-v2", "grey-large-v2"):
+    for name in ("grey-v2", "grey-large-v3"):
         net = cs.load(name, device=device)
         ours = seconds(functools.partial(net, x, 0.1), 0.3)
         error = relative_error(net(x[:1], 0.1).cpu(), cs.load(name)(x[:1].cpu(), 0.1))

@@ -35,7 +35,7 @@ def networks(arguments):
 
 
 def large(arguments):
-    cleans, net = images(arguments.data / "BSD68"), cs.load("grey-large-v2")
+    cleans, net = images(arguments.data / "BSD68"), cs.load("grey-large-v3")
     for sigma in (15, 25, 50):
         given = mean_psnr(lambda y, sigma=sigma: cs.denoise(y, sigma, net), cleans, sigma)
         yield sigma, f"{given:.2f}"
@@ -55,7 +55,7 @@ def main():
     arguments = start(parser(__doc__))
     table(["σ: operator-v1 (above Table III)", *PICTURES], operator(arguments))
     table(["set", "σ", "σ given", "σ estimated", "bm3d"], networks(arguments))
-    table(["σ", "grey-large-v2 on BSD68"], large(arguments))
+    table(["σ", "grey-large-v3 on BSD68"], large(arguments))
 
 
 if __name__ == "__main__":

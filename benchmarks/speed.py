@@ -44,7 +44,9 @@ def with_times(scores, methods, clean, rounds):
 
 
 def grey(arguments):
-    methods = ours("grey-v2", "grey-fast-v3", "grey-large-v2", "grey-v1", "operator-v1")
+    methods = ours(
+        "grey-v2", "grey-fast-v3", "grey-large-v3", "grey-large-v2", "grey-v1", "operator-v1"
+    )
     held_out, means = validation(arguments.data), peers.non_local_means
     methods["TV"] = tuned(peers.total_variation, "weight", range(12, 28, 2), held_out)
     methods["non-local means"] = tuned(
@@ -59,7 +61,7 @@ def grey(arguments):
 
 
 def colour(arguments):
-    methods = ours("rgb-v3", "rgb-fast-v3", "rgb-large-v3", "rgb-v2", "rgb-v1")
+    methods = ours("rgb-v3", "rgb-fast-v4", "rgb-large-v3", "rgb-fast-v3", "rgb-v2", "rgb-v1")
     cleans, cdncnn = images(arguments.data / "CBSD68"), peers.dncnn(channels=3)
     scores = scores_of(methods, cleans, arguments.out / "speed-colour.json")
     scores["bm3d"] = bm3d_psnr(arguments, "CBSD68")

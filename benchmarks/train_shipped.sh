@@ -60,4 +60,24 @@ python benchmarks/restaged.py "$out/volume-sensors.safetensors" \
     "$out/volume-fast-start.safetensors" 0:8 12:17 25:34
 two_runs volume-fast "$out/volume-fast-start.safetensors" "$out/specimens"
 
+# The latest networks start from shipped ones, with stages repeated, pooled or left out.
+continued() {
+    name=$1 start=$2
+    shift 2
+    train train-denoiser "$name" "$@" --init "$out/$start.safetensors" --config "configs/$name.yaml"
+}
+
+python -c "import pathlib, sys, PIL.Image
+(grey := pathlib.Path(sys.argv[2])).mkdir(exist_ok=True)
+for path in pathlib.Path(sys.argv[1]).glob('*.jpg'):
+    PIL.Image.open(path).convert('L').save(grey / f'{path.stem}.png')" "$data/BSDS400" "$out/grey"
+python benchmarks/restaged.py grey-large-v2 "$out/grey-deep-start.safetensors" \
+    0:8 4/2 4:12 8/2 8:16 12/4 12:16 14/2 16:20
+continued grey-deep-white grey-deep-start "$out/grey"
+continued grey-deep-sensors grey-deep-white "$out/grey"
+continued grey-large-v3 grey-deep-sensors "$out/grey"
+
+python benchmarks/restaged.py rgb-fast-v3 "$out/rgb-short-start.safetensors" 0:4 5:9
+continued rgb-fast-v4 rgb-short-start "$data/BSDS400" "$data/McMaster"
+
 python benchmarks/train_noise_reader.py --data "$data" --out "$out" --threads 1

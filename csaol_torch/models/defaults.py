@@ -8,9 +8,9 @@ Speed = Literal["fast", "best"] | None
 # A movie has two: a network for volumes, and one for pictures (see `FrameDenoiser`).
 AND = " and "
 SUITED: dict[Kind, dict[Speed, str]] = {
-    "grey": {None: "grey-v2", "fast": "grey-fast-v3", "best": "grey-large-v2"},
+    "grey": {None: "grey-v2", "fast": "grey-fast-v3", "best": "grey-large-v3"},
     "colour": {None: "rgb-v3", "fast": "rgb-fast-v4", "best": "rgb-large-v3"},
-    # The large network has no pooled stages, and so leaves a camera's wide blotches.
+    # rgb-large-v3 has no pooled stages, and so leaves a camera's wide blotches.
     "blotchy colour": {None: "rgb-v3", "fast": "rgb-fast-v4", "best": "rgb-v3"},
     "volume": {None: "volume-v2", "fast": "volume-fast-v3", "best": "volume-v2"},
     "movie": {
@@ -42,7 +42,7 @@ def default_model(
     share it.
 
     >>> default_model("best")
-    'grey-large-v2'
+    'grey-large-v3'
     """
     kind: Kind = "grey"
     if colour:

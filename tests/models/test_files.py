@@ -11,6 +11,7 @@ import csaol_torch as cs
 from csaol_torch.models.files import shipped_models
 
 SHIPPED = {
+    "grey-large-v3": "2bd45e25fe7bbc22",
     "rgb-fast-v4": "79528e4b1f12e331",
     "volume-fast-v3": "4d925ff9f6cb2905",
     "rgb-v3": "3615dd095d5aa739",

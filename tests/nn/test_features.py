@@ -65,12 +65,14 @@ def test_it_trains_resumes_and_is_saved(tmp_path, photograph):
     assert scores[1] > scores[0] + 1
 
 
-def test_the_shipped_one_beats_the_default_and_its_tiles_equal_the_whole():
-    clean = torch.from_numpy(data.camera()).float()
+@pytest.mark.parametrize("name", ["grey-large-v2", "grey-large-v3", "rgb-large-v3"])
+def test_a_shipped_one_beats_the_default_and_its_tiles_equal_the_whole(name):
+    picture = data.camera() if "grey" in name else data.astronaut()[:300].transpose(2, 0, 1)
+    clean = torch.from_numpy(picture).float()
     noisy = cs.add_noise(clean, 25)
-    whole = cs.denoise(noisy, 25, "grey-large-v2")
+    whole = cs.denoise(noisy, 25, name)
     assert cs.psnr(whole, clean) > cs.psnr(cs.denoise(noisy, 25), clean)
-    assert (cs.denoise(noisy, 25, "grey-large-v2", tile=256) - whole).abs().max() < 0.01 * 25
+    assert (cs.denoise(noisy, 25, name, tile=256) - whole).abs().max() < 0.01 * 25
 
 
 def test_sizes_that_cannot_be_built_are_named():
