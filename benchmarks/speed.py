@@ -14,7 +14,7 @@ from csaol_torch import plots
 
 SIGMA, DNCNN_PUBLISHED, CDNCNN_PUBLISHED = 25, 29.23, 31.24
 _FITTED = ", noise fitted"
-_LABELLED_LEFT = "grey-v1", "rgb-v1", "volume-v1", "rgb-large"
+_LABELLED_LEFT = "grey-v1", "rgb-v1", "volume-v1", "rgb-large", "grey-large-v3"
 
 
 def tuned(function, name, values, cleans):
@@ -90,7 +90,7 @@ def plot(results):
     figure = Figure((12, 3.8), layout="constrained")
     panels = figure.subplots(1, len(results), width_ratios=(3, 2, 2))
     for axes, (title, found) in zip(panels, results.items(), strict=True):
-        axes.set(title=title, xscale="log", xlabel="seconds", xmargin=0.4, ymargin=0.12)
+        axes.set(title=title, xscale="log", xlabel="seconds", xmargin=0.45, ymargin=0.12)
         for name, (score, time) in found.items():
             if not name.endswith(_FITTED):  # it would hide the same model with σ given
                 axes.plot(time, score, "o", color="C3" if "-v" in name else "C0")

@@ -83,15 +83,17 @@ class PoissonGaussian:
     def prox(self, z: Tensor, rho: Tensor) -> Tensor:
         z = z + self.shift
         linear = self.weight * self.seen - rho * z
+        # Half of `linear` and what else the steps share, since each pass over a volume counts.
+        half, rising, per_rho = linear.abs() / 2, linear > 0, 1 / (rho + 1e-30)
+        square, least_mean = half.square() + 1e-30, 1e-6 * self.weight
+        weighted = self.weight * self.counts
 
         def step(x: Tensor) -> Tensor:
-            ratio = self.counts / (self.A(x) + self.rest).clamp(min=1e-6 * self.weight)
-            light = self.weight * x * self.A_adjoint(ratio).clamp(min=0)
+            ratio = weighted / (self.A(x) + self.rest).clamp(min=least_mean)
+            light = x * self.A_adjoint(ratio).clamp(min=0)
             # The positive root of ρu² + linear·u = light, in the form that does not cancel.
-            root = (linear.square() + 4 * rho * light + 1e-30).sqrt()
-            far = (root - linear) / (2 * rho + 1e-30)
-            near = 2 * light / (root + linear.clamp(min=0))
-            return torch.where(linear > 0, near, far).clamp(min=self.least)
+            both = torch.addcmul(square, rho, light).sqrt() + half
+            return torch.where(rising, light / both, both * per_rho).clamp(min=self.least)
 
         start, count = self.latest, self.iterations
         if start is None:

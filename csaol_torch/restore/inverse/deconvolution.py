@@ -53,7 +53,7 @@ _VOLUMES = _Recipe(
     ),
     counts=Schedule(
         steps=5, first=0.5, last=0.01, floor=2.7, weight=0.1, memory=0.4,
-        first_floor=6.0, least_rho=1e-3, caution=2.5, relief=1.4, dither=0.3,
+        first_floor=6.0, least_rho=1e-3, caution=2.5, relief=1.4, dither=0.3, quick_steps=4,
     ),
     tolerance=0.15,
     root_base=0.2,
@@ -125,8 +125,9 @@ def deblur(
     spread = contrast(start / unit, chosen)
     if deep and init is None:  # the first long steps would take the noise of the start for detail
         start = by_parts(lambda part: filling.averaged(part, 1), batch)
+    quick = model_choice.placed("fast", batch) if deep and model is None else None
     problem = _Problem(
-        kernel, chosen, recipe, noises, levels, unit, spread, options, init is not None
+        kernel, chosen, quick, recipe, noises, levels, unit, spread, options, init is not None
     )
 
     def solved(cut: Any) -> Tensor:
@@ -176,6 +177,7 @@ class _Problem:
 
     kernel: Tensor
     model: Denoiser
+    quick: Denoiser | None  # see `solve`
     recipe: _Recipe
     noises: list[NoiseModel] | None
     levels: Any
@@ -242,9 +244,10 @@ class _Problem:
         term, start = (roots, roots.of(start)) if roots else (term, start)
         # A volume's margins are often larger than its frame, and the data say little about them.
         within = _widened(blur.frame, _RIM) if self.recipe is _VOLUMES else None
-        scene = light(
-            solve(term, start, levels, self.model, schedule, options, self.spread, within)
+        solution = solve(
+            term, start, levels, self.model, schedule, options, self.spread, within, self.quick
         )
+        scene = light(solution)
         if nonnegative:
             scene = _with_the_light_of(y, scene.clamp_(min=0), blur)
         return scene[blur.frame] * self.unit

@@ -31,6 +31,7 @@ class Schedule(NamedTuple):
 
     An iterate is far smoother than its level says, and on such input a network for volumes can
     grow stripes out of nothing. It is given white noise of `dither` times its level to remove.
+    The first `quick_steps` only prepare the later ones, so a cheaper model may take them.
     """
 
     steps: int
@@ -44,6 +45,7 @@ class Schedule(NamedTuple):
     caution: float = 0.0
     relief: float = 0.0
     dither: float = 0.0
+    quick_steps: int = 0
 
 
 @dataclass(frozen=True)
@@ -100,10 +102,12 @@ def solve(
     options: Options,
     spread: Tensor | None = None,
     within: Region | None = None,
+    quick: Denoiser | None = None,
 ) -> Tensor:
     """Restore a batch from `start`. Each image stops on its own, whatever the others do.
 
     With `within`, only that region is denoised and watched, and the rest is merely smoothed.
+    `quick` is the model for the schedule's quick steps, which never include the last.
     """
     spread = torch.maximum(contrast(start, model) if spread is None else spread, sigma)
     spread = torch.where(spread > 0, spread, 1)
@@ -123,7 +127,9 @@ def solve(
         rho = (weight * (options.strength * sigma / level) ** 2).clamp(min=schedule.least_rho)
         x = term.prox(z - multiplier, rho) + multiplier
         shown = x[within or ...] if dither is None else x[within or ...] + level * dither
-        denoised = apply(model, shown, level, tile=options.tile, tolerance=0.1)
+        early = iteration <= min(schedule.quick_steps, steps - 1)
+        denoiser = quick if quick is not None and early else model
+        denoised = apply(denoiser, shown, level, tile=options.tile, tolerance=0.1)
         if within:
             inside, denoised = denoised, by_parts(lambda part: filling.averaged(part, 1), x)
             denoised[within] = inside

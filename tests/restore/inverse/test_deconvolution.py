@@ -6,6 +6,7 @@ from scipy import ndimage
 from skimage.restoration import richardson_lucy
 
 import csaol_torch as cs
+from csaol_torch.restore.inverse import splitting
 
 
 def gaussian(*widths, size=11):
@@ -128,6 +129,23 @@ def test_a_volume_takes_few_steps_and_denoises_little_beyond_its_frame(volume):
     stops = [richardson_lucy(padded, kernel, n, clip=False)[8:-8, 8:-8, 8:-8] for n in (2, 5, 12)]
     assert cs.psnr(result, clean) > max(cs.psnr(each, clean) for each in stops) + 0.1
     assert result.sum().item() == pytest.approx(clean.sum().item(), rel=0.01)
+
+
+@pytest.mark.parametrize(("model", "quick_steps"), [(None, 4), ("best", 0), ("volume-v2", 0)])
+def test_the_fast_network_takes_early_steps_unless_a_model_is_chosen(
+    monkeypatch, model, quick_steps
+):
+    stages, apply = [], splitting.apply
+
+    def counted(net, *given, **options):
+        stages.append(len(net.spacings))
+        return apply(net, *given, **options)
+
+    monkeypatch.setattr(splitting, "apply", counted)
+    counts = torch.poisson(torch.full((12, 16, 16), 30.0))
+    cs.deblur(counts, gaussian(1, 1, 1, size=5), noise=(1.0, 0.0), model=model)
+    fast, default = (len(cs.load(name).spacings) for name in ("volume-fast-v3", "volume-v2"))
+    assert stages == [fast] * quick_steps + [default] * (5 - quick_steps)
 
 
 @pytest.mark.parametrize("options", [{"noise": (1.0, 0.0)}, {"sigma": 2.0}])
