@@ -11,6 +11,14 @@ train() {
     [ -e "$file" ] || csaol "$command" "$@" --out "$file" --resume --device cpu
 }
 
+# A run from an earlier one's weights, or from "scratch": continued NAME START DATA...
+continued() {
+    run=$1 init=$2
+    shift 2
+    [ "$init" = scratch ] || init=$out/$init.safetensors
+    train train-denoiser "$run" "$@" --init "$init" --config "configs/$run.yaml"
+}
+
 train train operator-v1 "$data/Train400"
 train train-denoiser grey-v1 "$data/Train400" --config configs/grey-v1.yaml
 # Eighteen colour pictures have too few kinds of texture, so grey ones join them.
@@ -26,20 +34,16 @@ train train-denoiser volume-v2 "$out/volumes" --config configs/volume-v2.yaml
 # The large network learns white noise from nothing, then the other kinds, then white again.
 start=$out/grey-large-start.safetensors
 python -c "import sys, csaol_torch as cs; cs.save(cs.FeatureDenoiser(), sys.argv[1])" "$start"
-train train-denoiser grey-large-white "$data/Train400" --init "$start" \
-    --config configs/grey-large-white.yaml
-train train-denoiser grey-large-sensors "$data/Train400" \
-    --init "$out/grey-large-white.safetensors" --config configs/grey-large-sensors.yaml
-train train-denoiser grey-large-v2 "$data/Train400" --init "$out/grey-large-sensors.safetensors" \
-    --config configs/grey-large-v2.yaml
+continued grey-large-white grey-large-start "$data/Train400"
+continued grey-large-sensors grey-large-white "$data/Train400"
+continued grey-large-v2 grey-large-sensors "$data/Train400"
 
 # The v3 networks learn white noise first, and then the sensors' kinds: two_runs NAME START DATA...
 two_runs() {
     name=$1 start=$2
     shift 2
-    train train-denoiser "$name-white" "$@" --init "$start" --config "configs/$name-white.yaml"
-    train train-denoiser "$name-v3" "$@" --init "$out/$name-white.safetensors" \
-        --config "configs/$name-v3.yaml"
+    continued "$name-white" "$start" "$@"
+    continued "$name-v3" "$name-white" "$@"
 }
 
 two_runs grey-fast scratch "$data/Train400"
@@ -49,24 +53,17 @@ train train-denoiser rgb-v3 "$data/BSDS400" "$data/McMaster" --config configs/rg
 python -c "import sys, csaol_torch as cs
 net = cs.FeatureDenoiser(stages=18, filters=48, channels=3, dilations=(1, 2, 1, 3, 1, 2, 1, 4))
 cs.save(net, sys.argv[1])" "$out/rgb-large-start.safetensors"
-two_runs rgb-large "$out/rgb-large-start.safetensors" "$data/BSDS400" "$data/McMaster"
+two_runs rgb-large rgb-large-start "$data/BSDS400" "$data/McMaster"
 
 python benchmarks/training_volumes.py --data "$data" --out "$out/specimens" --specimens
 # These two are not shipped: on other kinds of specimen they are no better than volume-v2.
 train train-denoiser volume-white "$out/specimens" --config configs/volume-white.yaml
-train train-denoiser volume-sensors "$out/specimens" --init "$out/volume-white.safetensors" \
-    --config configs/volume-sensors.yaml
+continued volume-sensors volume-white "$out/specimens"
 python benchmarks/restaged.py "$out/volume-sensors.safetensors" \
     "$out/volume-fast-start.safetensors" 0:8 12:17 25:34
-two_runs volume-fast "$out/volume-fast-start.safetensors" "$out/specimens"
+two_runs volume-fast volume-fast-start "$out/specimens"
 
 # The latest networks start from shipped ones, with stages repeated, pooled or left out.
-continued() {
-    name=$1 start=$2
-    shift 2
-    train train-denoiser "$name" "$@" --init "$out/$start.safetensors" --config "configs/$name.yaml"
-}
-
 python -c "import pathlib, sys, PIL.Image
 (grey := pathlib.Path(sys.argv[2])).mkdir(exist_ok=True)
 for path in pathlib.Path(sys.argv[1]).glob('*.jpg'):

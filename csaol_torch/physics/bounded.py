@@ -83,7 +83,7 @@ class PoissonGaussian:
     def prox(self, z: Tensor, rho: Tensor) -> Tensor:
         z = z + self.shift
         linear = self.weight * self.seen - rho * z
-        # Half of `linear` and what else the steps share, since each pass over a volume counts.
+        # What the steps share is computed once, since each pass over a volume counts.
         half, rising, per_rho = linear.abs() / 2, linear > 0, 1 / (rho + 1e-30)
         square, least_mean = half.square() + 1e-30, 1e-6 * self.weight
         weighted = self.weight * self.counts
