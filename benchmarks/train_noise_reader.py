@@ -11,9 +11,9 @@ from noise_examples import example
 from safetensors.torch import save_file
 
 from csaol_torch.core import cosines
-from csaol_torch.noise import blocks, reader
+from csaol_torch.noise import blocks, spectrum_estimator
 from csaol_torch.noise.components import components_of
-from csaol_torch.noise.laws import fit_laws
+from csaol_torch.noise.level_functions import fit_level_functions
 
 WIDTH, CELLS, GROUPS = 160, cosines.CELLS, 8
 BOLDNESS, JITTER, DROPOUT = 0.3, 0.2, 0.1
@@ -24,7 +24,7 @@ def labelled(pictures, channels, random):
     """Rows of inputs, and of the true log-spectrum, its white level, and whether it is white."""
     noisy, clean, noise, white = example(pictures, channels, random)
     tiles = blocks.tiles_of([torch.from_numpy(noisy)], [None])
-    laws = fit_laws(tiles, None)
+    laws = fit_level_functions(tiles, None)
     if not laws or None in laws.bins or not (parts := components_of(tiles, laws)):
         return None
     # The reader's level is the factor that gives the fitted law the true total variance.
@@ -41,7 +41,7 @@ def labelled(pictures, channels, random):
     spectra = power.expand(-1, CELLS**2) if white else spectra.flatten(1) + FLOOR * power.mean()
     units = torch.tensor([found.unit for found in parts.found])[:, None]
     labels = torch.cat([(spectra / units).log(), (power / units).log(), 0 * power + white], 1)
-    rows = reader.inputs(parts.found, parts.colour, parts.steepness)
+    rows = spectrum_estimator.inputs(parts.found, parts.colour, parts.steepness)
     return np.hstack([rows, labels.float().numpy()]) if labels.isfinite().all() else None
 
 
@@ -74,7 +74,7 @@ def losses(weights, rows, labels, dropout=0.0):
     reading it as far too high does. So the spectrum's quantile lies above the median.
     """
     spectrum, level, white = labels.split([CELLS**2, 1, 1], 1)
-    power, error, white_level, odds = reader.predict(weights, rows, dropout)
+    power, error, white_level, odds = spectrum_estimator.predict(weights, rows, dropout)
     counts = cosines.shares(2).flatten().sqrt().float()
     gaps = spectrum - power
     miss = ((gaps.abs() + BOLDNESS * gaps) * counts / counts.sum()).sum(1, keepdim=True)
@@ -131,7 +131,8 @@ def main():
         part(arguments.data, folder / f"{n}.npy", n) for n in range(arguments.parts + 1)
     )
     save_file(
-        train(torch.cat(parts), held_out, arguments.epochs), arguments.out / reader.WEIGHTS.name
+        train(torch.cat(parts), held_out, arguments.epochs),
+        arguments.out / spectrum_estimator.WEIGHTS.name,
     )
 
 

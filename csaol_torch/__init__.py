@@ -5,8 +5,5 @@ Names are imported on first use, so importing the package loads neither torch no
 
 import lazy_loader
 
-from . import moved
-
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-moved.install()

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 
 import csaol_torch as cs
 from csaol_torch.core import cosines, oblique
-from csaol_torch.kernels import reference, turns
+from csaol_torch.kernels import c4, reference
 from csaol_torch.kernels.spec import DenseStage, Objective
 from csaol_torch.noise.families.gaussian import Gaussian
 
@@ -68,7 +68,7 @@ def weights_in_blocks(stage):
     analysis, synthesis, mixer, gains, inertia = dense.unpack(stage_weights(dense))
     mixer = sum(mixer.roll([n * len(mixer) // 4] * 2, (0, 1)) for n in range(4)) / 4
     matrices = zip((analysis, synthesis, mixer), stage.cycles(), strict=True)
-    blocks = [turns.as_blocks(matrix, *axes) for matrix, axes in matrices]
+    blocks = [c4.as_blocks(matrix, *axes) for matrix, axes in matrices]
     return torch.cat([*blocks, gains.flatten(), torch.rand(len(mixer)), inertia.flatten()])
 
 

@@ -3,8 +3,6 @@
 Run under a release, `python tests/interface.py FOLDER` records both for `test_released.py`.
 """
 
-import ast
-import importlib
 import inspect
 import json
 import sys
@@ -16,8 +14,6 @@ from skimage import data
 
 import csaol_torch as cs
 from csaol_torch.cli.arguments import COMMANDS
-
-NAMED_IN_DOCS = "cost", "cli.arguments"
 
 
 def parameters(function):
@@ -31,7 +27,7 @@ def parameters(function):
 def members(name):
     """A public name's parameters, and those of a class's own methods; None for an attribute."""
     item = getattr(cs, name)
-    if isinstance(item, type) and issubclass(item, Warning):
+    if isinstance(item, type) and issubclass(item, BaseException):
         return {name: None}
     found = {name: parameters(item)}
     for member, value in vars(item).items() if isinstance(item, type) else ():
@@ -50,17 +46,6 @@ def flags(command):
 
     COMMANDS[command].declare(add)
     return found
-
-
-def import_paths():
-    stub = ast.parse(Path(cs.__file__).with_suffix(".pyi").read_text("utf-8"))
-    imports = [node for node in stub.body if isinstance(node, ast.ImportFrom)]
-    paths = [f"{node.module}.{alias.name}" for node in imports for alias in node.names]
-    for name in NAMED_IN_DOCS:
-        module = importlib.import_module(f"csaol_torch.{name}")
-        own = [n for n, v in vars(module).items() if inspect.getmodule(v) is module]
-        paths += [f"{name}.{n}" for n in own if not n.startswith("_")]
-    return paths
 
 
 def results():
@@ -84,7 +69,6 @@ def results():
 def described():
     return {
         "names": {k: v for n in cs.__all__ for k, v in members(n).items()},
-        "paths": import_paths(),
         "commands": {command: flags(command) for command in COMMANDS},
     }
 

@@ -7,7 +7,7 @@ import re
 from helpers import ROOT
 
 PACKAGE = ROOT / "csaol_torch"
-OUTSIDE = {"__init__", "__main__", "moved"}
+OUTSIDE = {"__init__", "__main__"}
 
 
 def rows():

@@ -13,7 +13,7 @@ from ..learning.fit import fit
 from ..models.files import save
 from ..nn.operator import AnalysisOperator
 from ..noise.white import add_noise
-from ..restore.denoising import denoise
+from ..restore.api import denoise
 from .common import choose_device
 from .outputs import MODEL, PLOT, check_outputs
 

@@ -22,7 +22,7 @@ from ..models.files import load
 from ..models.proximal import ProximalDenoiser
 from ..nn.operator import AnalysisOperator
 from ..nn.prior import AnalysisPrior
-from ..restore.denoising import denoise
+from ..restore.api import denoise
 from .common import choose_device
 
 _PACKAGES = "torch", "numpy", "llvmlite", "numba", "cuda-bindings", "triton"

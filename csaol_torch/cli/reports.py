@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ..core.files import atomic
 from ..io.named import Image
-from ..restore.denoising.arrangement import Arrangement
-from ..restore.denoising.corrections.mosaic import Mosaic
-from ..restore.denoising.piece import Piece
-from ..restore.denoising.report import Denoised
+from ..restore.corrections.mosaic import Mosaic
+from ..restore.pipeline.arrangement import Arrangement
+from ..restore.pipeline.piece import Piece
+from ..restore.pipeline.report import Denoised
 from .outputs import JSON, PLOT, Kind
 
 _PICTURES = "before", "after", "residual", "noise"

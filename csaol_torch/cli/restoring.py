@@ -15,11 +15,11 @@ from ..io.images import read_image
 from ..io.named import Image, open_image
 from ..models.defaults import is_speed
 from ..noise.choice import understood
-from ..restore.denoising import denoise_with_report
-from ..restore.denoising.arrangement import steps_of
-from ..restore.denoising.detector import Detector
-from ..restore.denoising.report import Denoised
-from ..restore.denoising.request import Align, Request
+from ..restore.api import denoise_with_report
+from ..restore.pipeline.arrangement import steps_of
+from ..restore.pipeline.detector import Detector
+from ..restore.pipeline.report import Denoised
+from ..restore.pipeline.request import Align, Request
 from . import reports
 from .jobs import Job
 from .messages import say
@@ -71,7 +71,7 @@ def denoise(options: Namespace) -> int:
         return marked(image).with_values(found.image.read())
 
     def stream(image: Image, target: Path) -> None:
-        from ..restore.large import streaming
+        from ..restore.execute import streaming
 
         request = Request.of(_sigma(options, image), detector=detector, **settings)
         found, plans = streaming.stream(

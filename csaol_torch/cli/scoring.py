@@ -18,7 +18,7 @@ from ..io.named import Image
 from ..models.defaults import is_speed
 from ..models.files import load
 from ..noise.white import add_noise
-from ..restore.denoising import denoise_with_report
+from ..restore.api import denoise_with_report
 from ..restore.tiling import region
 from .common import all_files, choose_device, for_each_file
 from .restoring import noise_of

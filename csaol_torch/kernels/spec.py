@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from . import turns
+from . import c4
 
 Shapes = list[tuple[int, int]]
 
@@ -151,10 +151,10 @@ class DenseStage(NamedTuple):
         spans = [range(self.taps), *[range(rim, rim + self.other_taps)] * (self.planes - 1)]
         return [(n, row, column) for n, span in enumerate(spans) for row in span for column in span]
 
-    def cycles(self) -> list[tuple[turns.Cycles, turns.Cycles]]:
+    def cycles(self) -> list[tuple[c4.Cycles, c4.Cycles]]:
         """Of the rows and the columns of Ω, Ψ and the mixer."""
-        filters = turns.of_filters(self.filters)
-        taps = turns.of_taps(self.places(), self.planes, self.taps)
+        filters = c4.of_filters(self.filters)
+        taps = c4.of_taps(self.places(), self.planes, self.taps)
         return [(filters, taps), (filters, taps), (filters, filters)]
 
     def weight_shapes(self) -> Shapes:
@@ -164,7 +164,7 @@ class DenseStage(NamedTuple):
         its own on its energy, after its gains.
         """
         if self.in_blocks:
-            blocks = [shape for axes in self.cycles() for shape in turns.block_shapes(*axes)]
+            blocks = [shape for axes in self.cycles() for shape in c4.block_shapes(*axes)]
             return [*blocks, (3, self.filters), (2, self.planes)]
         bank = self.filters, self.taps**2 + (self.planes - 1) * self.other_taps**2
         return [bank, bank, (self.filters, self.filters), (2, self.filters), (2, self.planes)]
@@ -183,8 +183,7 @@ class DenseStage(NamedTuple):
             return pieces
         *blocks, gates, inertia = pieces
         analysis, synthesis, mixer = (
-            turns.from_blocks(blocks[3 * n : 3 * n + 3], *axes)
-            for n, axes in enumerate(self.cycles())
+            c4.from_blocks(blocks[3 * n : 3 * n + 3], *axes) for n, axes in enumerate(self.cycles())
         )
         return [analysis, synthesis, mixer * gates[2:].T, gates[:2], inertia]
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..core.tensors import require_positive
 from ..noise.model import NoiseModel
 from ..noise.recorded import RecordedNoise
-from ..restore.denoising.removal import denoise_stable
+from ..restore.removal import denoise_stable
 from .crops import Crops, Named, closed, known_mean, normal, sent, uniform
 
 Range = tuple[float, float]

@@ -10,16 +10,16 @@ from torch import Tensor
 
 from ..core import cosines
 from ..core.tensors import require_positive
-from ..kernels import turns
+from ..kernels import c4
+from ..kernels.c4 import TURNS
 from ..kernels.choice import backend_for
 from ..kernels.constants import constant
 from ..kernels.spec import DenseStage
-from ..kernels.turns import TURNS
 from . import oriented
-from .hearing import FLOOR, filter_variances, tuning
 from .network import DILATIONS, mix_channels
 from .operator import AnalysisOperator
 from .oriented import OTHER, OTHER_TAPS, OWN, TAPS, centred
+from .response_variance import FLOOR, filter_variances, tuning
 from .stages import Spacing, Stages
 from .tuning import TunedNetwork
 
@@ -139,7 +139,7 @@ class FeatureDenoiser(TunedNetwork):
         analysis, synthesis = self._banks(seen, returned)
         if spec.in_blocks:
             matrices = zip((analysis, synthesis, mixer), spec.cycles(), strict=True)
-            blocks = [turns.as_blocks(matrix, *axes) for matrix, axes in matrices]
+            blocks = [c4.as_blocks(matrix, *axes) for matrix, axes in matrices]
             pieces = [*blocks, gains.mT, sensitivity, inertia]
         else:
             pieces = [analysis, synthesis, mixer * sensitivity, gains.mT, inertia]

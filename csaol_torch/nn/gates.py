@@ -10,7 +10,7 @@ from torch import Tensor
 from ..core import oblique
 from ..kernels.constants import constant
 from ..kernels.spec import Stage
-from .hearing import FLOOR, mixed_energies, response_variances, tuning
+from .response_variance import FLOOR, mixed_energies, response_variances, tuning
 from .stages import Spacing, Stages
 
 

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..kernels.c4 import TURNS, turned
 from ..kernels.constants import constant
 from ..kernels.spec import DenseStage
-from ..kernels.turns import TURNS, turned
-from .hearing import FIRST_EXPONENTS
+from .response_variance import FIRST_EXPONENTS
 
 TAPS, OTHER_TAPS = 5, 3
 OWN, OTHER = TAPS**2, OTHER_TAPS**2

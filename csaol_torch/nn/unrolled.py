@@ -12,9 +12,9 @@ from ..core.tensors import require_positive
 from ..kernels.constants import constant
 from ..kernels.filtering import influence_map
 from .gates import Layout
-from .hearing import FIRST_EXPONENTS
 from .network import DILATIONS, Network, mix_channels
 from .operator import AnalysisOperator
+from .response_variance import FIRST_EXPONENTS
 from .reuse import reused
 from .stages import Stages
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..core.tensors import Level, as_float, noise_levels, require_non_negative
-from . import samples, trust
+from . import samples, shrinkage
 from .families.gaussian import Gaussian
 from .families.photons import Photons
 from .family import families, family_named
@@ -75,7 +75,7 @@ def choose_noise(
         found = fit(parts)
     else:
         channels = zip(*(part.split(1) for part in parts), strict=True)
-        found = trust.joined([fit(channel) for channel in channels])
+        found = shrinkage.joined([fit(channel) for channel in channels])
     if frames and (plane := found.sigma_map) is not None:
         each = plane.unsqueeze(-3).expand(*plane.shape[:-2], *shape)
         found = dataclasses.replace(found, sigma_map=each)

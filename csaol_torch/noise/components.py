@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from ..core import cosines
-from . import evidence
+from . import features
 from .clipping import UNCLIPPED
-from .evidence import Evidence
-from .laws import Laws
+from .features import BlockFeatures
+from .level_functions import LevelFunctions
 
 _CORRELATED = 0.35
 
@@ -18,12 +18,12 @@ class Components(NamedTuple):
     """The rows of `basis` take the stabilised channels to the components that `found` describes."""
 
     basis: np.ndarray
-    found: list[Evidence]
+    found: list[BlockFeatures]
     colour: bool
     steepness: float
 
 
-def components_of(tiles: np.ndarray, laws: Laws) -> Components | None:
+def components_of(tiles: np.ndarray, laws: LevelFunctions) -> Components | None:
     """None if the tiles have too few whole blocks to show a spectrum."""
     count = len(tiles)
     if count == 3:
@@ -49,7 +49,7 @@ def components_of(tiles: np.ndarray, laws: Laws) -> Components | None:
         stable = np.einsum("kc,c...->k...", basis.astype(np.float32), stable)
         marked = [mask for mask in clipped if mask is not None]
         clipped = [np.logical_or.reduce(marked) if marked else None] * count
-    found = [evidence.gather(*pair) for pair in zip(stable, clipped, strict=True)]
+    found = [features.gather(*pair) for pair in zip(stable, clipped, strict=True)]
     if any(item is None for item in found):
         return None
     spreads = [

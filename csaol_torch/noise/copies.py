@@ -37,11 +37,6 @@ class Copies(NamedTuple):
             image = image.index_select(axis, originals)
         return image
 
-    def expanded(self, image: Tensor) -> Tensor:
-        for axis, (_, places) in self.axes.items():
-            image = image.index_select(axis, places)
-        return image
-
 
 def _equal(first: Tensor, second: Tensor) -> bool:
     return torch.equal(first.nan_to_num(), second.nan_to_num())

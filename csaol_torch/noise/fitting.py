@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..core import cosines
 from ..core.tensors import as_batch, as_float
-from . import blocks, objections, reader, trust
+from . import blocks, goodness_of_fit, shrinkage, spectrum_estimator
 from .bins import EDGE
 from .components import Components, components_of
 from .copies import Copies
@@ -18,7 +18,7 @@ from .counts import counting_law
 from .families.gaussian import Gaussian
 from .families.photons import TOO_SMALL, Photons
 from .family import Family, family_named
-from .laws import Laws, fit_laws, level_over
+from .level_functions import LevelFunctions, fit_level_functions, level_over
 from .maps import level_map
 from .model import NoiseModel
 from .pixels import valid_pixels, without_fill
@@ -97,23 +97,23 @@ def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseMo
         return NoiseModel(tuple(filter(None, counted)), spatial_dims=dims)
     if any(counted):
         return _apart(images, valid, family)
-    if objections.is_drawing(tiles):
-        return NoiseModel((Gaussian(0.0),), spatial_dims=dims, doubts=(trust.LINES,))
+    if goodness_of_fit.is_drawing(tiles):
+        return NoiseModel((Gaussian(0.0),), spatial_dims=dims, doubts=(shrinkage.LINES,))
     noise, components = _read(tiles, images, valid, kind)
-    if trust.FEW in noise.doubts and objections.fills_strokes(tiles, noise):
-        return NoiseModel((Gaussian(0.0),), spatial_dims=dims, doubts=(trust.LINES,))
+    if shrinkage.FEW in noise.doubts and goodness_of_fit.fills_strokes(tiles, noise):
+        return NoiseModel((Gaussian(0.0),), spatial_dims=dims, doubts=(shrinkage.LINES,))
     unclipped = [
         channel
         for channel in components
-        if not objections.clipping_holds(
+        if not goodness_of_fit.clipping_holds(
             tiles[channel], noise.laws[channel], noise.limits[channel][0]
         )
     ]
     if unclipped:
         noise, components = _read(tiles, images, valid, kind, unclipped)
-    if kind is None and objections.slope_is_from_points(tiles, noise):
+    if kind is None and goodness_of_fit.slope_is_from_points(tiles, noise):
         noise, components = _read(tiles, images, valid, Gaussian, unclipped)
-    return objections.checked(noise, components, tiles) if kind in (None, Gaussian) else noise
+    return goodness_of_fit.checked(noise, components, tiles) if kind in (None, Gaussian) else noise
 
 
 def _of_signals(signals: Sequence[Tensor], valid: Masks, kind: type[Family] | None) -> NoiseModel:
@@ -134,7 +134,7 @@ def _apart(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseModel:
     for channel in range(len(images[0])):
         masks = [None if mask is None else mask[channel, None] for mask in valid]
         fits.append(fit_screened([image[channel, None] for image in images], masks, family))
-    return trust.joined(fits)
+    return shrinkage.joined(fits)
 
 
 def _read(
@@ -143,18 +143,18 @@ def _read(
     valid: Masks,
     kind: type[Family] | None,
     unclipped: Sequence[int] = (),
-) -> tuple[NoiseModel, dict[int, trust.Trusted]]:
+) -> tuple[NoiseModel, dict[int, shrinkage.ShrunkEstimate]]:
     """The noise that the blocks show, and for each noisy channel the component that it has most."""
     dims = images[0].ndim - 1
-    if (laws := fit_laws(tiles, kind, unclipped)) is None:
-        return dataclasses.replace(_white(images, valid, kind), doubts=(trust.FEW,)), {}
+    if (laws := fit_level_functions(tiles, kind, unclipped)) is None:
+        return dataclasses.replace(_white(images, valid, kind), doubts=(shrinkage.FEW,)), {}
     live = [channel for channel, bins in enumerate(laws.bins) if bins is not None]
     noise = NoiseModel(tuple(laws.families), limits=tuple(laws.limits), spatial_dims=dims)
     if not live:
         return noise, {}
     laws = _only(laws, live)
     if (parts := components_of(tiles[live] if len(live) < len(tiles) else tiles, laws)) is None:
-        return dataclasses.replace(noise, doubts=(trust.FEW,)), {}
+        return dataclasses.replace(noise, doubts=(shrinkage.FEW,)), {}
     components = _trusted(parts, cautious=kind in (None, Gaussian))
     spectrum = torch.from_numpy(np.stack([component.spectrum for component in components]))
     if dims == 3:
@@ -166,7 +166,7 @@ def _read(
         for channel, law in enumerate(noise.laws)
     )
     margins = () if noise.white else tuple(component.margin for component in components)
-    doubts = trust.doubts_of(components)
+    doubts = shrinkage.doubts_of(components)
     main = [0] * len(live) if parts.colour else np.abs(parts.basis).argmax(0)
     return (
         dataclasses.replace(noise, laws=anchored, doubts=doubts, margins=margins),
@@ -174,15 +174,15 @@ def _read(
     )
 
 
-def _trusted(parts: Components, cautious: bool = False) -> list[trust.Trusted]:
-    readings = reader.read(parts.found, parts.colour, parts.steepness)
-    return trust.weighed(parts.found, readings, parts.colour, cautious)
+def _trusted(parts: Components, cautious: bool = False) -> list[shrinkage.ShrunkEstimate]:
+    readings = spectrum_estimator.read(parts.found, parts.colour, parts.steepness)
+    return shrinkage.weighed(parts.found, readings, parts.colour, cautious)
 
 
 def measured_levels(noise: NoiseModel, image: Tensor) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each channel, brightnesses and the σ of flat blocks there, at the level of `noise`."""
     valid = without_fill(image[None], valid_pixels(image, None, image[None]))
-    laws = image.ndim > 2 and fit_laws(
+    laws = image.ndim > 2 and fit_level_functions(
         blocks.tiles_of([image], [None if valid is None else valid[0]]), Gaussian
     )
     found = [(np.zeros(0), np.zeros(0))] * len(image)
@@ -193,8 +193,8 @@ def measured_levels(noise: NoiseModel, image: Tensor) -> list[tuple[np.ndarray, 
     return found
 
 
-def _only(laws: Laws, channels: list[int]) -> Laws:
-    return Laws(
+def _only(laws: LevelFunctions, channels: list[int]) -> LevelFunctions:
+    return LevelFunctions(
         [laws.families[c] for c in channels],
         [laws.limits[c] for c in channels],
         [laws.bins[c] for c in channels],
@@ -224,7 +224,9 @@ def assembled(
     return dataclasses.replace(noise, mixing=None, spectrum=None if noise.white else spectrum)
 
 
-def _along_depth(images: Sequence[Tensor], valid: Masks, laws: Laws, live: list[int]) -> Tensor:
+def _along_depth(
+    images: Sequence[Tensor], valid: Masks, laws: LevelFunctions, live: list[int]
+) -> Tensor:
     """The spectrum's profile along a volume's first axis, from planes that hold that axis."""
     tiles = blocks.tiles_of(
         [image.transpose(1, 2) for image in images],

@@ -11,7 +11,7 @@ from ..core import cosines, filling
 from .bins import Bins
 from .family import family_named
 from .fitting import assembled, fit_noise
-from .laws import best_law
+from .level_functions import best_law
 from .model import NoiseModel
 
 Pair = tuple[Tensor, Tensor]

@@ -11,7 +11,7 @@ from torch import Tensor
 from . import blocks
 from .counts import counting_law
 from .families.gaussian import Gaussian
-from .laws import Laws, fit_laws, level_over
+from .level_functions import LevelFunctions, fit_level_functions, level_over
 from .model import NoiseModel
 
 # Variances within these factors are taken to be the recorded ones. Correlated noise has little fine
@@ -34,7 +34,7 @@ class RecordedNoise(NamedTuple):
     def measured(cls, noise: NoiseModel, images: Sequence[Tensor]) -> Self:
         """On (C, *spatial) images that have this noise."""
         sampled = (tiles for image in images if (tiles := _tiles(image, None)) is not None)
-        levels = [_levels(noise, fit_laws(tiles, None)) for tiles in sampled]
+        levels = [_levels(noise, fit_level_functions(tiles, None)) for tiles in sampled]
         return cls(noise, float(np.median([level for row in levels for level in row] or [1])))
 
     def to_dict(self) -> dict[str, Any]:
@@ -59,7 +59,7 @@ class RecordedNoise(NamedTuple):
         # Whole photons show their law exactly, and too few of them defeat the measure below.
         if all(counted := [counting_law(channel) for channel in tiles]):
             return NoiseModel(tuple(filter(None, counted)), spatial_dims=noise.spatial_dims)
-        if (laws := fit_laws(tiles, None)) is None:
+        if (laws := fit_level_functions(tiles, None)) is None:
             return noise
         noise = dataclasses.replace(noise, limits=tuple(laws.limits))
         levels, same = _levels(noise, laws), _SAME_WHITE if noise.white else _SAME_CORRELATED
@@ -80,7 +80,7 @@ def _tiles(image: Tensor, valid: Tensor | None) -> np.ndarray | None:
     return tiles
 
 
-def _levels(noise: NoiseModel, laws: Laws | None) -> list[float]:
+def _levels(noise: NoiseModel, laws: LevelFunctions | None) -> list[float]:
     pairs = [
         (bins, noise.laws[c % len(noise.laws)]) for c, bins in enumerate(laws.bins if laws else ())
     ]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..core.tensors import as_float, by_parts, narrowed, shaped
 from ..models.protocol import Denoiser, traits_of
-from .progress import Tell, silent
+from .progress import ProgressCallback, silent
 from .tiling import Region, Tiles, tiles, tiles_for
 
 
@@ -21,7 +21,7 @@ def apply(
     *,
     spectrum: Tensor | None = None,
     tile: Tiles | int | None = None,
-    tell: Tell = silent,
+    on_progress: ProgressCallback = silent,
     init: Tensor | None = None,
     **solver: Any,
 ) -> Tensor:
@@ -53,7 +53,7 @@ def apply(
     work = _Work(model, as_items(batch), levels, spectra, starts, solver)
     if not isinstance(tile, Tiles):
         tile = tiles_for(model, batch.shape, batch, tile, white=spectrum is None)
-    result = shaped(work.denoised(tile, tell), stacked)
+    result = shaped(work.denoised(tile, on_progress), stacked)
     return result.movedim(-dims - 1, 1) if sliced else result
 
 
@@ -67,7 +67,7 @@ class _Work(NamedTuple):
     starts: Tensor | None
     solver: dict[str, Any]
 
-    def denoised(self, tiling: Tiles, tell: Tell) -> Tensor:
+    def denoised(self, tiling: Tiles, on_progress: ProgressCallback) -> Tensor:
         """If a device's memory runs out, the unfinished items start again in smaller pieces."""
         count, _, *shape = self.items.shape
         result, finished = None, 0
@@ -75,10 +75,10 @@ class _Work(NamedTuple):
             try:
                 if not finished and tiling.is_whole(count, shape):
                     result = self._owned(self._called(slice(None), None))
-                    tell(1)
+                    on_progress(1)
                     return result
                 result = torch.empty_like(self.items) if result is None else result
-                for done in self._fill(result, finished, tiling, tell):
+                for done in self._fill(result, finished, tiling, on_progress):
                     finished = done
                 return result
             except torch.OutOfMemoryError:
@@ -87,7 +87,9 @@ class _Work(NamedTuple):
                     raise
             tiling = smaller
 
-    def _fill(self, result: Tensor, start: int, tiling: Tiles, tell: Tell) -> Iterator[int]:
+    def _fill(
+        self, result: Tensor, start: int, tiling: Tiles, on_progress: ProgressCallback
+    ) -> Iterator[int]:
         """Write the items from `start` on, and yield how many are finished."""
         count, _, *shape = self.items.shape
         together = tiling.together(shape)
@@ -96,7 +98,7 @@ class _Work(NamedTuple):
             part = slice(first, stop := min(count, first + together))
             for number, (read, keep, write) in enumerate(cuts, 1):
                 result[part][write] = self._called(part, read)[keep]
-                tell((first + (stop - first) * number / len(cuts)) / count)
+                on_progress((first + (stop - first) * number / len(cuts)) / count)
             yield stop
 
     def _called(self, part: slice, read: Region | None) -> Tensor:

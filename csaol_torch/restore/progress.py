@@ -7,22 +7,22 @@ from typing import Any
 from tqdm.auto import tqdm
 
 Progress = bool | Callable[[int, int], Any]
-Tell = Callable[[float], None]  # takes the share of some work that is done, from 0 to 1
+ProgressCallback = Callable[[float], None]  # takes the share of some work that is done, from 0 to 1
 
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
 def silent(share: float) -> None:
-    """The `Tell` that tells nobody."""
+    """The callback that tells nobody."""
 
 
-def portion(tell: Tell, start: float, stop: float) -> Tell:
-    """The `Tell` of the part of the work that lies between these shares."""
-    return lambda share: tell(start + share * (stop - start))
+def subinterval(on_progress: ProgressCallback, start: float, stop: float) -> ProgressCallback:
+    """The callback of the part of the work that lies between these shares."""
+    return lambda share: on_progress(start + share * (stop - start))
 
 
 @contextmanager
-def telling(progress: Progress, total: int) -> Iterator[Tell]:
+def progress_callback(progress: Progress, total: int) -> Iterator[ProgressCallback]:
     """A function hears `(done, total)` from 0 to `total`, and cancels the job by raising."""
     if not progress:
         yield silent
@@ -30,7 +30,7 @@ def telling(progress: Progress, total: int) -> Iterator[Tell]:
     hidden, done = callable(progress), 0
     with tqdm(None, "denoising", total, False, disable=hidden, delay=1, bar_format=_BAR) as bar:
 
-        def tell(share: float) -> None:
+        def on_progress(share: float) -> None:
             nonlocal done
             gained = max(0, round(share * total) - done)
             done += gained
@@ -39,5 +39,5 @@ def telling(progress: Progress, total: int) -> Iterator[Tell]:
             else:
                 bar.update(gained)
 
-        tell(0)
-        yield tell
+        on_progress(0)
+        yield on_progress

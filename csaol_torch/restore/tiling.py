@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from torch import Tensor
 
 from ..models.protocol import stores_responses, traits_of
-from .reach import halo_of
+from .receptive_field import halo_of
 
 Region = tuple[EllipsisType | slice, ...]
 

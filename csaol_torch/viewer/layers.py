@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..restore.denoising.arrangement import Region
+from ..restore.pipeline.arrangement import Region
 from .fields import MADE_FROM
 from .geometry import levels_of
 from .work.results import View

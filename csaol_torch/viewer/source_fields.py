@@ -7,7 +7,7 @@ from qtpy.QtCore import QObject, Signal
 from qtpy.QtWidgets import QFormLayout, QLineEdit
 
 from ..core.axes import checked
-from ..restore.denoising.arrangement import steps_of
+from ..restore.pipeline.arrangement import steps_of
 from .fields import LayerChoice, numbers_in, paragraph
 from .geometry import geometry_of, levels_of, spacing_of
 from .work.sources import Source

@@ -16,7 +16,7 @@ from helpers import assert_smoother, correlated, truncate
 
 import csaol_torch as cs
 from csaol_torch.noise import samples
-from csaol_torch.restore.large import store_work
+from csaol_torch.restore.execute import store_work
 
 
 @pytest.fixture

@@ -16,9 +16,9 @@ from csaol_torch.models.defaults import AND, SUITED
 from csaol_torch.models.files import shipped_models
 from csaol_torch.noise import samples
 from csaol_torch.restore import model_choice
-from csaol_torch.restore.denoising import planning
-from csaol_torch.restore.denoising.corrections import hot_pixels
-from csaol_torch.restore.denoising.corrections.base import Correction
+from csaol_torch.restore.corrections import hot_pixels
+from csaol_torch.restore.corrections.base import Correction
+from csaol_torch.restore.pipeline import planning
 
 
 def three_ways(values, axes, folder, *arguments, tolerance=2e-3, **options):

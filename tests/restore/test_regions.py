@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import csaol_torch as cs
-from csaol_torch.restore.denoising.arrangement import Arrangement
-from csaol_torch.restore.denoising.request import Request
-from csaol_torch.restore.large.blocks import Blocks
-from csaol_torch.restore.large.regions import Regions
+from csaol_torch.restore.execute.blocks import Blocks
+from csaol_torch.restore.execute.regions import Regions
+from csaol_torch.restore.pipeline.arrangement import Arrangement
+from csaol_torch.restore.pipeline.request import Request
 
 
 @pytest.mark.filterwarnings("ignore::csaol_torch.NoiseWarning")

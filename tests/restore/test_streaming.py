@@ -13,7 +13,7 @@ from stand_ins import Blur
 
 import csaol_torch as cs
 from csaol_torch.noise import samples
-from csaol_torch.restore.large import blocks, streaming
+from csaol_torch.restore.execute import blocks, streaming
 
 
 @pytest.fixture

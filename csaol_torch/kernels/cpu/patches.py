@@ -2,7 +2,7 @@
 
 Each block of pixels reads its patches from a ring of padded lines, takes them through three small
 matrices, and adds the result into a second ring. The matrices come in blocks, so their operands are
-`turns.split` on the way in and `turns.joined` on the way out. The backward pass keeps a whole row's
+`c4.split` on the way in and `c4.joined` on the way out. The backward pass keeps a whole row's
 operands, so that each weight's gradient is summed in a register before it goes to memory.
 """
 
@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .. import turns
+from .. import c4
 from ..spec import DenseStage
 from .products import Matrix, matrices, outer_products, product
 from .simd import Code, Machine
@@ -179,37 +179,37 @@ class PatchTracer:
 
     def _read_patch(self, taps: list[Pointer], patch: Pointer) -> None:
         for cycle, slots in zip(self.tap_cycles.cycles, self.tap_cycles.slots(), strict=True):
-            _write(patch, slots, turns.split([taps[n][0] * sign for n, sign in cycle]))
+            _write(patch, slots, c4.split([taps[n][0] * sign for n, sign in cycle]))
 
     def _add_patch(self, patch: Pointer, taps: list[Pointer]) -> None:
         for cycle, slots in zip(self.tap_cycles.cycles, self.tap_cycles.slots(), strict=True):
-            for (n, sign), value in zip(cycle, turns.joined(_read(patch, slots)), strict=True):
+            for (n, sign), value in zip(cycle, c4.joined(_read(patch, slots)), strict=True):
                 taps[n][0] += value * sign
 
     def _fours(self) -> Iterator[list[Offset]]:
         """A loop over the cycles of filters, whose parts lie where their values do."""
-        learned = self.stage.filters // turns.TURNS
+        learned = self.stage.filters // c4.TURNS
         for first in self.code.loop(learned):
-            yield [first + turn * learned for turn in range(turns.TURNS)]
+            yield [first + turn * learned for turn in range(c4.TURNS)]
 
     def _analyse(self, kept: Kept, inside: Index) -> None:
         """The responses, and their split energies. Lanes past `inside` have none."""
         responses = self.passing.responses
         self._multiply(self.analysis, kept.patch, responses)
         for four in self._fours():
-            values = [value.first(inside) for value in turns.joined(_read(responses, four))]
+            values = [value.first(inside) for value in c4.joined(_read(responses, four))]
             _write(responses, four, values)
-            _write(kept.squares, four, turns.split([value * value for value in values]))
+            _write(kept.squares, four, c4.split([value * value for value in values]))
         self._multiply(self.mixer, kept.squares, self.passing.mixed)
 
     def _gate(self, kept: Kept) -> None:
         for four in self._fours():
             gated = []
-            for n, energy in zip(four, turns.joined(_read(self.passing.mixed, four)), strict=True):
+            for n, energy in zip(four, c4.joined(_read(self.passing.mixed, four)), strict=True):
                 w, c, s = (self.gates[row, n] for row in range(3))
                 r = (1 + s * energy).reciprocal()
                 gated.append(self.passing.responses[n] * r * (w + c * r))
-            _write(kept.gated, four, turns.split(gated))
+            _write(kept.gated, four, c4.split(gated))
 
     def _gate_backward(self, kept: Kept, inside: Index) -> None:
         responses, mixed = self.passing.responses, self.passing.mixed
@@ -227,17 +227,17 @@ class PatchTracer:
 
         self._multiply(self.synthesis, kept.by_patch, kept.gated)
         for four in self._fours():
-            energies, incoming = (turns.joined(_read(each, four)) for each in (mixed, kept.gated))
+            energies, incoming = (c4.joined(_read(each, four)) for each in (mixed, kept.gated))
             gated, by_energy = zip(*map(one, four, energies, incoming), strict=True)
-            _write(kept.gated, four, turns.split(gated))
-            _write(kept.by_energy, four, turns.split(by_energy))
+            _write(kept.gated, four, c4.split(gated))
+            _write(kept.by_energy, four, c4.split(by_energy))
         self._multiply(_transposed(self.mixer), kept.by_energy, mixed)
         for four in self._fours():
             totals = [
                 (kept.by_responses[n] + responses[n] * 2 * by_square).first(inside)
-                for n, by_square in zip(four, turns.joined(_read(mixed, four)), strict=True)
+                for n, by_square in zip(four, c4.joined(_read(mixed, four)), strict=True)
             ]
-            _write(kept.by_responses, four, turns.split(totals))
+            _write(kept.by_responses, four, c4.split(totals))
 
     def _multiply(self, blocks: Sequence[Matrix], source: Pointer, target: Pointer) -> None:
         for block in blocks:

@@ -21,8 +21,8 @@ from ...physics.masking import Masking
 from ...physics.normal import back_projected, check_adjoint
 from ...physics.terms import DataTerm, LeastSquares, photon_laws, weighting
 from .. import model_choice
-from ..denoising import denoise
-from ..denoising.removal import stable_levels
+from ..api import denoise
+from ..removal import stable_levels
 from ..tiling import Region
 from .splitting import Options, Schedule, in_tiles, solve, unit_of
 from .trained import is_trained, reconstructed

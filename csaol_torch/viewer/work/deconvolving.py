@@ -12,10 +12,10 @@ from ...core.solvers import Callback
 from ...core.tensors import as_float
 from ...physics import psf
 from ...physics.optics import Optics
-from ...restore.denoising.arrangement import Region
+from ...restore.execute.blocks import within
 from ...restore.inverse import deblur
-from ...restore.large.blocks import within
-from ...restore.progress import Tell, portion, silent
+from ...restore.pipeline.arrangement import Region
+from ...restore.progress import ProgressCallback, silent, subinterval
 from .jobs import Job, device
 from .results import Lazy, View, prepare
 from .sources import Level, Source
@@ -42,9 +42,9 @@ def deconvolved(source: Source, blur: Blur, options: Options, view: View, job: J
         )
     problems = [_Problem(source, level, kernels, options) for level in source.levels]
     if not source.lazy:
-        return [problems[0].whole(job.tell)]
+        return [problems[0].whole(job.on_progress)]
     levels = [Lazy(each.level, each.edges(_BLOCK_EDGES), each.block) for each in problems]
-    prepare(levels, view, job.tell)
+    prepare(levels, view, job.on_progress)
     return [level.result() for level in levels]
 
 
@@ -115,17 +115,17 @@ class _Problem:
             edges.append(size if letter in self.together else 1)
         return edges
 
-    def whole(self, tell: Tell) -> np.ndarray:
+    def whole(self, on_progress: ProgressCallback) -> np.ndarray:
         result = np.empty(self.level.shape, np.result_type(self.level.array.dtype, np.float32))
         sides = zip(self.level.shape, self.edges(), strict=True)
         cuts = ([slice(n, n + edge) for n in range(0, size, edge)] for size, edge in sides)
         regions = list(itertools.product(*cuts))
         for done, region in enumerate(regions):
-            share = portion(tell, done / len(regions), (done + 1) / len(regions))
+            share = subinterval(on_progress, done / len(regions), (done + 1) / len(regions))
             result[region] = self.block(region, share)
         return result
 
-    def block(self, region: Region, tell: Tell = silent) -> np.ndarray:
+    def block(self, region: Region, on_progress: ProgressCallback = silent) -> np.ndarray:
         axes = self.source.axes
         channel = region[axes.index("C")].start if "C" in axes else 0
         kernel = self.kernels[channel % len(self.kernels)]
@@ -138,20 +138,20 @@ class _Problem:
         sharp = deblur(
             image, kernel, model=self.options.model, noise=self.options.noise,
             strength=self.options.strength, spatial_dims=len(self.space),
-            callback=_counting(image, _USUAL_ITERATIONS[len(self.space)], tell),
+            callback=_counting(image, _USUAL_ITERATIONS[len(self.space)], on_progress),
         )  # fmt: skip
         stored_order = np.argsort([axes.index(letter) for letter in self.together])
         sharp_values = sharp.cpu().numpy().transpose(stored_order).reshape(values.shape)
         return sharp_values[within(region, tuple(wide))]
 
 
-def _counting(image: Tensor, usual_passes: int, tell: Tell) -> Callback:
+def _counting(image: Tensor, usual_passes: int, on_progress: ProgressCallback) -> Callback:
     """The solver iterates on each tile until it settles, so its share can only be estimated."""
     passes = 0.0
 
     def callback(iteration: int, tile: Tensor) -> None:
         nonlocal passes
         passes += tile.numel() / image.numel()
-        tell(min(passes / usual_passes, _NEARLY_DONE))
+        on_progress(min(passes / usual_passes, _NEARLY_DONE))
 
     return callback

@@ -7,13 +7,13 @@ import numpy as np
 
 from ...core.tensors import as_float
 from ...noise.model import NoiseWarning
-from ...restore.denoising import denoise_with_report
-from ...restore.denoising.arrangement import Region
-from ...restore.denoising.detector import Detector, Stripes
-from ...restore.denoising.report import Denoised
-from ...restore.denoising.request import Align, Request
-from ...restore.large.blocks import Blocks
-from ...restore.large.regions import Regions
+from ...restore.api import denoise_with_report
+from ...restore.execute.blocks import Blocks
+from ...restore.execute.regions import Regions
+from ...restore.pipeline.arrangement import Region
+from ...restore.pipeline.detector import Detector, Stripes
+from ...restore.pipeline.report import Denoised
+from ...restore.pipeline.request import Align, Request
 from .jobs import Job, device
 from .noise_facts import NoiseFacts, facts_of
 from .results import Lazy, View, prepare
@@ -99,7 +99,7 @@ class Previews:
             return size_of(regions.needed_for(region)) <= _PREVIEW_VALUES
 
         region = middle_of(view.region, view.displayed, fits, _SHORTEST_PREVIEW)
-        report = regions.denoised(region, job.tell, strength)
+        report = regions.denoised(region, job.on_progress, strength)
         _warn_of(report)
         if (series := regions.blocks.series_at(region)) not in self.facts:
             plan, name = report.plans[0], self.options.model_name
@@ -129,7 +129,7 @@ def _lazily(source: Source, options: Options, strength: float, view: View, job: 
     series, halos = finest.blocks.series_at(view.region), finest.halos_at(view.region)
     facts = facts_of(finest.plan_at(view.region), source, series, options.model_name)
     levels = [_lazy(*pair, halos) for pair in zip(source.levels, each, strict=True)]
-    prepare(levels, view, job.tell)
+    prepare(levels, view, job.on_progress)
     return Outcome([lazy.result() for lazy in levels], [lazy.residual() for lazy in levels], facts)
 
 

@@ -27,19 +27,19 @@ class Job:
     def cancelled(self) -> bool:
         return self._stop.is_set()
 
-    def tell(self, share: float) -> None:
+    def on_progress(self, share: float) -> None:
         if self.cancelled:
             raise Cancelled
         self.share = share
 
     def progress(self, done: int, total: int) -> None:
         """For the library's `progress=`."""
-        self.tell(done / total)
+        self.on_progress(done / total)
 
     def run(self) -> Any:
         _running.job = self
         try:
-            self.tell(0)
+            self.on_progress(0)
             with cancellable(self._stop):
                 return self.work(self)
         finally:

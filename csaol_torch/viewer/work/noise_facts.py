@@ -10,11 +10,11 @@ from ...core.tensors import as_float
 from ...noise.family import Family
 from ...noise.fitting import measured_levels
 from ...noise.model import NoiseModel
-from ...restore.denoising.arrangement import Region
-from ...restore.denoising.corrections.mosaic import Mosaic
-from ...restore.denoising.piece import Piece
-from ...restore.denoising.plan import Plan
-from ...restore.denoising.series import sample_regions
+from ...restore.corrections.mosaic import Mosaic
+from ...restore.pipeline.arrangement import Region
+from ...restore.pipeline.piece import Piece
+from ...restore.pipeline.plan import Plan
+from ...restore.pipeline.series import sample_regions
 from .sources import Source
 
 _MOST_CHANNELS, _MOST_VALUES, _POINTS, _AVERAGED = 4, 2**18, 100, 16

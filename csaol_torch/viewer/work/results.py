@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import dask.array
 import numpy as np
 
-from ...restore.denoising.arrangement import Region
-from ...restore.progress import Tell
+from ...restore.pipeline.arrangement import Region
+from ...restore.progress import ProgressCallback
 from .sources import Level
 
 Index = tuple[int, ...]
@@ -85,9 +85,9 @@ class _Task:
         return self.token
 
 
-def prepare(levels: Sequence[Lazy], view: View, tell: Tell) -> None:
+def prepare(levels: Sequence[Lazy], view: View, on_progress: ProgressCallback) -> None:
     """Compute what napari will ask for first, which it would do on the interface's thread."""
     wanted = [(levels[n], index) for n, region in view.drawn for index in levels[n].indices(region)]
     for done, (level, index) in enumerate(wanted, 1):
         level.block(index)
-        tell(done / len(wanted))
+        on_progress(done / len(wanted))

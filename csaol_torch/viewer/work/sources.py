@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...restore.denoising.arrangement import Arrangement, Region
+from ...restore.pipeline.arrangement import Arrangement, Region
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,7 +72,7 @@ def trained(
     def stepped(step: int, loss: float) -> None:
         seconds = time.perf_counter() - began
         history.losses.append((seconds, loss))
-        job.tell(min(1, seconds / (60 * minutes)))
+        job.on_progress(min(1, seconds / (60 * minutes)))
 
     def validated(step: int, gain: float) -> None:
         history.gains.append((time.perf_counter() - began, gain))

@@ -1,0 +1,185 @@
+"""An array that is too large for memory, cut into blocks that run their series' plan."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+from ...core.tensors import as_float
+from ...kernels.memory import give_back
+from ...models.protocol import traits_of
+from ...noise.model import NoiseModel
+from ..corrections.base import Halo
+from ..pipeline.arrangement import Arrangement, Region
+from ..pipeline.piece import Piece
+from ..pipeline.plan import Plan
+from ..pipeline.planning import plan_for
+from ..pipeline.report import Denoised
+from ..pipeline.request import Request
+from ..pipeline.series import Series, sample_regions
+from ..progress import ProgressCallback, silent
+
+Read = Callable[[Region], np.ndarray]
+
+GRID = 8  # what is read starts at a multiple of this, and so on the grid of the shipped models
+_MOST_CHANNELS, _STEP = 4, 16
+_BLOCK_VALUES = {1: 3 * 2**22, 2: 3 * 2**22, 3: 6e6}  # a volume's stages hold twice the copies
+_MOVIE_VALUES = 2e7  # a block holds whole windows of frames, and the model takes a few at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """What all blocks share. Regions and halos here follow the array's own axes.
+
+    `stated` has each series' noises, if the user gave them. Results have the type `dtype`.
+    """
+
+    shape: tuple[int, ...]
+    layout: Arrangement
+    request: Request
+    stated: list[tuple[NoiseModel, ...]]
+    dtype: np.dtype
+    device: torch.device | str
+
+    @classmethod
+    def of(
+        cls,
+        shape: Sequence[int],
+        dtype: np.dtype,
+        layout: Arrangement,
+        request: Request,
+        device: torch.device | str = "cpu",
+    ) -> Self:
+        dtype = np.result_type(dtype, np.float32)
+        request = request.fitted_to(layout, shape, _like(dtype, device))
+        stated = request.stated_noises(layout, shape)
+        if any(noise.sigma_map is not None for noises in stated for noise in noises):
+            raise ValueError("in chunks, sigma is one number or one for each channel, and no map")
+        if callable(request.model) and traits_of(request.model).reach is None:
+            raise ValueError("chunks need the model's reach; give it that attribute")
+        return cls(tuple(shape), layout, request, stated, dtype, device)
+
+    @property
+    def series(self) -> range:
+        return range(len(self.stated))
+
+    @property
+    def may_align(self) -> bool:
+        volumes = len(self.layout.space) == 3 and self.layout.sizes(self.shape)[1] > 1
+        return self.request.aligns and (self.layout.frames or volumes)
+
+    def series_at(self, region: Region) -> int:
+        return self.layout.place(self.shape, [cut.start for cut in region])[0]
+
+    def sample(self, number: int) -> list[Region]:
+        """The regions that the planning of this series reads first, and as a rule only."""
+        regions = sample_regions(self.layout.sizes(self.shape)[1:])
+        return [self.layout.stored_region(self.shape, number, region) for region in regions]
+
+    def plan(self, number: int, read: Read) -> Plan:
+        """The plan of one series, which reads what it needs."""
+
+        def reader(region: Region) -> Piece:
+            stored = self.layout.stored_region(self.shape, number, region)
+            return self._piece(read(stored), stored, "cpu")
+
+        sizes, like = tuple(self.layout.sizes(self.shape)[1:]), _like(self.dtype, self.device)
+        return plan_for(self.request, Series(reader, sizes, self.layout, like, self.stated[number]))
+
+    def halos(self, needed: Sequence[Halo]) -> list[int]:
+        """For each of the array's axes, the widest of these halos along (images, *space)."""
+        images, *space = (max(widths) for widths in zip(*needed, strict=True))
+        halos = dict.fromkeys(self.layout.shared, images)
+        halos |= zip(self.layout.space, space, strict=True)
+        return [halos.get(axis, 0) for axis in range(len(self.shape))]
+
+    def widened(self, region: Region, halos: Sequence[int]) -> Region:
+        """What is read for a block."""
+        wide = []
+        for axis, (cut, halo, size) in enumerate(zip(region, halos, self.shape, strict=True)):
+            if halo and axis in self.layout.shared:  # whole runs of images
+                stop = math.ceil(cut.stop / halo) * halo
+                wide.append(slice(cut.start - cut.start % halo, min(size, stop)))
+                continue
+            start = max(0, cut.start - halo)
+            start -= start % GRID if halo else 0
+            wide.append(slice(start, min(size, cut.stop + halo)))
+        return tuple(wide)
+
+    def whole_axes(self) -> tuple[int, ...]:
+        """The channels stay together, unless there are many that nothing ties."""
+        layout, request = self.layout, self.request
+        tied = (
+            layout.colour
+            or len(layout.channels) > 1
+            or traits_of(request.model).channels not in (None, 1)
+            or getattr(request.noise, "mixing", None) is not None
+        )
+        return layout.channels if tied or layout.sizes(self.shape)[2] <= _MOST_CHANNELS else ()
+
+    def edges(self, halos: Sequence[int]) -> list[int]:
+        """The largest blocks that fit the memory with their halos."""
+        cuttable = self.layout.space
+        whole = {*cuttable, *self.whole_axes()}
+        edges = [
+            size if axis in whole else min(size, halos[axis] or 1)
+            for axis, size in enumerate(self.shape)
+        ]
+        margins = [halo * (axis in cuttable) for axis, halo in enumerate(halos)]
+        most = _MOVIE_VALUES if self.may_align else _BLOCK_VALUES[len(cuttable)]
+
+        def values_read() -> int:
+            sides = zip(self.shape, edges, margins, strict=True)
+            return math.prod(min(size, edge + 2 * halo) for size, edge, halo in sides)
+
+        while values_read() > most:
+            axes = [axis for axis in cuttable if edges[axis] > (2 * _STEP if halos[axis] else 1)]
+            if not axes:
+                break
+            # The cut that adds the least halo comes first. An axis without one is cut for free.
+            axis = max(axes, key=lambda a: edges[a] / (halos[a] + 1e-6))
+            smaller = edges[axis] * 15 // 16
+            edges[axis] = smaller // _STEP * _STEP if halos[axis] else smaller
+        return edges
+
+    def denoised(
+        self,
+        values: np.ndarray,
+        wide: Region,
+        region: Region,
+        plan: Plan,
+        on_progress: ProgressCallback = silent,
+    ) -> Denoised:
+        """From the `values` of `wide`: the report on the `region` within it, as a NumPy array."""
+        piece, inner = self._piece(values, wide, self.device), within(region, wide)
+        if _is_blank(piece) and all(step.generic for step in plan.corrections):
+            return Denoised.of(values[inner].astype(self.dtype), [plan], [])
+        give_back()
+        result = (
+            self.layout.restored(plan.run(piece, on_progress), values.shape)[inner].cpu().numpy()
+        )
+        give_back()
+        return Denoised.of(result, [plan], [piece.findings])
+
+    def _piece(self, values: np.ndarray, region: Region, device: torch.device | str) -> Piece:
+        batch = self.layout.batched(as_float(np.asarray(values, self.dtype)).to(device))
+        _, image, channel, *space = self.layout.place(self.shape, [cut.start for cut in region])
+        return Piece(batch, (image, *space), tuple(range(channel, channel + batch.shape[1])))
+
+
+def within(region: Region, wide: Region) -> Region:
+    """`region`, counted from the start of `wide`."""
+    pairs = zip(region, wide, strict=True)
+    return tuple(slice(cut.start - outer.start, cut.stop - outer.start) for cut, outer in pairs)
+
+
+def _like(dtype: np.dtype, device: torch.device | str) -> torch.Tensor:
+    return torch.from_numpy(np.zeros(1, dtype)).to(device)
+
+
+def _is_blank(piece: Piece) -> bool:
+    values = piece.values
+    return not values.isfinite().any() or bool((values == values.flatten()[0]).all())

@@ -1,0 +1,143 @@
+"""`denoise` for Dask arrays. Nothing is computed until the result is, not even the plan."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+
+from ...models.defaults import default_model, is_speed
+from ...noise.model import NoiseWarning
+from .. import model_choice
+from ..corrections.alignment import halo_for
+from ..pipeline.arrangement import Arrangement, Region
+from ..pipeline.plan import Plan, model_halo
+from ..pipeline.report import Denoised
+from ..pipeline.request import Request
+from .blocks import GRID, Blocks, within
+from .memory import broadcast_mask
+
+_LIKELY_MOVE = 24  # pixels, within a window of frames
+
+
+def denoise_lazily(noisy: Any, layout: Arrangement, request: Request, mask: Any) -> Any:
+    """A task plans each series, and a task runs each chunk with its neighbours' borders."""
+    blocks = Blocks.of(noisy.shape, noisy.dtype, layout, request)
+    values = noisy.astype(blocks.dtype)
+    if mask is not None:
+        if not dask.is_dask_collection(mask):
+            broadcast_mask(mask, noisy.shape)
+            mask = np.asarray(mask)
+        values = dask.array.where(mask != 0, values, np.nan).astype(blocks.dtype)
+    halos = [min(pair) for pair in zip(_likely_halos(blocks), noisy.shape, strict=True)]
+    chunked = values.rechunk(_chunks(values, blocks, halos))
+    cut = [axis for axis in layout.space if chunked.numblocks[axis] > 1]
+    depth = {axis: halo * (axis in cut) for axis, halo in enumerate(halos)}
+    work = dask.delayed(_Work(values, blocks, chunked.chunks, depth), traverse=False)
+    wide = dask.array.overlap.overlap(chunked, depth, "none", allow_rechunk=False)
+    meta = np.empty([0] * noisy.ndim, blocks.dtype)
+    result = dask.array.map_blocks(
+        _block, wide, _plans(values, work, blocks), work, chunks=chunked.chunks, meta=meta
+    ).rechunk(noisy.chunks)
+    if mask is None:
+        return result
+    return dask.array.where(mask != 0, result, noisy).astype(blocks.dtype)
+
+
+class _Work:
+    """What the tasks share. The graph brings them the sample and the likely halos. What else a
+    plan reads is not known beforehand, so this holds the array, and computes that on demand."""
+
+    def __init__(self, array: Any, blocks: Blocks, chunks: Any, depth: dict[int, int]) -> None:
+        self.array, self.blocks, self.depth = array, blocks, depth
+        self.starts = [np.cumsum([0, *sizes]).tolist() for sizes in chunks]
+
+    def read(self, region: Region) -> np.ndarray:
+        """In this thread, unless the array's chunks lie on a cluster and must be fetched."""
+        part, distributed = self.array[region], sys.modules.get("distributed")
+        held = distributed is not None and distributed.futures_of(part)
+        return np.asarray(part.compute(scheduler=None if held else "synchronous"))
+
+    def warn(self, report: Denoised) -> None:
+        for message in report.warnings if self.blocks.request.blind else report.notes:
+            warnings.warn(message, NoiseWarning, stacklevel=1)
+
+
+def _plans(values: Any, work: Any, blocks: Blocks) -> Any:
+    """An array with a plan for each series, so that a chunk waits only for its own."""
+    shape = [n if axis in blocks.layout.series else 1 for axis, n in enumerate(blocks.shape)]
+    tasks = {}
+    for place in np.ndindex(*shape):
+        number = blocks.series_at(tuple(slice(n, n + 1) for n in place))
+        sample = [values[region] for region in blocks.sample(number)]
+        tasks[place] = dask.delayed(_plan)(work, number, sample)
+    name = f"plans-{work.key}"
+    layer: dict[Any, Any] = {(name, *place): task.key for place, task in tasks.items()}
+    graph = HighLevelGraph.from_collections(name, layer, list(tasks.values()))
+    chunks = tuple((1,) * size for size in shape)
+    return dask.array.Array(graph, name, chunks, meta=np.empty([0] * len(shape), object))
+
+
+def _plan(work: _Work, number: int, sample: Sequence[np.ndarray]) -> np.ndarray:
+    regions = work.blocks.sample(number)
+
+    def read(region: Region) -> np.ndarray:
+        return sample[regions.index(region)] if region in regions else work.read(region)
+
+    return np.full([1] * len(work.blocks.shape), work.blocks.plan(number, read), object)
+
+
+def _block(
+    values: np.ndarray, plans: np.ndarray, work: _Work, block_id: Sequence[int]
+) -> np.ndarray:
+    plan: Plan = plans.item()
+    pairs = zip(work.starts, block_id, strict=True)
+    region = tuple(slice(starts[index], starts[index + 1]) for starts, index in pairs)
+    given = work.blocks.widened(region, list(work.depth.values()))
+    wide = work.blocks.widened(region, work.blocks.halos([plan.halo()]))
+    suffices = all(
+        a.start <= b.start and b.stop <= a.stop for a, b in zip(given, wide, strict=True)
+    )
+    values = values[within(wide, given)] if suffices else work.read(wide)
+    report = work.blocks.denoised(values, wide, region, plan)
+    work.warn(report)
+    return report.image
+
+
+def _likely_halos(blocks: Blocks) -> list[int]:
+    """Those of the models that a plan could choose. A plan that needs more reads it itself."""
+    layout, speed = blocks.layout, blocks.request.model
+    models, dims = [speed], len(layout.space)
+    if is_speed(speed):
+        colour = layout.colour and layout.sizes(blocks.shape)[2] == 3
+        depths = {False} if dims < 3 else {True, layout.solid}
+        depths = {False} if blocks.may_align and layout.frames else depths
+        names = {default_model(speed, colour=colour, deep=d, frames=layout.frames) for d in depths}
+        models = list(map(model_choice.shipped, names))
+    white = blocks.request.sigma is not None
+    needed = [model_halo(model, dims, white=white) for model in models]
+    if blocks.may_align:
+        axis = int(layout.frames)
+        needed = [halo_for(halo, axis, [_LIKELY_MOVE] * (dims - axis)) for halo in needed]
+    halos = blocks.halos(needed)
+    return [-(-halo // GRID) * GRID for halo in halos]
+
+
+def _chunks(values: Any, blocks: Blocks, halos: Sequence[int]) -> tuple[Any, ...]:
+    """The array's own where they serve: aligned, and several times as long as their halo."""
+    chunks = []
+    for axis, most in enumerate(blocks.edges(halos)):
+        edge, halo = most, halos[axis]
+        if axis in blocks.layout.space:
+            edge = max(min(max(values.chunksize[axis], 4 * halo), most), halo)
+            edge = -(-edge // GRID) * GRID if halo else edge
+        count, rest = divmod(values.shape[axis], edge)
+        sizes = [edge] * count + [rest] * bool(rest)
+        if count and 0 < rest < halo and axis in blocks.layout.space:
+            sizes[-2:] = [edge + rest]
+        chunks.append(tuple(sizes))
+    return tuple(chunks)
