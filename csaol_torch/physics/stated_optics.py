@@ -26,7 +26,7 @@ def arguments(stated: dict[str, Any], kind: str | None = None) -> dict[str, Any]
     return {
         "kind": kind,
         "na": stated.get("na"),
-        # Two photons excite with the square of the focus, and all their light is detected.
+        # Two photons excite with the square of the focus, and all the emission is detected.
         "wavelength": stated.get("excitation" if mode == _MULTIPHOTON else "wavelength"),
         "index": stated.get("index") or _IMMERSIONS.get(immersion),
         "excitation": stated.get("excitation") if kind == "confocal" else None,

@@ -1,6 +1,7 @@
 """OME-XML. It is edited as a tree, so older schemas and vendors' annotations stay as they are."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
@@ -13,6 +14,13 @@ from ...units import LENGTHS
 TYPES = {"float32": "float", "float64": "double", "complex64": "complex"}
 TYPES |= {"complex128": "double-complex"}
 TYPES |= {f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32)}
+# What XML 1.0 cannot hold, even as a character reference.
+_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_OF_CHANNELS = {
+    "wavelength": "EmissionWavelength",
+    "excitation": "ExcitationWavelength",
+    "mode": "AcquisitionMode",
+}
 
 
 def described(xml: str, indices: list[int]) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
@@ -35,22 +43,24 @@ def described(xml: str, indices: list[int]) -> tuple[dict[str, Any], dict[str, A
 
 
 def _optics(root: ElementTree.Element, image: ElementTree.Element) -> list[dict[str, Any]]:
-    """For each channel, what is stated of its objective and its light. Wavelengths are in nm."""
+    """For each channel, what is stated of its objective and its wavelengths, in nm."""
     settings = next((each.attrib for each in image.findall("{*}ObjectiveSettings")), {})
     objectives = [each.attrib for each in root.findall("{*}Instrument/{*}Objective")]
     chosen = [each for each in objectives if each.get("ID") == settings.get("ID")] or objectives
     objective = chosen[0] if len(chosen) == 1 else {}
+    # The objective's immersion is what it was made for, and the medium is what was used.
+    medium = None if settings.get("Medium") == "Other" else settings.get("Medium")
     lens = {
         "na": _number(objective, "LensNA"),
         "index": _number(settings, "RefractiveIndex"),
-        "immersion": objective.get("Immersion"),
+        "immersion": medium or objective.get("Immersion"),
     }
 
     def nanometres(channel: dict[str, str], name: str) -> float | None:
         value, unit = _number(channel, name), LENGTHS.get(channel.get(f"{name}Unit", "nm"))
         return value * unit[1] / LENGTHS["nm"][1] if value and unit else None
 
-    def light(channel: dict[str, str]) -> dict[str, Any]:
+    def wavelengths(channel: dict[str, str]) -> dict[str, Any]:
         return {
             "wavelength": nanometres(channel, "EmissionWavelength"),
             "excitation": nanometres(channel, "ExcitationWavelength"),
@@ -58,7 +68,7 @@ def _optics(root: ElementTree.Element, image: ElementTree.Element) -> list[dict[
         }
 
     channels = [each.attrib for each in image.findall("{*}Pixels/{*}Channel")]
-    return [lens | light(channel) for channel in channels or [{}]]
+    return [lens | wavelengths(channel) for channel in channels or [{}]]
 
 
 def _number(attributes: dict[str, str], name: str) -> float | None:
@@ -97,18 +107,66 @@ def rewritten(parts: Sequence[tuple[np.ndarray, ImageInfo]]) -> bytes:
         parent[:] = [
             c for c in parent if not (c.tag.startswith(f"{space}Image") and c.get("ID") in images)
         ]
+    return _serialized(root)
+
+
+def _serialized(root: ElementTree.Element) -> bytes:
+    """UTF-8, in which every character that XML can hold reads back as it is, and no other is."""
+    space = root.tag.removesuffix("OME")
     for element in root.iter():
         element.tag = element.tag.removeprefix(space)
     root.set("xmlns", space.strip("{}"))
-    return ElementTree.tostring(root, "utf-8", xml_declaration=True)
+    text = _NOT_XML.sub("", ElementTree.tostring(root, "unicode"))
+    # ElementTree leaves a carriage return in text bare, which a parser takes for a newline.
+    text = text.replace("\r", "&#13;")
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}'.encode()
 
 
 def fresh(info: ImageInfo) -> dict[str, Any]:
-    """What tifffile needs to describe an image that came from another format."""
+    """The steps, as tifffile takes them to describe an image that came from another format."""
     entries: dict[str, Any] = {}
     for axis, step in info.spacing.items():
         key = "TimeIncrement" if axis == "T" else f"PhysicalSize{axis}"
         entries |= {key: step, f"{key}Unit": "s" if axis == "T" else info.unit or "pixel"}
-    if "channel_names" in info.metadata and "S" not in info.axes:
-        entries["Channel"] = {"Name": info.metadata["channel_names"]}
     return entries
+
+
+def completed(xml: str, infos: Sequence[ImageInfo]) -> bytes:
+    """tifffile's description of these images, with their channels' names and their optics.
+
+    tifffile has no words for an objective, and does not escape all text.
+    """
+    root = ElementTree.fromstring(xml)
+    for image, info in zip(root.findall("{*}Image"), infos, strict=True):
+        channels = image.findall("{*}Pixels/{*}Channel")
+        if "S" not in info.axes:
+            for channel, name in zip(
+                channels, info.metadata.get("channel_names", ()), strict=False
+            ):
+                channel.set("Name", str(name))
+        if len(optics := info.metadata.get("optics", ())) == len(channels):
+            for channel, stated in zip(channels, optics, strict=True):
+                channel.attrib |= _attributes(stated, _OF_CHANNELS)
+            _add_objective(root, image, optics[0])
+    return _serialized(root)
+
+
+def _attributes(stated: dict[str, Any], names: dict[str, str]) -> dict[str, str]:
+    return {name: str(stated[key]) for key, name in names.items() if stated.get(key)}
+
+
+def _add_objective(
+    root: ElementTree.Element, image: ElementTree.Element, stated: dict[str, Any]
+) -> None:
+    """The schema wants the instruments before the images, and an image's settings before Pixels."""
+    if not (lens := _attributes(stated, {"na": "LensNA", "immersion": "Immersion"})):
+        return
+    number = len(root.findall("Instrument"))
+    instrument = ElementTree.Element("Instrument", ID=f"Instrument:{number}")
+    ElementTree.SubElement(instrument, "Objective", lens, ID=f"Objective:{number}")
+    root.insert(number, instrument)
+    place = list(image).index(image.findall("{*}Pixels")[0])
+    image[place:place] = [
+        ElementTree.Element("InstrumentRef", ID=f"Instrument:{number}"),
+        ElementTree.Element("ObjectiveSettings", ID=f"Objective:{number}"),
+    ]

@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 
 from ...units import in_one_unit
-from . import cfa, geo, ome
+from . import cfa, geo, lsm, ome
 
 _GDAL_METADATA = 42112
 _GEOREFERENCE = {33550, 33922, 34264, 34735, 34736, 34737, 50844}
@@ -51,6 +51,7 @@ def described(file: tifffile.TiffFile, found: list[Any]) -> dict[str, Any]:
         sizes = file.lsm_metadata or {}
         steps = {axis: (sizes[f"VoxelSize{axis}"] * 1e6, "µm") for axis in "ZYX"}
         steps["T"], metadata["foreign"] = (sizes.get("TimeIntervall", 0), "s"), True
+        metadata["optics"] = lsm.optics(sizes)
         lost.append("the microscope's settings")
     elif file.is_shaped:
         own = (file.shaped_metadata or [{}])[min(file.series.index(found[0]), len(file.series) - 1)]

@@ -55,6 +55,7 @@ def encode_series(path: Path, parts: Sequence[tuple[np.ndarray, ImageInfo]]) -> 
     copied = kind == "ome" and "ome" in first.metadata
     large = sum(stored.nbytes for stored, _ in parts) > _MOST_BYTES and kind != "imagej"
     description = ome.rewritten(parts) if copied else None
+    images = []
     with tifffile.TiffWriter(
         path,
         bigtiff=large,
@@ -70,12 +71,15 @@ def encode_series(path: Path, parts: Sequence[tuple[np.ndarray, ImageInfo]]) -> 
             elif kind == "ome":
                 for image, axes in _as_ome(stored, info):
                     file.write(image, **options, metadata={"axes": axes, **ome.fresh(info)})
+                    images.append(info)
             else:
                 file.write(stored, **options, **_described(info, kind))
             if (mask := info.metadata.get("mask")) is not None:
                 file.write(
                     mask, subfiletype=4, photometric="mask", compression="zlib", metadata=None
                 )
+    if images:
+        tifffile.tiffcomment(path, ome.completed(tifffile.tiffcomment(path) or "", images))
     geo.embed(path, first)
 
 
