@@ -1,12 +1,10 @@
 """Where each input of a restoring command goes, and how its result is written."""
 
 import errno
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from jsonargparse import Namespace
 
 from ..core.files import shortened, writing
@@ -15,7 +13,6 @@ from ..io.folders import contents, image_files
 from ..io.formats import claimant, suffixes
 from ..io.formats.tiff.writing import ONLY_READ
 from ..io.named import Image, open_series
-from ..io.values import ruined_by_rounding
 from ..io.writing import check_format, require_one_file, write_image
 from ..models.defaults import is_speed
 from ..models.files import load
@@ -133,7 +130,7 @@ class Job:
                 stream(images[0], target)
         else:
             results = [restore(each.with_values(each.read().to(self.device))) for each in images]
-            write_image(target, results, dtype=self.dtype or _floats_if_faint(results, target))
+            write_image(target, results, dtype=self.dtype)
         self.covered |= dict.fromkeys(members, source)
         self.note(target)
         while self._pending:
@@ -169,26 +166,6 @@ def _files_of(image: Path) -> list[Path]:
 def _writable(path: Path) -> Path:
     suffix = path.suffix.lower()
     return path.with_suffix(ONLY_READ[suffix]) if suffix in ONLY_READ else path
-
-
-def _floats_if_faint(results: Sequence[Image], target: Path) -> Any:
-    """float32, where the file can hold that and its own type would ruin the result."""
-    for image in results:
-        info = image.info
-        if (
-            info.dtype.kind in "iu"
-            and not info.scaled
-            and ruined_by_rounding(image.read().cpu().numpy())
-        ):
-            try:
-                holds = check_format(target, like=info, dtype=np.float32).format != "dicom"
-            except ValueError:
-                holds = False
-            if holds:
-                message = f"{target} is float32, since {info.dtype} would lose the faint light"
-                warnings.warn(message, stacklevel=1)
-                return np.float32
-    return None
 
 
 def _dtype(name: str | None) -> Any:

@@ -51,6 +51,12 @@ def decoded(info: ImageInfo) -> tuple[np.ndarray, np.ndarray | None]:
         return info.unpack(formats()[info.format].decode(info))
 
 
+def alpha_of(info: ImageInfo) -> np.ndarray:
+    """(alphas, *spatial) of an image that has one, also if its header was enlarged."""
+    original, factor = info.metadata.get("enlarged", (info, 1))
+    return np.asarray(decoded(original)[1]).repeat(factor, -2).repeat(factor, -1)
+
+
 def values_of(info: ImageInfo, max_values: int = MAX_VALUES) -> Tensor:
     if (count := math.prod(info.stored_shape)) > max_values:
         raise ValueError(

@@ -1,5 +1,6 @@
 """Write images in their own units, whole or not at all."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,8 @@ from .formats import formats
 from .info import ImageInfo
 from .layouts import planned, warn_of_losses
 from .named import Image
-from .reading import decoded, image_info
-from .values import cast
+from .reading import alpha_of, image_info
+from .values import cast, ruined_by
 
 
 def write_image(
@@ -27,25 +28,31 @@ def write_image(
     dtype: npt.DTypeLike | torch.dtype | None = None,
     finite: bool = True,
 ) -> None:
-    """Write (C, *spatial) or (H, W) values, without rescaling, in the format of the extension.
+    """Write an image in its own units, without rescaling, in the format of the extension.
 
-    `like` is a file or its header, whose depth, alpha, axes and metadata the new file takes; a
-    warning names what it cannot. An `Image`, or a list of them as series, is written like its own
-    file. `dtype` overrides the depth. With neither, PNG and JPEG get 8 bits and the others the
-    image's own type. Integer types are rounded and clipped, with a warning if that clips values or
-    destroys the picture. With `finite` False, or in an `Image`, floats may be NaN and infinite.
+    `image` is (C, *spatial) or (H, W) values, an `Image`, or a list of them as series. `like` is a
+    file or its header, whose type, alpha, axes and metadata the new file takes; a warning names
+    what it cannot. An `Image` is written like its own file. `dtype` overrides the type. With
+    neither, PNG and JPEG get 8 bits and the others the values' own type. With `finite` False, or
+    in an `Image`, floats may be NaN and infinite.
+
+    Integer types are rounded and clipped. If that would cost any channel or time point over 1% of
+    its flux, its contrast, or its peaks, the file is float32 instead, with a warning. Where the
+    format or `dtype` forbids that, such a band is rounded by error diffusion, which keeps its flux.
+    The file appears whole or not at all.
     """
-    parts: list[tuple[np.ndarray, ImageInfo]] = []
+    given: list[tuple[np.ndarray, ImageInfo | None]] = []
     if isinstance(image, Image | Sequence):
         for each in [image] if isinstance(image, Image) else image:
-            values = _as_array(each.flattened(each.read()), each.info)
-            parts.append(_stored(Path(path), values, each.info, dtype))
+            given.append((_as_array(each.flattened(each.read()), each.info), each.info))
     else:
         source = like if like is None or isinstance(like, ImageInfo) else image_info(like)
-        values = _as_array(image, source)
+        given.append((values := _as_array(image, source), source))
         if finite and not np.isfinite(values).all():
             require_finite(as_float(values), "the image")
-        parts.append(_stored(Path(path), values, source, dtype))
+    parts = []
+    for (values, source), info in zip(given, _headers(Path(path), given, dtype), strict=True):
+        parts.append((_stored(values, source, info), info))
     info = require_one_file([info for _, info in parts])
     module: Any = formats()[info.format]
     rule = getattr(module, "folder_rule", lambda _: None)(info)
@@ -73,27 +80,53 @@ def check_format(
     return planned(Path(path), like.shape, like.dtype, like, dtype)
 
 
-def _stored(
-    path: Path, values: np.ndarray, source: ImageInfo | None, dtype: Any
-) -> tuple[np.ndarray, ImageInfo]:
-    info, alpha = planned(path, values.shape, values.dtype, source, dtype), None
+def _headers(
+    path: Path, given: Sequence[tuple[np.ndarray, ImageInfo | None]], dtype: Any
+) -> list[ImageInfo]:
+    """Of float32, if no `dtype` is asked for, integers would ruin a band, and the file holds it."""
+    infos = [planned(path, values.shape, values.dtype, source, dtype) for values, source in given]
+    if dtype is not None or any(info.format == "dicom" for info in infos):
+        return infos
+    try:
+        floats = [
+            planned(path, values.shape, values.dtype, source, np.float32)
+            if info.dtype.kind in "iu"
+            else info
+            for (values, source), info in zip(given, infos, strict=True)
+        ]
+    except ValueError:
+        return infos
+    for (values, source), info in zip(given, infos, strict=True):
+        if ruined_by(_unscaled(values, info), info.dtype, _band_axes(source), info.nodata):
+            message = f"{path} is float32, since {info.dtype} would lose faint flux or bright peaks"
+            warnings.warn(message, stacklevel=3)
+            return floats
+    return infos
+
+
+def _band_axes(source: ImageInfo | None) -> tuple[int, ...]:
+    """In (C, *spatial), time takes the place of a missing Z."""
+    frames = source and source.spatial_dims == 3 and source.reading_axes()[1][0][1] in "TCP"
+    return (0, 1) if frames else (0,)
+
+
+def _unscaled(values: np.ndarray, info: ImageInfo) -> np.ndarray:
+    slope, intercept = info.metadata.get("scaling", (1, 0))
+    return (values - intercept) / slope if info.scaled else values
+
+
+def _stored(values: np.ndarray, source: ImageInfo | None, info: ImageInfo) -> np.ndarray:
+    alpha = None
     if source:
         warn_of_losses(source, info)
     if source and source.has_alpha:
         opaque = [np.iinfo(d).max if d.kind in "iu" else 1 for d in (info.dtype, source.dtype)]
-        cover = _alpha_of(source) / opaque[1]
+        cover = alpha_of(source) / opaque[1]
         if source.metadata.get("premultiplied") and not info.metadata.get("premultiplied"):
             values = values / np.where(cover > 0, cover, 1).repeat(len(values) // len(cover), 0)
-        alpha = cast(cover * opaque[0], info.dtype, path)
-    if info.scaled:
-        slope, intercept = info.metadata["scaling"]
-        values = (values - intercept) / slope
-    return info.pack(cast(values, info.dtype, path, info.nodata), alpha), info
-
-
-def _alpha_of(source: ImageInfo) -> np.ndarray:
-    original, factor = source.metadata.get("enlarged", (source, 1))
-    return np.asarray(decoded(original)[1]).repeat(factor, -2).repeat(factor, -1)
+        alpha = cast(cover * opaque[0], info.dtype, info.path)
+    colour = cast(_unscaled(values, info), info.dtype, info.path, info.nodata, _band_axes(source))
+    return info.pack(colour, alpha)
 
 
 def _as_array(image: Array, source: ImageInfo | None) -> np.ndarray:

@@ -17,7 +17,7 @@ from ...io.formats import zarr as stores
 from ...io.info import ImageInfo
 from ...io.named import Image
 from ...io.reading import reading
-from ...io.values import cast
+from ...io.values import band_axes, cast
 from ..pipeline.arrangement import Region
 from ..pipeline.plan import Plan
 from ..progress import ProgressCallback, silent, subinterval
@@ -109,9 +109,9 @@ class StoreWork:
 
     def _write(self, result: np.ndarray, region: Region) -> list[str]:
         """Returns the warnings, such as that values were clipped."""
-        image = self.source.image
+        image, bands = self.source.image, band_axes(self.source.image.axes)
         with warnings.catch_warnings(record=True, action="always") as caught:
-            stored = cast(result, self.target.dtype, self.target.path, image.info.nodata)
+            stored = cast(result, self.target.dtype, self.target.path, image.info.nodata, bands)
         order = _stored_order(image, self.target)
         left_out = sorted(set(range(stored.ndim)) - set(order))
         stored = stored.transpose([*order, *left_out])

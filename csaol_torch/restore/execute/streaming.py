@@ -14,7 +14,7 @@ from ...core.tensors import Level
 from ...io.formats import zarr as stores
 from ...io.layouts import warn_of_losses
 from ...io.named import Image
-from ...io.values import ruined_by_rounding
+from ...io.values import band_axes, ruined_by
 from ...io.writing import check_format
 from ...noise import choice
 from ...noise.model import NoiseModel
@@ -172,7 +172,8 @@ def _is_faint(blocks: Blocks, plan: Plan, source: Source) -> bool:
             return False
         if brightness > brightest:
             brightest, region = brightness, part
-    return ruined_by_rounding(blocks.denoised(source.read(region), region, region, plan).image)
+    result, info = blocks.denoised(source.read(region), region, region, plan), source.image.info
+    return ruined_by(result.image, info.dtype, band_axes(source.image.axes), info.nodata)
 
 
 def _merged(notes: Sequence[str]) -> list[str]:

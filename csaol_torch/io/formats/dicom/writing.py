@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...info import ImageInfo
-from ...values import warn_of_clipping
+from ...values import warn_of_clipping, whole_numbers
 from . import attributes
 from .attributes import library
 from .reading import SUFFIXES
@@ -112,9 +112,11 @@ def _rounded(cards: Any, raw: np.ndarray, file: Path) -> np.ndarray:
     """No measured pixel becomes padding."""
     if not np.isfinite(raw).all():
         raise ValueError(f"a DICOM file like {file} cannot hold NaN or infinite values")
-    rounded = np.rint(raw)
+    least, most = _limits(cards)
+    frames = raw.reshape(len(raw), cards.Rows, -1).astype(np.float64)
+    rounded = whole_numbers(frames, least, most, [0]).reshape(raw.shape)
     if ends := attributes.padding(cards):
-        (least, most), below, above = _limits(cards), ends[0] - 1, ends[1] + 1
+        below, above = ends[0] - 1, ends[1] + 1
         was_padding = attributes.is_padding(cards, attributes.raw_frames(cards))
         strayed = attributes.is_padding(cards, rounded.clip(least, most)) & ~was_padding
         upwards = (raw > (below + above) / 2) & (above <= most) | (below < least)

@@ -131,7 +131,7 @@ def fresh(info: ImageInfo) -> dict[str, Any]:
     return entries
 
 
-def completed(xml: str, infos: Sequence[ImageInfo]) -> bytes:
+def completed(xml: str | bytes, infos: Sequence[ImageInfo]) -> bytes:
     """tifffile's description of these images, with their channels' names and their optics.
 
     tifffile has no words for an objective, and does not escape all text.

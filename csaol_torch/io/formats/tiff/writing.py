@@ -18,7 +18,8 @@ _MOST_BYTES = 2**32 - 2**25  # above this, offsets need BigTIFF
 def _kind(info: ImageInfo) -> str:
     """What came from elsewhere becomes OME if it has a spacing or names to keep."""
     metadata, asked = info.metadata, ".ome" in [s.lower() for s in info.path.suffixes]
-    if "imagej" in metadata and info.dtype.name in _IMAGEJ_TYPES and not asked:
+    types = ("uint8",) if "S" in info.axes else _IMAGEJ_TYPES  # its RGB has 8 bits
+    if "imagej" in metadata and info.dtype.name in types and not asked:
         return "imagej"
     wanted = asked or "ome" in metadata or info.spacing or "channel_names" in metadata
     return "ome" if wanted and info.dtype.name in ome.TYPES else "plain"
