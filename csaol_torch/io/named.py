@@ -15,7 +15,7 @@ from ..core.files import PathLike
 from ..core.tensors import Array, as_float
 from .formats import formats
 from .info import ImageInfo
-from .reading import reading, series_in, values_of
+from .reading import alpha_of, reading, series_in, values_of
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,9 @@ class Image:
     `axes` has a letter for each axis: T is time; Z, Y and X are space; C counts unrelated channels
     and S a pixel's colour samples; P counts positions or other separate images. `info` is the
     header, whose metadata `write_image` carries over. `denoise` takes an image and returns one.
+
+    `values` take the place of the file's, as `with_values` sets them. Pixels and alpha are read
+    from the file each time they are needed, so it must stay where it is.
     """
 
     info: ImageInfo
@@ -70,7 +73,18 @@ class Image:
         return self.read().numpy()
 
     def mask(self) -> Tensor | None:
-        """False where the file's own mask marks a pixel as missing; None if it has no mask."""
+        """False where the file's mask or an alpha of 0 marks a pixel as missing; None if none is.
+
+        An alpha that is 0 everywhere marks nothing: some programs write that for opaque pictures.
+        """
+        valid = self._declared_mask()
+        if self.info.has_alpha and (visible := torch.from_numpy(alpha_of(self.info) != 0)).any():
+            samples = self.info.channels // len(visible)
+            visible = self.unflattened(visible.repeat_interleave(samples, 0))
+            valid = visible if valid is None else valid & visible
+        return None if valid is None or valid.all() else valid
+
+    def _declared_mask(self) -> Tensor | None:
         if from_pixels := getattr(formats()[self.info.format], "mask", None):
             with reading(self.info.path):
                 valid = from_pixels(self.info)
@@ -112,13 +126,21 @@ class Image:
 
 
 def open_series(path: PathLike, *, axes: str | None = None) -> Sequence[Image]:
-    """Every series of a file, a Zarr store or a folder of DICOM files. No pixel is read yet."""
+    """Every series of a file, a Zarr store or a folder of DICOM files. No pixel is read yet.
+
+    `axes` names each one's axes, as in `open_image`.
+    """
     images = [Image(info) for info in series_in(Path(path))]
     return images if axes is None else [image.with_axes(axes) for image in images]
 
 
 def open_image(path: PathLike, *, axes: str | None = None, series: int | None = None) -> Image:
-    """A file as an `Image`. `axes` names its axes, and `series` picks one if it has several."""
+    """A file as an `Image` with named axes, from its header. No pixel is read yet.
+
+    The extension of `path` tells the format. `axes`, such as "TZYX", overrides the file's names;
+    without either, the pages of a grey TIFF are taken for Z. `series` counts from 0, and is needed
+    if the file has several. A damaged file raises a ValueError that names it.
+    """
     found = open_series(path)
     if series is None and len(found) > 1 or not 0 <= (series or 0) < len(found):
         raise ValueError(f"{path} holds {len(found)} series; choose one, or use open_series")
