@@ -5,10 +5,16 @@ import hashlib
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
 
 PathLike = str | os.PathLike[str]
 
@@ -114,12 +120,15 @@ def _with_room_left(file: Path) -> Iterator[None]:
 
 @contextmanager
 def atomic_folder(path: PathLike, *, merge: bool = False) -> Iterator[Path]:
-    """A temporary folder that replaces `path` if the block succeeds, or whose files join it."""
+    """A temporary folder that replaces `path` if the block succeeds, or whose files join it.
+
+    A folder that is replaced is `locked` meanwhile.
+    """
     check_writable_folder(path, merge=merge)
     folder = Path(path).absolute()
     joining = merge and folder.is_dir()
     temporary = (folder if joining else folder.parent) / _hidden_name()
-    with writing(path):
+    with nullcontext() if merge else locked(path), writing(path):
         temporary.mkdir(parents=True)
         try:
             yield temporary
@@ -130,6 +139,58 @@ def atomic_folder(path: PathLike, *, merge: bool = False) -> Iterator[Path]:
                 replace_folder(temporary, folder)
         finally:
             shutil.rmtree(temporary, ignore_errors=True)
+
+
+@contextmanager
+def locked(path: PathLike) -> Iterator[None]:
+    """Be the only writer of `path` among all processes and threads, or raise an OSError at once.
+
+    The system holds the lock on a hidden file beside it, and frees it if the process dies.
+    """
+    place = Path(path).absolute()
+    file = place.with_name(f".{shortened(place.name, len('..lock'))}.lock")
+    with writing(path):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = _acquired(file)
+    if descriptor is None:
+        reason = "another run is writing it; wait for that one, or choose another output"
+        raise OSError(errno.EBUSY, reason, str(path))
+    try:
+        yield
+    finally:
+        # No other run may lock a file that is about to go. Windows itself deletes no open file.
+        if sys.platform == "win32":
+            os.close(descriptor)
+        with suppress(OSError):
+            file.unlink()
+        if sys.platform != "win32":
+            os.close(descriptor)
+
+
+def _acquired(file: Path) -> int | None:
+    """A descriptor that holds the lock on `file`, or None if another one does."""
+    while True:
+        descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o666)
+        if not _try_lock(descriptor):
+            os.close(descriptor)
+            return None
+        # Its last holder may have deleted the file since it was opened.
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(descriptor), file.stat()):
+                return descriptor
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int) -> bool:
+    """Also True on a file system without locks, as some clusters have: it must stay writable."""
+    try:
+        if sys.platform == "win32":
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in (errno.EAGAIN, errno.EACCES)
+    return True
 
 
 def replace_folder(new: Path, path: Path) -> None:

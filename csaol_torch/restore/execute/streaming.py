@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ...core.files import PathLike, check_writable_folder, writing
+from ...core.files import PathLike, check_writable_folder, locked, writing
 from ...core.tensors import Level
 from ...io.formats import zarr as stores
 from ...io.layouts import warn_of_losses
@@ -102,7 +102,7 @@ def stream(
     blocks = Blocks.of(image.shape, source.dtype, layout, request, device)
     journal, notes = Journal.beside(path), []
 
-    with progress_callback(progress, int(np.prod(image.shape))) as on_progress:
+    with locked(path), progress_callback(progress, int(np.prod(image.shape))) as on_progress:
         plans = [blocks.plan(number, source.read) for number in blocks.series]
         target = check_format(path, like=info, dtype=dtype)
         if dtype is None and target.dtype.kind in "iu" and _is_faint(blocks, plans[0], source):
@@ -127,11 +127,11 @@ def stream(
             raise
         on_progress(1)
 
-    count = len(work.regions)
-    notes += [note for n in range(count) if (entry := journal.entry(n)) for note in entry.notes]
-    with writing(path):
-        stores.fill_pyramid(journal.store, target)
-        journal.finish(path)
+        count = len(work.regions)
+        notes += [note for n in range(count) if (entry := journal.entry(n)) for note in entry.notes]
+        with writing(path):
+            stores.fill_pyramid(journal.store, target)
+            journal.finish(path)
     names = ", ".join(sorted({plan.name for plan in plans}))
     return Streamed([plan.noise for plan in plans], names, count, resumed, _merged(notes)), plans
 
