@@ -77,3 +77,29 @@ def test_each_channel_may_have_a_kernel_of_its_own():
         pairs = zip(both.margins, alone.margins, strict=True)
         seen = [slice(a - b, a + 10 + after) for (a, _), (b, after) in pairs]
         assert_near(both.A(scene)[0, channel], alone.A(scene[0, channel][tuple(seen)]))
+
+
+@pytest.mark.parametrize("spacing", [(0.2, 0.08, 0.08), (0.5, 0.022, 0.022), (2, 0.3, 0.3)])
+def test_no_crop_of_an_exact_psf_has_an_offset(spacing, recwarn):
+    whole, rng = optical_psf(1.4, 520, spacing, (33, 49, 49)), np.random.default_rng(0)
+    for halves in [(16, 24, 24), (10, 15, 15), *rng.integers(0, [17, 25, 25], (60, 3))]:
+        cuts = [slice(n // 2 - h, n // 2 + h + 1) for n, h in zip(whole.shape, halves, strict=True)]
+        for crop in (whole[tuple(cuts)], whole[16][tuple(cuts[1:])]):
+            assert psf.cleaned(crop).sum() > 0.999 * crop.sum()
+    assert not recwarn
+
+
+@pytest.mark.parametrize("shape", [(21, 31, 31), (41, 49, 49), (33, 33)])
+@pytest.mark.parametrize("noise", [0, 2])
+@pytest.mark.parametrize("padding", [0, 3])
+def test_a_measured_psf_loses_its_offset_once_and_keeps_its_haze(shape, noise, padding, recwarn):
+    exact = optical_psf(1.4, 520, (0.2, 0.08, 0.08)[-len(shape) :], shape)
+    exact *= 2000 / exact.max()
+    measured = exact + torch.tensor(np.random.default_rng(0).normal(100, noise, shape)).float()
+    with pytest.warns(UserWarning, match="an offset of (100|99)"):
+        kernel = psf.cleaned(torch.nn.functional.pad(measured, [padding] * 4))
+    assert torch.equal(psf.cleaned(kernel), kernel) and not recwarn
+    kernel, exact = psf.stacked([kernel, exact]).numpy()
+    assert kernel.min() >= 0 and kernel.sum() == pytest.approx(exact.sum(), rel=0.06)
+    if len(shape) == 3:
+        assert kernel[:3].sum() == pytest.approx(exact[:3].sum(), rel=0.1)
