@@ -6,11 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from ...core.tensors import as_float
 from ...io.named import Image, open_image
 
-_LEAST_LIGHT = 0.02  # of the flat's usual light; a pixel with less is dead or covered
+_LEAST_FLUX = 0.02  # of the flat's lit level; a pixel with less is dead or covered
+_WINDOW = 7  # pixels; the neighbourhood that tells whether a pixel lies in an unlit part
+_SIGNIFICANT = 5  # standard deviations, which noise reaches in one pixel of three million
 _TRIMMED = 5  # in a stack this deep, each pixel's extremes are left out, which drops cosmic rays
 
 
@@ -71,15 +74,55 @@ def _mean(stack: Tensor) -> Tensor:
 
 
 def light_of(flat: Tensor, dark: Tensor | None) -> Tensor:
-    """The flat less the dark, with NaN at pixels that get no light.
+    """The flat less the dark, with NaN at unlit pixels, however much of the sensor those are.
 
     A flat with values around 1 that is not above the dark has had it subtracted already.
     """
-    light = flat if dark is None else flat - dark
-    if dark is not None and (light <= 0).float().mean() > 0.01 and 0.5 < flat.nanmedian() < 2:
-        light = flat
-    usual = light.flatten(1).nanmedian(1).values[:, None, None]
-    if not (usual > 0).all() or (light < 0).float().mean() > 0.25:
+    flux = flat if dark is None or _is_normalised(flat, dark) else flat - dark
+    # Noise is as often below zero as above, and a swapped pair's flux is below.
+    above, below = (_broad(each).double().square().sum((1, 2)) for each in (flux, -flux))
+    if not (above > 4 * below).all():
         than = "zero" if dark is None else "the dark frame; are the two swapped?"
         raise ValueError(f"the flat frame is no brighter than {than}")
-    return torch.where(light > _LEAST_LIGHT * usual, light, torch.nan)
+    return torch.where(torch.stack([_lit(plane) for plane in flux]), flux, torch.nan)
+
+
+def _broad(flux: Tensor) -> Tensor:
+    """An erosion of the positive part. It drops hot pixels, and keeps a Bayer mosaic's sites."""
+    flux = flux.nan_to_num(0, 0, 0).clamp(min=0)
+    return flux.minimum(flux.roll(2, -1)).minimum(flux.roll(2, -2))
+
+
+def _lit_level(flux: Tensor) -> Tensor:
+    """The flux-weighted median, to which unlit pixels add nothing."""
+    values = _broad(flux).flatten().sort().values
+    totals = values.double().cumsum(0)
+    return values[torch.searchsorted(totals, totals[-1] / 2)]
+
+
+def _is_normalised(flat: Tensor, dark: Tensor) -> bool:
+    flat, dark = torch.broadcast_tensors(flat, dark)
+    if not (flat <= dark).any():
+        return False
+    level = _lit_level(flat)
+    lit, near_one = flat > level / 2, 0.5 < level < 2 or 0.5 < flat.nanmean() < 2
+    unlike_a_dark = _broad(flat).mean() > flat.abs().nanmean() / 2
+    return bool(near_one and unlike_a_dark and (flat <= dark)[lit].float().mean() > 0.01)
+
+
+def _lit(flux: Tensor) -> Tensor:
+    """In and next to an unlit part, a pixel must also stand out of that part's noise."""
+
+    def share(marked: Tensor) -> Tensor:
+        return avg_pool2d(marked[None].float(), _WINDOW, 1, _WINDOW // 2, count_include_pad=False)[
+            0
+        ]
+
+    level = _lit_level(flux)
+    lit = flux > _LEAST_FLUX * level
+    shaded = share(flux <= _LEAST_FLUX * level) > 1.5 / _WINDOW  # more than a dead column
+    if len(noise := flux[shaded & (flux < level / 2)]):
+        middle = noise.median()
+        sigma = 1.48 * (noise - middle).abs().median()
+        lit &= ~shaded | (flux > (middle + _SIGNIFICANT * sigma).minimum(level / 2))
+    return lit & (share(lit) > 0.5 / _WINDOW)  # a few alone are hot pixels
