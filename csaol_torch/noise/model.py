@@ -17,12 +17,11 @@ from ..core import cosines, multilinear
 from ..core.files import PathLike, atomic
 from ..core.tables import in_pieces
 from ..core.tensors import Array, as_batch, as_float, working_dtype
-from . import clipping
+from . import clipping, files
 from .clipping import UNCLIPPED, Limits
 from .families.gaussian import Gaussian
 from .family import Family, family_named
-
-FORMAT, _VERSION = "csaol_torch noise", 1
+from .files import FORMAT, VERSION
 
 
 class NoiseWarning(UserWarning):
@@ -295,7 +294,7 @@ class NoiseModel:
         arrays = {name: getattr(self, name) for name in ("spectrum", "mixing", "sigma_map")}
         return {
             "format": FORMAT,
-            "version": _VERSION,
+            "version": VERSION,
             "summary": str(self),
             "laws": [{"family": law.name, **vars(law)} for law in self.laws],
             "limits": [[None if math.isinf(v) else v for v in pair] for pair in self.limits],
@@ -307,22 +306,8 @@ class NoiseModel:
 
     @classmethod
     def from_dict(cls, entries: dict[str, Any]) -> Self:
-        if entries["format"] != FORMAT or entries["version"] > _VERSION:
-            raise ValueError(
-                f"it has the format {entries['format']!r}, version {entries['version']}"
-            )
-        laws = [dict(law) for law in entries["laws"]]
-        return cls(
-            tuple(family_named(law.pop("family"))(**law) for law in laws),
-            limits=tuple(
-                (-math.inf if low is None else low, math.inf if high is None else high)
-                for low, high in entries["limits"]
-            ),
-            spatial_dims=entries["spatial_dims"],
-            doubts=tuple(entries["doubts"]),
-            margins=tuple(entries["margins"]),
-            **{name: entries[name] for name in ("spectrum", "mixing", "sigma_map")},
-        )
+        """The inverse of `to_dict`. A ValueError names the field that is wrong."""
+        return cls(**files.arguments(entries))
 
     def save(self, path: PathLike) -> None:
         """Write a JSON file, whole or not at all."""
@@ -335,10 +320,10 @@ class NoiseModel:
         text = Path(path).read_bytes()
         try:
             entries = json.loads(text)
-            return cls.from_dict(entries.get("noise", entries))
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"{path} is not a noise model that can be read: {cause}") from error
+            in_report = isinstance(entries, dict) and "noise" in entries
+            return cls.from_dict(entries["noise"] if in_report else entries)
+        except (RecursionError, ValueError) as error:
+            raise ValueError(f"{path} is not a noise model that can be read: {error}") from error
 
     def __str__(self) -> str:
         laws = [str(law) for law in self.laws]
