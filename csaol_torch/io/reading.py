@@ -30,7 +30,11 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def image_info(path: PathLike) -> ImageInfo:
-    """The header of an image file: its `shape`, `dtype`, `spatial_dims`, `has_alpha` and more."""
+    """The header of an image file: its `shape`, `dtype`, `spacing`, `metadata` and more.
+
+    The extension of `path` tells the format, and no pixel is read. Several series must have one
+    shape, and count as channels; `open_series` keeps them apart.
+    """
     require_exists(path := Path(path))
     module = format_of(path)
     with reading(path):
@@ -71,9 +75,10 @@ def values_of(info: ImageInfo, max_values: int = MAX_VALUES) -> Tensor:
 def read_image(path: PathLike, *, max_values: int = MAX_VALUES, finite: bool = True) -> Tensor:
     """An image as (C, *spatial) floats in the file's units, upright and without alpha.
 
-    The result is float32, or float64 where the file's type needs it. A file with more than
-    `max_values` values is refused from its header, and so is NaN or infinity if `finite`.
-    `open_image` keeps time, channels and series apart.
+    The extension of `path` tells the format. The result is float32, or float64 where the file's
+    type needs it. A file with more than `max_values` values is refused from its header, and NaN or
+    infinity if `finite`. What is not space is folded into C, but time takes the place of a missing
+    Z; `open_image` keeps time, channels and series apart.
     """
     image = values_of(image_info(path), max_values)
     if finite:

@@ -32,17 +32,21 @@ def optical_psf(
     excitation: float | None = None,
     pinhole: float | None = None,
 ) -> Tensor:
-    """The blur of an objective without aberrations, as a kernel for `deblur`.
+    """A microscope's point spread function (PSF) by scalar Debye diffraction, for `deblur`.
 
-    `wavelength` is that of the emitted light, in nm. `spacing` is the pixel's size in the sample,
-    in µm: one number, (Y, X), or (Z, Y, X) for a volume. The kernel sums to 1, and its centre is
-    at size // 2. Without a `shape`, it holds the bright part of the pattern. Pixels that are too
-    large to resolve the pattern get their mean of it.
+    It assumes a circular pupil without aberrations, one refractive index from the objective to the
+    sample, and one wavelength; polarisation is left out.
 
-    `index` is the refractive index of the immersion and the sample. If None, it is air's up to an
-    `na` of 0.95, water's up to 1.2, and oil's above. A "confocal" microscope multiplies the
-    pattern of its `excitation` (nm; by default `wavelength`) with the share of the emitted light
-    that passes its `pinhole` (a diameter in Airy units; by default a point).
+    `na` is the numerical aperture, and `wavelength` that of the emission, in nm. `spacing` is the
+    pixel's size in the sample, in µm: one number, (Y, X), or (Z, Y, X) for a volume. The kernel
+    sums to 1, and its centre is at size // 2. Without a `shape`, it holds the bright part of the
+    pattern. Pixels that are too large to resolve the pattern get their mean of it.
+
+    `kind` is "widefield" or "confocal". `index` is the refractive index of the immersion and the
+    sample. If None, it is air's up to an `na` of 0.95, water's up to 1.2, and oil's above. A
+    "confocal" microscope multiplies the pattern of its `excitation` (nm; by default `wavelength`)
+    with the share of the emission that passes its `pinhole` (a diameter in Airy units; by default a
+    point).
 
     >>> optical_psf(0.8, 520, 0.1).shape
     torch.Size([53, 53])
