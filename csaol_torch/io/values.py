@@ -99,14 +99,15 @@ def cast(
     if not np.isfinite(values).all():
         raise ValueError(f"the {dtype} image {path} cannot hold NaN or infinite values")
     values = values.astype(np.result_type(values.dtype, dtype, np.float32), copy=False)
-    if any(_loses_contrast(_measured(band, nodata)) for band in _bands(values, channel_axes)):
+    limits = np.iinfo(dtype)
+    rounded, diffused = whole_numbers(values, limits.min, limits.max, channel_axes, nodata)
+    measured = (_measured(band, nodata) for band in _bands(values, channel_axes))
+    if diffused or any(map(_loses_contrast, measured)):
         warnings.warn(
             f"rounding to {dtype} loses much of the contrast of a faint band in {path}; write "
             "float32 to a .tif or .npy file",
             stacklevel=4,
         )
-    limits = np.iinfo(dtype)
-    rounded = whole_numbers(values, limits.min, limits.max, channel_axes, nodata)
     clipped = np.count_nonzero(rounded < limits.min) + np.count_nonzero(rounded > limits.max)
     warn_of_clipping(int(clipped), limits.min, limits.max, path)
     rounded.clip(limits.min, limits.max, out=rounded)
@@ -121,18 +122,20 @@ def whole_numbers(
     most: int,
     channel_axes: Sequence[int],
     nodata: float | None = None,
-) -> np.ndarray:
+) -> tuple[np.ndarray, bool]:
     """The nearest ones, but by error diffusion in each band that would lose flux that way.
 
-    Values that round to beyond `least` and `most` are left there, for the caller to clip.
+    Also returns whether there was such a band. Values that round to beyond `least` and `most` are
+    left there, for the caller to clip.
     """
-    rounded = np.rint(values)
+    rounded, diffused = np.rint(values), False
     pairs = zip(_bands(values, channel_axes), _bands(rounded, channel_axes), strict=True)
     for band, stored in pairs:
         held = (stored >= least) & (stored <= most) & (band != nodata)
         if _loses_flux(band[held], stored[held]):
             stored[held] = _diffused(np.where(held, band, least), least)[held]
-    return rounded
+            diffused = True
+    return rounded, diffused
 
 
 def _diffused(band: np.ndarray, least: int) -> np.ndarray:

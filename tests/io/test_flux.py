@@ -57,7 +57,7 @@ def test_a_png_keeps_the_flux_where_it_was(tmp_path):
     values[0, ::7, ::5] = 3
     with pytest.warns(UserWarning, match="contrast"):
         cs.write_image(tmp_path / "a.png", values * (values < 3))
-    stored = cast(values, UINT8, tmp_path)
+        stored = cast(values, UINT8, tmp_path)
     assert np.array_equal(stored[values % 1 == 0], values[values % 1 == 0])
     assert np.abs((stored - values).reshape(8, 8, 6, 8).sum((1, 3))).max() < 1
     assert cs.read_image(tmp_path / "a.png").sum() == pytest.approx(values[values < 3].sum(), abs=1)

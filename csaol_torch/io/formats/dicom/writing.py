@@ -114,7 +114,7 @@ def _rounded(cards: Any, raw: np.ndarray, file: Path) -> np.ndarray:
         raise ValueError(f"a DICOM file like {file} cannot hold NaN or infinite values")
     least, most = _limits(cards)
     frames = raw.reshape(len(raw), cards.Rows, -1).astype(np.float64)
-    rounded = whole_numbers(frames, least, most, [0]).reshape(raw.shape)
+    rounded = whole_numbers(frames, least, most, [0])[0].reshape(raw.shape)
     if ends := attributes.padding(cards):
         below, above = ends[0] - 1, ends[1] + 1
         was_padding = attributes.is_padding(cards, attributes.raw_frames(cards))
