@@ -1,6 +1,7 @@
 """The baselines on problems with a known answer, and the long scripts at a tiny size."""
 
 import importlib
+import re
 
 import baselines
 import gpu_report
@@ -74,8 +75,18 @@ def test_the_gpu_reports_measurements_run_on_a_cpu(monkeypatch):
     assert len(errors) == 4 and max(errors) < 1e-4
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "benchmarks").glob("*.py")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path",
+    sorted([*ROOT.glob("benchmarks/*.py"), *ROOT.glob("training/*.py")]),
+    ids=lambda p: p.stem,
+)
 def test_every_script_finds_what_it_imports(path):
     if optional := {"coding": "spams", "napari_panel": "napari"}.get(path.stem):
         pytest.importorskip(optional)
     assert importlib.import_module(path.stem).__doc__
+
+
+def test_the_shipped_models_recipe_names_files_that_exist():
+    recipe = (ROOT / "training" / "train_shipped.sh").read_text("utf-8")
+    paths = re.findall(r"[\w/-]+\.(?:py|yaml)\b", recipe.replace("$run.yaml", ""))
+    assert paths and not [path for path in paths if not (ROOT / path).is_file()]

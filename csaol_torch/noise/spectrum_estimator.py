@@ -1,7 +1,7 @@
 """A small learned layer that tells the noise's spectrum from the picture's in `Evidence`.
 
 No fixed rule does: correlated noise and fine texture fill the same frequencies. The weights are
-learned from simulated noise by `benchmarks/train_noise_reader.py`.
+learned from simulated noise by `training/train_spectrum_estimator.py`.
 """
 
 import functools

@@ -43,7 +43,11 @@ def test_show_gives_no_condition_number_for_dense_stages(csaol):
     assert "coherence" in dense and "condition" not in dense and "condition number" in separable
 
 
-@pytest.mark.parametrize("config", sorted((ROOT / "configs").iterdir()), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "config",
+    sorted([*ROOT.glob("configs/*"), *ROOT.glob("training/configs/*")]),
+    ids=lambda path: path.stem,
+)
 def test_configs_load_and_flags_win(config):
     command = "train" if config.stem in ("default", "paper") else "train-denoiser"
     options = parse([command, "a", "--batch-size", "3", "--out", "b", "--config", str(config)])[1]

@@ -1,4 +1,4 @@
-# The last of the two runs that made the shipped volume-fast-v3; see benchmarks/train_shipped.sh.
+# The last of the two runs that made the shipped volume-fast-v3; see training/train_shipped.sh.
 init: volume-fast-white.safetensors
 noise: sensors
 sigma: [2, 55] # grey levels of 8-bit volumes

@@ -1,4 +1,4 @@
-# `csaol train-denoiser` as it made the shipped rgb-v1; see benchmarks/train_shipped.sh.
+# `csaol train-denoiser` as it made the shipped rgb-v1; see training/train_shipped.sh.
 channels: 3
 patch_shape: [5, 5]
 filters: [5, 5]

@@ -1,4 +1,4 @@
-# `csaol train-denoiser` as it made the shipped volume-v1; see benchmarks/train_shipped.sh.
+# `csaol train-denoiser` as it made the shipped volume-v1; see training/train_shipped.sh.
 patch_shape: [3, 3, 3]
 filters: [3, 3, 3]
 stages: 32

@@ -1,4 +1,4 @@
-# `csaol train-denoiser` as it made the shipped rgb-v3; see benchmarks/train_shipped.sh.
+# `csaol train-denoiser` as it made the shipped rgb-v3; see training/train_shipped.sh.
 init: rgb-v2
 noise: sensors
 sigma: [2, 55] # grey levels of 8-bit pictures

@@ -1,4 +1,4 @@
-# The first of the two runs that made the shipped rgb-large-v3; see benchmarks/train_shipped.sh.
+# The first of the two runs that made the shipped rgb-large-v3; see training/train_shipped.sh.
 init: rgb-large-start.safetensors # a new FeatureDenoiser
 sigma: [2, 55] # grey levels of 8-bit pictures
 steps: 8000

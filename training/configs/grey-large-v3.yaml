@@ -1,4 +1,4 @@
-# The last of the three runs that made the shipped grey-large-v3; see benchmarks/train_shipped.sh.
+# The last of the three runs that made the shipped grey-large-v3; see training/train_shipped.sh.
 init: grey-deep-sensors.safetensors
 sigma: [8, 45] # grey levels of 8-bit pictures
 steps: 2150

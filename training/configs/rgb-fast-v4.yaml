@@ -1,4 +1,4 @@
-# The run that made the shipped rgb-fast-v4; see benchmarks/train_shipped.sh.
+# The run that made the shipped rgb-fast-v4; see training/train_shipped.sh.
 init: rgb-short-start.safetensors # eight of rgb-fast-v3's nine stages
 noise: sensors
 sigma: [2, 55] # grey levels of 8-bit pictures

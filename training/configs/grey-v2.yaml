@@ -1,4 +1,4 @@
-# `csaol train-denoiser` as it made the shipped grey-v2; see benchmarks/train_shipped.sh.
+# `csaol train-denoiser` as it made the shipped grey-v2; see training/train_shipped.sh.
 init: grey-v1
 coarse: 4
 noise: sensors

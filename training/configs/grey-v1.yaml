@@ -1,4 +1,4 @@
-# `csaol train-denoiser` as it made the shipped grey-v1; see benchmarks/train_shipped.sh.
+# `csaol train-denoiser` as it made the shipped grey-v1; see training/train_shipped.sh.
 patch_shape: [5, 5]
 filters: [6, 6]
 stages: 24

@@ -1,4 +1,4 @@
-"""Pictures under known noise of every kind, for `train_noise_reader.py`. Values are 0 to 1."""
+"""Pictures from 0 to 1 under known noise of every kind, for `train_spectrum_estimator.py`."""
 
 import numpy as np
 from scipy import ndimage

@@ -1,4 +1,4 @@
-# `csaol train-denoiser` as it made the shipped volume-v2; see benchmarks/train_shipped.sh.
+# `csaol train-denoiser` as it made the shipped volume-v2; see training/train_shipped.sh.
 init: volume-v1
 coarse: 2
 noise: sensors

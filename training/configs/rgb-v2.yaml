@@ -1,4 +1,4 @@
-# `csaol train-denoiser` as it made the shipped rgb-v2; see benchmarks/train_shipped.sh.
+# `csaol train-denoiser` as it made the shipped rgb-v2; see training/train_shipped.sh.
 init: rgb-v1
 coarse: 6
 noise: sensors

@@ -6,7 +6,7 @@ Examples are kept in OUT in parts of a thousand pictures, so a stopped run conti
 import numpy as np
 import torch
 import torch.nn.functional as F
-from common import images, parser, start
+from inputs import images, parser
 from noise_examples import example
 from safetensors.torch import save_file
 
@@ -125,7 +125,7 @@ def main():
     options = parser(__doc__)
     options.add_argument("--parts", type=int, default=45)
     options.add_argument("--epochs", type=int, default=30)
-    arguments = start(options)
+    arguments = options.parse_args()
     (folder := arguments.out / "noise-examples").mkdir(parents=True, exist_ok=True)
     held_out, *parts = (
         part(arguments.data, folder / f"{n}.npy", n) for n in range(arguments.parts + 1)

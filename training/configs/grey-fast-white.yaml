@@ -1,4 +1,4 @@
-# The first of the two runs that made the shipped grey-fast-v3; see benchmarks/train_shipped.sh.
+# The first of the two runs that made the shipped grey-fast-v3; see training/train_shipped.sh.
 patch_shape: [5, 5]
 filters: [6, 6]
 stages: 8

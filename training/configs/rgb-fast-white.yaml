@@ -1,4 +1,4 @@
-# The first of the two runs that made the shipped rgb-fast-v3; see benchmarks/train_shipped.sh.
+# The first of the two runs that made the shipped rgb-fast-v3; see training/train_shipped.sh.
 channels: 3
 patch_shape: [5, 5]
 filters: [5, 5]

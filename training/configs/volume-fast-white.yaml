@@ -1,4 +1,4 @@
-# The first of the two runs that made the shipped volume-fast-v3; see benchmarks/train_shipped.sh.
+# The first of the two runs that made the shipped volume-fast-v3; see training/train_shipped.sh.
 init: volume-fast-start.safetensors # 22 of volume-sensors' 34 stages
 sigma: [2, 55] # grey levels of 8-bit volumes
 steps: 1800

@@ -7,7 +7,7 @@ With --specimens, as for the v3 networks, made-up cells and moving scenes join t
 
 import numpy as np
 import specimens
-from common import images, parser
+from inputs import images, parser
 from scipy import ndimage
 
 import csaol_torch as cs
