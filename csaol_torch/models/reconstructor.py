@@ -27,8 +27,10 @@ from ..nn.prior import AnalysisPrior
 from ..nn.prior_steps import PriorSteps
 from ..physics.normal import Normal
 from ..physics.terms import LeastSquares
+from . import file_format
 from .defaults import default_model, is_speed
 from .protocol import contrast, traits_of
+from .registry import ARCHITECTURES, architecture_of, arguments_of, register_architecture
 
 # Before training: each number from the first iteration to the last. They were chosen around
 # grey-v2, for downsampling, MRI, inpainting and plain noise together.
@@ -46,6 +48,7 @@ _UNLIKE = 1.5  # a factor between two physics' signatures
 _MOST_KEPT_VALUES = 2**20  # over all iterations; beyond, each denoiser runs again backward
 
 
+@register_architecture
 class UnrolledReconstructor(Recorded):
     """`net(y, physics, sigma)` recovers x from y = `physics.A(x)` + noise of level `sigma`.
 
@@ -214,8 +217,6 @@ class UnrolledReconstructor(Recorded):
 
     def arguments(self) -> dict[str, Any]:
         """What `from_arguments` needs to build a network of this shape."""
-        from .registry import architecture_of, arguments_of
-
         name, own = architecture_of(self.denoiser).name, arguments_of(self.denoiser)
         return {
             "denoiser": {"architecture": name, "arguments": own},
@@ -225,8 +226,6 @@ class UnrolledReconstructor(Recorded):
 
     @classmethod
     def from_arguments(cls, denoiser: dict[str, Any], **options: Any) -> Self:
-        from .registry import ARCHITECTURES
-
         if (name := denoiser["architecture"]) not in ARCHITECTURES:
             raise ValueError(f"its denoiser is a {name}; call register_architecture on that first")
         return cls(ARCHITECTURES[name].build(denoiser["arguments"]), **options)
@@ -242,10 +241,9 @@ def padded_signature(normal: Normal) -> Tensor:
 
 
 def _module(denoiser: Any) -> nn.Module:
-    from .files import load  # which needs this class, to open its files
-
     denoiser = default_model(denoiser) if is_speed(denoiser) else denoiser
-    denoiser = load(denoiser) if isinstance(denoiser, str | os.PathLike) else denoiser
+    if isinstance(denoiser, str | os.PathLike):
+        denoiser, _ = file_format.read(denoiser)
     if isinstance(denoiser, AnalysisOperator):
         denoiser = AnalysisPrior(denoiser, potential="huber")
     if isinstance(denoiser, AnalysisPrior):

@@ -1,4 +1,4 @@
-"""The architectures that model files can hold, by name."""
+"""The architectures that model files can hold, by name. The reconstructor adds itself."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -12,7 +12,6 @@ from ..nn.operator import AnalysisOperator
 from ..nn.prior import AnalysisPrior
 from ..nn.prior_steps import PriorSteps
 from ..nn.unrolled import UnrolledDenoiser
-from .reconstructor import UnrolledReconstructor
 
 Kind = TypeVar("Kind", bound=type[nn.Module])
 
@@ -75,6 +74,6 @@ def arguments_of(model: nn.Module) -> dict[str, Any]:
 
 
 _LAYERS = AnalysisOperator, AnalysisConv, AnalysisPrior, PriorSteps
-_NETWORKS = UnrolledDenoiser, AdaptiveDenoiser, FeatureDenoiser, UnrolledReconstructor
+_NETWORKS = UnrolledDenoiser, AdaptiveDenoiser, FeatureDenoiser
 for _kind in (*_LAYERS, *_NETWORKS):
     register_architecture(_kind)

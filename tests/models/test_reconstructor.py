@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import assert_near, network, operator, same_weights
+from helpers import assert_near, network, operator, python, same_weights
 
 import csaol_torch as cs
 from csaol_torch.models import reconstructor
@@ -173,3 +173,9 @@ def test_mistakes_are_named(net, physics, sigma, cause):
 def test_measurements_that_are_not_finite_are_refused(net):
     with pytest.raises(ValueError, match="NaN"):
         net(torch.full((8, 8), torch.nan), cs.Downsampling(2), 0.1)
+
+
+def test_a_new_process_loads_a_reconstructor_without_naming_its_class(net, tmp_path):
+    cs.save(net, path := tmp_path / "net.safetensors")
+    program = "import sys, csaol_torch as cs; print(type(cs.load(sys.argv[1])).__name__)"
+    assert python("-c", program, path).stdout.strip() == "UnrolledReconstructor"
