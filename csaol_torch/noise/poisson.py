@@ -12,8 +12,6 @@ from torch import Tensor
 
 from ..core.tensors import Array, as_batch, as_float, require_non_negative, require_positive
 from .families.photons import TOO_SMALL, Photons
-from .families.photons import stabilize as stabilize
-from .families.photons import unstabilize as unstabilize
 from .fitting import fit_noise
 
 
