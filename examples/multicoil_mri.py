@@ -24,7 +24,8 @@ def with_phase(picture):
     return torch.polar(magnitude, rows[:, None] + columns**2)
 
 
-def main(size=64, minutes=1.0, out="results/multicoil.png"):
+def main(size=64, minutes=1.0, out="results/multicoil.png", **training):
+    """Other keywords, such as `steps`, go to `train_reconstructor`."""
     torch.manual_seed(0)
     coils, middle = sensitivities(size), torch.linspace(-1, 1, size).abs() < 0.08
 
@@ -33,21 +34,24 @@ def main(size=64, minutes=1.0, out="results/multicoil.png"):
 
     net = cs.UnrolledReconstructor()
     pictures = [with_phase(picture) for picture in (data.camera(), data.coins(), data.cell())]
-    cs.train_reconstructor(net, pictures, scanner, sigma=SIGMA, crop=size, minutes=minutes)
+    cs.train_reconstructor(
+        net, pictures, scanner, sigma=SIGMA, crop=size, minutes=minutes, **training
+    )
 
     clean = with_phase(255 * transform.resize(data.shepp_logan_phantom(), (size, size)))
     physics = scanner()
     samples = cs.add_noise(physics.A(clean), SIGMA) * physics.mask
     results = {
         "zero-filled": physics.A_adjoint(samples),
-        "reconstructed": cs.reconstruct(samples, physics, SIGMA, model=net),
+        "untrained": cs.reconstruct(samples, physics, SIGMA, model=cs.UnrolledReconstructor()),
+        "trained": cs.reconstruct(samples, physics, SIGMA, model=net),
     }
 
     scores = {name: cs.psnr(result, clean, peak=255) for name, result in results.items()}
     panels = {f"{name}: {scores[name]:.1f} dB": result.abs() for name, result in results.items()}
     plots.write(plots.panels(panels, (0, 150)), out)
     print(*panels, f"wrote {out}", sep="\n")
-    return tuple(scores.values())
+    return scores
 
 
 if __name__ == "__main__":

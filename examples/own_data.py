@@ -13,12 +13,13 @@ def exposure(scene, seed):
     return scene + torch.from_numpy(ndimage.uniform_filter1d(noise, 7))
 
 
-def main(size=256, minutes=0.4, out="results/camera.safetensors"):
+def main(size=256, minutes=0.4, out="results/camera.safetensors", **training):
+    """Other keywords, such as `steps`, go to `learn_denoiser`."""
     specimen, unseen = torch.from_numpy(data.brick()).float().chunk(2)
     specimen, unseen = specimen[:size], unseen[:size, :size]
 
     first, second = exposure(specimen, 0), exposure(specimen, 1)
-    cs.save(cs.learn_denoiser(first, targets=second, minutes=minutes).model, out)
+    cs.save(cs.learn_denoiser(first, targets=second, minutes=minutes, **training).model, out)
 
     noisy = exposure(unseen, 2)
     scores = [cs.psnr(x, unseen) for x in (noisy, cs.denoise(noisy), cs.denoise(noisy, model=out))]

@@ -1,7 +1,9 @@
+"""Each example runs, and one that trains ends better than its model began."""
+
 import runpy
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, same_weights
 
 import csaol_torch as cs
 
@@ -10,26 +12,49 @@ def example(name):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]
 
 
-def test_classifier():
-    assert example("classifier")(steps=25)[0] > 0.5
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("name, gain", [("mri", 3), ("deconvolution", 6)])
+def test_restorations_improve_the_picture(name, gain):
+    before, after = example(name)(size=64)
+    assert after > before + gain
+
+
+def test_the_classifier_and_its_analysis_layer_learn():
+    (chance, start), (accuracy, op) = (example("classifier")(steps=steps) for steps in (0, 25))
+    assert accuracy > max(0.5, chance + 0.15)
+    assert not same_weights(op, start)
+
+
+def test_a_network_of_your_own_learns():
+    untrained, trained = example("own_network")(steps=20)
+    assert trained > untrained + 2
 
 
 @pytest.mark.parametrize(
     "name, options, gain",
+    [("own_data", {"size": 64, "minutes": None}, 4), ("remove_text", {"size": 128}, 10)],
+)
+def test_training_beats_the_model_that_it_starts_from(name, options, gain):
+    (_, untrained), (damaged, trained) = (example(name)(steps=n, **options) for n in (0, 30))
+    assert trained > damaged + gain
+    assert trained > untrained + 0.1
+
+
+@pytest.mark.parametrize(
+    "name, linear, options",
     [
-        ("own_network", {"steps": 20}, 0.3),
-        ("mri", {"size": 64, "out": "a.png"}, 3),
-        ("multicoil_mri", {"size": 32, "minutes": 0.005, "out": "a.png"}, 3),
-        ("tomography", {"size": 32, "minutes": 0.005, "out": "a.png"}, 3),
-        ("deconvolution", {"size": 64, "out": "a.png"}, 6),
-        ("own_data", {"size": 64, "minutes": 0.01, "out": "a.safetensors"}, 4),
-        ("remove_text", {"size": 64, "steps": 20, "out": "a.png"}, 10),
+        ("multicoil_mri", "zero-filled", {"size": 64, "lr": 0.15}),
+        ("tomography", "filtered back-projection", {"size": 32, "lr": 0.05}),
     ],
 )
-def test_restorations_improve_the_picture(tmp_path, monkeypatch, name, options, gain):
-    monkeypatch.chdir(tmp_path)
-    before, after = example(name)(**options)
-    assert after > before + gain
+def test_a_trained_reconstructor_beats_an_untrained_one(name, linear, options):
+    scores = example(name)(minutes=None, steps=8, batch_size=1, **options)
+    assert scores["untrained"] > scores[linear] + 3
+    assert scores["trained"] > scores["untrained"] + 0.15
 
 
 def test_onnx(tmp_path):
