@@ -124,11 +124,11 @@ def _extremes(image: Tensor) -> list[float]:
 
 
 def noise(model: NoiseModel, image: Tensor) -> Figure:
-    """σ against brightness, beside what the flat blocks of (C, *spatial) show; and the spectrum."""
+    """The noise level function, beside the flat blocks of (C, *spatial); and the power spectrum."""
     image = (image.real if image.is_complex() else image).detach().cpu()
     figure = Figure((9, 3.8), layout="constrained")
     figure.suptitle(str(model), fontsize=9, wrap=True)
-    law, power = figure.subplots(1, 2)
+    level, power = figure.subplots(1, 2)
     identity = torch.eye(model.channels, dtype=torch.float64, device="cpu")
     spectra = model.spectrum_along(identity).flatten(1) @ cosines.rings(model.spatial_dims).T
     for index, measured in enumerate(measured_levels(model, image)[:6]):
@@ -136,17 +136,17 @@ def noise(model: NoiseModel, image: Tensor) -> Figure:
         low, high = _extremes(image[index])
         values = torch.linspace(low, high, 200, dtype=torch.float64, device="cpu")
         sigmas = model.laws[index % len(model.laws)].deviation(values)
-        law.plot(values, sigmas, color=colour, label=f"channel {index + 1}")
-        law.plot(*measured, ".", color=colour)
+        level.plot(values, sigmas, color=colour, label=f"channel {index + 1}")
+        level.plot(*measured, ".", color=colour)
         power.stairs(
             spectra[index % len(spectra)] + 1e-4, cosines.EDGES, baseline=None, color=colour
         )
-    law.set(xlabel="value", ylabel="sigma", ylim=(0, None))
-    law.set_title("the law, and flat blocks scaled to its level", fontsize=9)
-    law.legend(fontsize=8)
+    level.set(xlabel="value", ylabel="sigma", ylim=(0, None))
+    level.set_title("noise level function, and flat blocks scaled to it", fontsize=9)
+    level.legend(fontsize=8)
     power.set(xlabel="frequency over Nyquist's", ylabel="power; white noise has 1", yscale="log")
     power.set_ylim(min(0.1, power.get_ylim()[0]), max(10, power.get_ylim()[1]))
-    power.set_title("the spectrum", fontsize=9)
+    power.set_title("noise power spectrum", fontsize=9)
     return figure
 
 

@@ -1,4 +1,4 @@
-"""Train the layer that reads a noise spectrum, on the training pictures under simulated noise.
+"""Train the estimator of the noise power spectrum, on the training pictures under simulated noise.
 
 Examples are kept in OUT in parts of a thousand pictures, so a stopped run continues.
 """
@@ -15,8 +15,12 @@ from csaol_torch.noise import blocks, spectrum_estimator
 from csaol_torch.noise.components import components_of
 from csaol_torch.noise.level_functions import fit_level_functions
 
-WIDTH, CELLS, GROUPS = 160, cosines.CELLS, 8
-BOLDNESS, JITTER, DROPOUT = 0.3, 0.2, 0.1
+WIDTH = 160  # hidden units
+BINS = cosines.CELLS  # frequency bins along an axis
+GROUPS = 8  # of blocks, each with a spectrum of its own among the features
+ASYMMETRY = 0.3  # an underestimate costs 1 + this, and an overestimate 1 − this
+JITTER = 0.2  # the σ of the noise on the whitened features
+DROPOUT = 0.1
 FLOOR = 4e-3  # of the noise's power; what lies below it changes no picture
 
 
@@ -24,13 +28,15 @@ def labelled(pictures, channels, random):
     """Rows of inputs, and of the true log-spectrum, its white level, and whether it is white."""
     noisy, clean, noise, white = example(pictures, channels, random)
     tiles = blocks.tiles_of([torch.from_numpy(noisy)], [None])
-    laws = fit_level_functions(tiles, None)
-    if not laws or None in laws.bins or not (parts := components_of(tiles, laws)):
+    fitted = fit_level_functions(tiles, None)
+    if not fitted or None in fitted.bins or not (parts := components_of(tiles, fitted)):
         return None
-    # The reader's level is the factor that gives the fitted law the true total variance.
-    pairs = zip(laws.families, torch.from_numpy(clean).double(), strict=True)
-    levels = torch.stack([law.deviation(x).square().mean() for law, x in pairs])
-    levels = levels.mean().expand(channels) if laws.shared else levels
+    # The label's level is the factor that gives the fitted level function the true total variance.
+    pairs = zip(fitted.families, torch.from_numpy(clean).double(), strict=True)
+    levels = torch.stack(
+        [level_function.deviation(x).square().mean() for level_function, x in pairs]
+    )
+    levels = levels.mean().expand(channels) if fitted.shared else levels
     noise = (
         torch.from_numpy(noise - noise.mean((1, 2), keepdims=True)) / levels.sqrt()[:, None, None]
     )
@@ -38,7 +44,7 @@ def labelled(pictures, channels, random):
         torch.tensordot(torch.from_numpy(parts.basis), noise, 1).float(), 2
     )
     power = (spectra * cosines.shares(2)).sum((1, 2))[:, None]
-    spectra = power.expand(-1, CELLS**2) if white else spectra.flatten(1) + FLOOR * power.mean()
+    spectra = power.expand(-1, BINS**2) if white else spectra.flatten(1) + FLOOR * power.mean()
     units = torch.tensor([found.unit for found in parts.found])[:, None]
     labels = torch.cat([(spectra / units).log(), (power / units).log(), 0 * power + white], 1)
     rows = spectrum_estimator.inputs(parts.found, parts.colour, parts.steepness)
@@ -60,24 +66,24 @@ def part(data, path, index):
 
 def transposed(table):
     """The same examples, had the pictures been transposed."""
-    cells = torch.arange(CELLS**2).reshape(CELLS, CELLS).T.flatten()
+    bins = torch.arange(BINS**2).reshape(BINS, BINS).T.flatten()
     columns = torch.arange(table.shape[1])
-    for first in [*range(0, GROUPS * CELLS**2, CELLS**2), len(columns) - CELLS**2 - 2]:
-        columns[first : first + CELLS**2] = first + cells
+    for first in [*range(0, GROUPS * BINS**2, BINS**2), len(columns) - BINS**2 - 2]:
+        columns[first : first + BINS**2] = first + bins
     return table[:, columns]
 
 
 def losses(weights, rows, labels, dropout=0.0):
-    """Laplace likelihoods, whose best guess is a quantile: in doubt it takes a side.
+    """Asymmetric Laplace likelihoods, whose best guess is a quantile.
 
-    Correlated noise that is read too low is kept as texture, which costs a picture much more than
-    reading it as far too high does. So the spectrum's quantile lies above the median.
+    Correlated noise that is underestimated is kept as texture, which costs a picture much more than
+    an equal overestimate does. So the spectrum's quantile lies above the median.
     """
-    spectrum, level, white = labels.split([CELLS**2, 1, 1], 1)
+    spectrum, level, white = labels.split([BINS**2, 1, 1], 1)
     power, error, white_level, odds = spectrum_estimator.predict(weights, rows, dropout)
     counts = cosines.shares(2).flatten().sqrt().float()
     gaps = spectrum - power
-    miss = ((gaps.abs() + BOLDNESS * gaps) * counts / counts.sum()).sum(1, keepdim=True)
+    miss = ((gaps.abs() + ASYMMETRY * gaps) * counts / counts.sum()).sum(1, keepdim=True)
     found = torch.where(odds > 0, (white_level - level).abs(), miss).detach()
     return {
         "spectrum": (miss * (1 - 0.6 * white) / (0.3 + error.detach().exp())).mean(),
@@ -89,14 +95,14 @@ def losses(weights, rows, labels, dropout=0.0):
 
 def train(table, held_out, epochs):
     torch.manual_seed(0)
-    inputs = table.shape[1] - CELLS**2 - 2
-    rows, labels = torch.cat([table, transposed(table)]).split([inputs, CELLS**2 + 2], 1)
-    # Whitened inputs let the small differences between neighbouring cells count.
+    inputs = table.shape[1] - BINS**2 - 2
+    rows, labels = torch.cat([table, transposed(table)]).split([inputs, BINS**2 + 2], 1)
+    # Whitened inputs let the small differences between neighbouring bins count.
     mean, (values, vectors) = rows.mean(0), torch.linalg.eigh(rows.T.double().cov())
     whitening = (vectors * (values.clamp(min=0) + 0.1) ** -0.4).float()
     sizes = {"first": (inputs, WIDTH), "second": (WIDTH, WIDTH), "third": (WIDTH, WIDTH)}
     weights = {}
-    for name, size in (sizes | {"last": (WIDTH, CELLS**2 + 3)}).items():
+    for name, size in (sizes | {"last": (WIDTH, BINS**2 + 3)}).items():
         weights[name], weights[f"{name}_bias"] = torch.nn.Linear(*size).parameters()
     rows, steps = (rows - mean) @ whitening, epochs * (len(rows) // 256)
     optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.3, fused=True)

@@ -31,10 +31,10 @@ def drifting(picture, generator):
 
 
 def moving(picture, generator):
-    """A scene that lies still, or creeps by fractions of a pixel, and slowly bends."""
+    """A scene that lies still, or creeps by fractions of a pixel, and slowly deforms."""
     grid = np.indices((EDGE, EDGE)) + (len(picture) - EDGE) / 2
-    bend = ndimage.gaussian_filter(generator.normal(0, 1, grid.shape), (0, 10, 10))
-    speed = generator.normal(0, 0.2, (2, 1, 1)) + 0.1 * bend / bend.std()
+    deformation = ndimage.gaussian_filter(generator.normal(0, 1, grid.shape), (0, 10, 10))
+    speed = generator.normal(0, 0.2, (2, 1, 1)) + 0.1 * deformation / deformation.std()
     speed *= generator.choice([0, 0.3, 1])
     return np.stack([ndimage.map_coordinates(picture, grid + n * speed) for n in range(EDGE)])
 

@@ -1,7 +1,7 @@
-"""The orthonormal cosine transform, and power spectra that are constant on cells of frequencies.
+"""The orthonormal DCT, and noise power spectra that are constant on frequency bins.
 
-A spectrum has seven cells along each spatial axis, finer at the low frequencies, and is the same
-for ±ω on each axis. Unit white noise has the power 1 in every cell.
+A spectrum has `CELLS` = 7 bins along each spatial axis, narrower at the low frequencies, and is the
+same for ±ω on each axis. White noise of unit variance has the power 1 in every bin.
 """
 
 import math
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from . import multilinear
 
-# In units of the Nyquist frequency.
+# The frequency bins' edges, in units of the Nyquist frequency.
 EDGES = (0, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
 CELLS = len(EDGES) - 1
 
@@ -24,8 +24,8 @@ def basis(size: int) -> Tensor:
     return cosines / cosines.norm(dim=1, keepdim=True)
 
 
-def cell_of(frequencies: Tensor) -> Tensor:
-    """The cell of each frequency from 0 to 1."""
+def bin_of(frequencies: Tensor) -> Tensor:
+    """The bin of each frequency, given in units of the Nyquist frequency."""
     return torch.bucketize(frequencies, frequencies.new_tensor(EDGES[1:-1]), right=True)
 
 
@@ -33,25 +33,25 @@ def on_fourier_grid(spectrum: Tensor, sizes: Sequence[int]) -> Tensor:
     """The last axes of a spectrum, spread over the frequencies of an FFT of these sizes."""
     for axis, size in enumerate(sizes, -len(sizes)):
         frequencies = 2 * torch.fft.fftfreq(size, device="cpu").abs()
-        spectrum = spectrum.index_select(axis, cell_of(frequencies))
+        spectrum = spectrum.index_select(axis, bin_of(frequencies))
     return spectrum
 
 
 def averages(size: int) -> Tensor:
-    """(CELLS, size): the mean over each cell of an axis's cosines. An empty cell has zeros."""
-    cells = cell_of(torch.arange(size, dtype=torch.float64, device="cpu") / size)
-    members = torch.nn.functional.one_hot(cells, CELLS).T.double()
+    """(CELLS, size): averages an axis's DCT coefficients over each bin. An empty bin has zeros."""
+    bins = bin_of(torch.arange(size, dtype=torch.float64, device="cpu") / size)
+    members = torch.nn.functional.one_hot(bins, CELLS).T.double()
     return members / members.sum(1, keepdim=True).clamp(min=1)
 
 
 def shares(dims: int) -> Tensor:
-    """Each cell's share of all frequencies."""
+    """Each bin's share of all frequencies."""
     widths = torch.tensor(EDGES, dtype=torch.float64, device="cpu").diff()
     return multilinear.kronecker([widths] * dims).reshape((CELLS,) * dims)
 
 
 def rings(dims: int) -> Tensor:
-    """(CELLS, CELLS**dims): the means over the cells that share their highest frequency."""
+    """(CELLS, CELLS**dims): the means over the bins that share their highest frequency."""
     ring = torch.cartesian_prod(*[torch.arange(CELLS, device="cpu")] * dims)
     ring = ring.reshape(-1, dims).amax(1)
     members = torch.nn.functional.one_hot(ring).T * shares(dims).flatten()
@@ -59,14 +59,14 @@ def rings(dims: int) -> Tensor:
 
 
 def spectrum_of(noise: Tensor, dims: int) -> Tensor:
-    """The mean power in each cell of the last `dims` axes, which have at least 16 samples."""
+    """The mean DCT power in each bin of the last `dims` axes, which have at least 16 samples."""
     sizes = noise.shape[-dims:]
     power = multilinear.multiply(noise, [basis(size).to(noise) for size in sizes]).square()
     return multilinear.multiply(power, [averages(size).to(noise) for size in sizes])
 
 
 def covariances(lags: Sequence[int], pooled: int = 1) -> Tensor:
-    """(lags, CELLS): takes one axis of a spectrum to the noise's covariance at these distances.
+    """(lags, CELLS): takes one axis of a spectrum to the noise's autocovariance at these lags.
 
     With `pooled`, the noise is first summed over that many samples and divided by √pooled.
 
@@ -77,4 +77,4 @@ def covariances(lags: Sequence[int], pooled: int = 1) -> Tensor:
     frequency = (torch.arange(count, dtype=torch.float64, device="cpu") + 0.5) / count
     passed = pooled * (torch.sinc(pooled * frequency / 2) / torch.sinc(frequency / 2)).square()
     waves = torch.cos(math.pi * frequency.new_tensor(lags)[:, None] * frequency) * passed
-    return waves @ torch.nn.functional.one_hot(cell_of(frequency)).double() / count
+    return waves @ torch.nn.functional.one_hot(bin_of(frequency)).double() / count

@@ -6,11 +6,14 @@ import numpy as np
 
 from . import blocks
 
-EDGE, FEWEST_BLOCKS = 8, 24
+EDGE = 8  # pixels a side of a block
+FEWEST_BLOCKS = 24  # that a channel needs for a measurement
 _FREQUENCY = np.add.outer(np.arange(EDGE), np.arange(EDGE)).ravel()
+# Masks of a block's DCT coefficients: texture is judged by the low ones, noise by the high ones.
 LOW, HIGH = (_FREQUENCY > 0) & (_FREQUENCY < 6), _FREQUENCY >= 6
 _BANDS = (np.stack([LOW / LOW.sum(), HIGH / HIGH.sum()], 1)).astype(np.float32)
-_FLAT_SHARE, _SMALLEST_BIN = 0.2, 16
+_FLAT_SHARE = 0.2  # of a bin's blocks: the flattest, whose variance is measured
+_SMALLEST_BIN = 16  # blocks
 
 
 class Bins(NamedTuple):
@@ -54,7 +57,7 @@ class Bins(NamedTuple):
 
 
 def joined(several: list[Bins]) -> Bins:
-    """The bins of channels that follow one law."""
+    """The bins of channels that share one noise level function."""
     columns = list(zip(*several, strict=True))[:4]
     means, variances, counts, texture = map(np.concatenate, columns)
     darkest = min(bins.darkest for bins in several)
@@ -65,7 +68,7 @@ def joined(several: list[Bins]) -> Bins:
 def measure(pixels: np.ndarray, centre: float, unit: float) -> Bins | None:
     """From blocks of (y − centre)/unit, in the units of y; None if most of them are flat.
 
-    The variance is the energy of the high cosine frequencies. Blocks are chosen by their low ones,
+    The variance is the energy of the high DCT frequencies. Blocks are chosen by their low ones,
     whose noise is independent of that, so the choice avoids texture without favouring weak noise.
     """
     low, high = blocks.product(np.square(blocks.transformed(pixels)), _BANDS).T.astype(np.float64)
@@ -90,9 +93,9 @@ def measure(pixels: np.ndarray, centre: float, unit: float) -> Bins | None:
 
 
 def _without_objects(rows: np.ndarray, darkest: float) -> np.ndarray:
-    """Less the bins that are bright only through a star or a line, and so show nothing but that.
+    """Drop the bins whose blocks are bright only because a star or a line lies in them.
 
-    Their detail is coarser than the darkest bin's, far stronger, and as large as their light.
+    Their detail is coarser than the darkest bin's, far stronger, and as large as their flux.
     """
     mean, variance, _, texture = rows.T
     coarse, strong = texture > 3 * texture[0], variance > 3 * variance[0]

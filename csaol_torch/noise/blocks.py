@@ -1,4 +1,4 @@
-"""A bounded sample of images for the fit: tiles, and the cosine energies of blocks in them."""
+"""A bounded sample of images for the fit: tiles, and the DCT energies of blocks in them."""
 
 import functools
 import itertools
@@ -12,7 +12,8 @@ from torch import Tensor
 
 from ..core import cosines
 
-_TILE_EDGE, _MOST_VALUES = 64, 2**19
+_TILE_EDGE = 64  # pixels
+_MOST_VALUES = 2**19  # pixels of a channel that the fit sees, which bounds its time
 
 
 def tiles_of(images: Sequence[Tensor], valid: Sequence[Tensor | None]) -> np.ndarray:
@@ -96,7 +97,7 @@ def product(left: np.ndarray, right: np.ndarray | Tensor) -> np.ndarray:
 
 
 def transformed(pixels: np.ndarray) -> np.ndarray:
-    """The cosine coefficients of flattened float32 blocks. A flat block's are exactly 0."""
+    """The DCT coefficients of flattened float32 blocks. A flat block's are exactly 0."""
     edge, centred = math.isqrt(pixels.shape[1]), pixels - pixels[:, :1]
     if edge <= 8:
         return product(centred, _transform(edge, 2))

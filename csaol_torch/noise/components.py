@@ -1,4 +1,4 @@
-"""Stabilise a sample of tiles, and split its channels into components with independent noise."""
+"""Apply the variance-stabilising transform to tiles, and decorrelate their channels."""
 
 from typing import NamedTuple
 
@@ -11,11 +11,15 @@ from .clipping import UNCLIPPED
 from .features import BlockFeatures
 from .level_functions import LevelFunctions
 
-_CORRELATED = 0.35
+_CORRELATED = 0.35  # channels whose noise correlates more are rotated to its principal axes
 
 
 class Components(NamedTuple):
-    """The rows of `basis` take the stabilised channels to the components that `found` describes."""
+    """The rows of `basis` take the variance-stabilised channels to decorrelated components.
+
+    `found` has each component's features. `steepness` is the logarithm of the greatest σ over the
+    least, along the noise level function.
+    """
 
     basis: np.ndarray
     found: list[BlockFeatures]
@@ -23,18 +27,18 @@ class Components(NamedTuple):
     steepness: float
 
 
-def components_of(tiles: np.ndarray, laws: LevelFunctions) -> Components | None:
+def components_of(tiles: np.ndarray, fitted: LevelFunctions) -> Components | None:
     """None if the tiles have too few whole blocks to show a spectrum."""
     count = len(tiles)
     if count == 3:
         basis = cosines.basis(3).numpy()
-    elif np.abs(laws.correlation - np.eye(count)).max() > _CORRELATED:
-        basis = np.linalg.eigh(laws.correlation)[1].T[::-1].copy()
+    elif np.abs(fitted.correlation - np.eye(count)).max() > _CORRELATED:
+        basis = np.linalg.eigh(fitted.correlation)[1].T[::-1].copy()
     else:
         basis = np.eye(count)
     stable = np.empty(tiles.shape, np.float32)
-    for target, channel, law in zip(stable, tiles, laws.families, strict=True):
-        values = law.stabilize(torch.from_numpy(channel)).numpy()
+    for target, channel, level_function in zip(stable, tiles, fitted.families, strict=True):
+        values = level_function.stabilize(torch.from_numpy(channel)).numpy()
         np.subtract(
             values,
             np.nanmean(values.ravel()[:: values.size // 999 * 2 + 1]),
@@ -43,7 +47,7 @@ def components_of(tiles: np.ndarray, laws: LevelFunctions) -> Components | None:
         )
     clipped = [
         None if bounds == UNCLIPPED else (channel <= bounds[0]) | (channel >= bounds[1])
-        for channel, bounds in zip(tiles, laws.limits, strict=True)
+        for channel, bounds in zip(tiles, fitted.limits, strict=True)
     ]
     if not np.array_equal(basis, np.eye(count)):
         stable = np.einsum("kc,c...->k...", basis.astype(np.float32), stable)
@@ -53,8 +57,8 @@ def components_of(tiles: np.ndarray, laws: LevelFunctions) -> Components | None:
     if any(item is None for item in found):
         return None
     spreads = [
-        law.deviation(torch.from_numpy(bins.means)).numpy()
-        for law, bins in zip(laws.families, laws.bins, strict=True)
+        level_function.deviation(torch.from_numpy(bins.means)).numpy()
+        for level_function, bins in zip(fitted.families, fitted.bins, strict=True)
         if bins is not None
     ]
     steepness = np.mean([np.log(s.max() / max(s.min(), 1e-3 * s.max())) for s in spreads] or 0)

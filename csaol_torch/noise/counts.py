@@ -1,7 +1,7 @@
 """Recognise the values of a detector that counts single photons.
 
 Few counts are far from Gaussian, so blocks say little about them. But the step between the values
-shows the gain, and Poisson's law then has no parameter left, so it can be tested exactly.
+shows the gain, and the Poisson distribution then has no free parameter, so it can be tested.
 """
 
 from collections.abc import Sequence
@@ -13,17 +13,20 @@ from . import blocks
 from .families.photons import Photons
 from .family import Family
 
-_FEWEST_EVENTS, _ENOUGH_EVENTS = 50, (2**11, 2**15)
+_FEWEST_EVENTS = 50  # pixels above the lowest value
+_ENOUGH_EVENTS = 2**11, 2**15  # such pixels for the quick test, and for the full one
 _SUMS = 2 ** np.arange(1, 14)  # where the classes of brightness begin
 _EDGE = 12.0  # a squared difference of this many variances is the picture's
 _LAGS = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (2, 2), (0, 4), (4, 0))
 _WHITES = (255, 65535)  # two values this far apart are black and white
-_DENSEST_BINARY, _RUN = 0.45, 8
-_BRIGHT, _FEWEST_SQUARES = 4, 64  # counts a pixel; and the squares that can show their law
+_DENSEST_BINARY = 0.45  # the largest share of ones in an image that still passes for photons
+_RUN = 8  # neighbouring pixels whose counts are summed
+_BRIGHT = 4  # counts a pixel, above which only the flattest blocks are tested
+_FEWEST_SQUARES = 64  # of 2×2 pixels, that the test of a bright image needs
 
 
 def counting_law(tiles: np.ndarray) -> Photons | None:
-    """The law of one channel's (tiles, h, w), if they are independent Poisson counts."""
+    """The variance model of one channel's (tiles, h, w), if they are independent Poisson counts."""
     lowest = np.nanmin(tiles)
     events = np.cumsum([np.count_nonzero(tile) for tile in tiles > lowest])
     if events[-1] < _FEWEST_EVENTS or min(tiles.shape[1:]) < 8:
@@ -56,25 +59,25 @@ def _tested(tiles: np.ndarray, lowest: float) -> Photons | None:
     if np.nanmax(counts) == 1:
         # Points that lie evenly show no picture, so only the values 0 and 1 speak for photons.
         plausible = (lowest, gain) == (0, 1) or (gain not in _WHITES and _rate_varies(counts))
-        return _law(gain, lowest) if plausible and _independent(counts) else None
+        return _photon_noise(gain, lowest) if plausible and _independent(counts) else None
     # The least value is either no photon at all, or some number of them above the value 0.
     fewest = lowest / gain
     if fewest > 0 and abs(fewest - round(fewest)) < 0.01 and _poissonian(counts + round(fewest)):
-        return _law(gain, 0.0)
+        return _photon_noise(gain, 0.0)
     empty = np.count_nonzero(counts == 0) > 2e-3 * counts.size
-    return _law(gain, lowest) if empty and _poissonian(counts) else None
+    return _photon_noise(gain, lowest) if empty and _poissonian(counts) else None
 
 
-def photons_in(images: Sequence[Tensor], law: Family) -> float | None:
-    """The photons a pixel where one channel's light is; None unless its values are whole counts.
+def photons_in(images: Sequence[Tensor], level_function: Family) -> float | None:
+    """The photons a pixel in one channel's lit parts; None unless its values are whole counts.
 
     It is the mean number of other photons that a photon meets in its pixel, or in a run of them.
     """
-    if not law.photon:
+    if not level_function.photon:
         return None
     for most in (64, 2**15 // len(images)):  # a few runs show that most values are no counts
         runs = np.concatenate([blocks.runs(image, _RUN, most) for image in images])
-        runs = (runs[np.isfinite(runs.sum(1))] - law.zero) / law.photon
+        runs = (runs[np.isfinite(runs.sum(1))] - level_function.zero) / level_function.photon
         if ((runs < -0.01) | (np.abs(runs - runs.round()) > 0.01)).any():
             return None
     if not runs.any():
@@ -84,12 +87,12 @@ def photons_in(images: Sequence[Tensor], law: Family) -> float | None:
     return float(max(in_pixel / sums.sum(), in_run / sums.sum(), runs.mean()))
 
 
-def _law(gain: float, zero: float) -> Photons:
+def _photon_noise(gain: float, zero: float) -> Photons:
     return Photons(float(gain), float(0 - gain * zero))
 
 
 def _poissonian(counts: np.ndarray) -> bool:
-    """Whether squares of four pixels differ within by as much as their sums say.
+    """A dispersion test: whether squares of four pixels vary within as Poisson counts do.
 
     Given its sum s, the difference between any two halves of a square has the variance s. Detail
     only adds to that, and least along the diagonals. So no brightness may show less, and the usual
@@ -108,7 +111,7 @@ def _poissonian(counts: np.ndarray) -> bool:
     for brightness in np.unique(classes[plain]):
         members = ratios[:, plain & (classes == brightness)]
         found, chance = members.mean(1), 5 / members.shape[1] ** 0.5
-        # Among a few counts, more excess still cannot be another law of noise.
+        # Among a few counts, more excess still cannot be another variance model.
         most = (1.4 if _SUMS[brightness] < 16 else 1.15) + chance
         too_wide = found[0] > most or found.max() > 1.3 * most
         if found.min() < 0.85 - chance or (brightness <= usual and too_wide):

@@ -1,4 +1,4 @@
-"""What the spectrum is read from: the cosine energies of an image's blocks, flattest first."""
+"""The spectrum estimator's features: the DCT energies of an image's blocks, flattest first."""
 
 import functools
 from typing import NamedTuple
@@ -18,16 +18,16 @@ _HIGHEST = 9.0  # a star may be any number of times brighter, and says no more f
 
 
 class BlockFeatures(NamedTuple):
-    """The logarithms of energies over `unit`, for one component of a stabilised image.
+    """Log-energies relative to `unit`, for one component of a variance-stabilised image.
 
-    `cells` is (groups, 7, 7): the mean energy in each cell of a spectrum, for blocks of growing
-    texture. Noise is the same in all blocks and texture is not, which `quantiles` shows for each
-    ring of frequencies. `others` has the count, the contrast, and how Gaussian the blocks are.
-    A quarter of the steps between neighbouring pixels are below `small_step`.
+    `spectra` is (groups, 7, 7): the mean energy in each frequency bin, for groups of blocks of
+    growing texture. Noise is the same in all blocks and texture is not, which `quantiles` shows for
+    each ring of frequencies. `others` has the count of blocks, their skewness and kurtosis, and the
+    contrast. `small_step` is the lower quartile of the differences between neighbouring pixels.
     """
 
     unit: float
-    cells: np.ndarray
+    spectra: np.ndarray
     quantiles: np.ndarray
     others: np.ndarray
     small_step: float
@@ -48,8 +48,8 @@ class BlockFeatures(NamedTuple):
         return 3 * (float(np.exp(self.others[2] / 3)) - 0.1)
 
     def energies(self, group: int) -> np.ndarray:
-        """(7, 7): the mean energy in each cell, for one group of blocks."""
-        return self.unit * np.exp(self.cells[group])
+        """(7, 7): the mean energy in each frequency bin, for one group of blocks."""
+        return self.unit * np.exp(self.spectra[group])
 
 
 @functools.cache
@@ -64,22 +64,22 @@ def power_of(spectrum: np.ndarray) -> float:
 
 @functools.cache
 def _averages(edge: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From a block's energies to its cells and to its rings, and which cells it has."""
+    """From a block's energies to frequency bins and to rings, and which bins it has."""
     along = cosines.averages(edge).numpy()
-    cells = np.kron(along, along)
-    cells[0] = 0  # the block's mean
-    present = cells.sum(1) > 0
-    rings = (cosines.rings(2).numpy() @ cells)[1:]
+    to_bins = np.kron(along, along)
+    to_bins[0] = 0  # the block's mean
+    present = to_bins.sum(1) > 0
+    rings = (cosines.rings(2).numpy() @ to_bins)[1:]
     rings = rings[rings.any(1)]
     rings /= rings.sum(1, keepdims=True)
-    return cells.T.astype(np.float32), rings.T.astype(np.float32).copy(), present
+    return to_bins.T.astype(np.float32), rings.T.astype(np.float32).copy(), present
 
 
 def gather(tiles: np.ndarray, clipped: np.ndarray | None) -> BlockFeatures | None:
     """From (tiles, h, w) in float32, without blocks that hold a NaN or many `clipped` values."""
     if min(tiles.shape[1:]) < max(_GROUPS):
         return None
-    cells, quantiles, present, others = [], [], [], []
+    spectra, quantiles, present, others = [], [], [], []
     holed = bool(np.isnan(tiles.sum()))
     clipped = clipped if clipped is not None and clipped.any() else None
     for edge, groups in _GROUPS.items():
@@ -96,7 +96,7 @@ def gather(tiles: np.ndarray, clipped: np.ndarray | None) -> BlockFeatures | Non
         if usable.sum() < FEWEST_BLOCKS:
             return None
         pixels = pixels if usable.all() else pixels[usable]
-        energies, (to_cells, to_rings, has) = np.square(blocks.transformed(pixels)), _averages(edge)
+        energies, (to_bins, to_rings, has) = np.square(blocks.transformed(pixels)), _averages(edge)
         rings = blocks.product(energies, to_rings)
         texture = energies[:, bins.LOW].sum(1) if edge == bins.EDGE else rings[:, :4].sum(1)
         order = blocks.ranks(texture)
@@ -106,8 +106,8 @@ def gather(tiles: np.ndarray, clipped: np.ndarray | None) -> BlockFeatures | Non
             members, ends, np.maximum(ends[1:], ends[:-1] + 1), strict=False
         ):
             row[order[start:stop]] = 1 / (stop - start)
-        cells.append(blocks.product(blocks.product(members, energies), to_cells))
-        present.append(np.broadcast_to(has, cells[-1].shape))
+        spectra.append(blocks.product(blocks.product(members, energies), to_bins))
+        present.append(np.broadcast_to(has, spectra[-1].shape))
         quantiles.append(np.sort(rings.T)[:, (_QUANTILES * len(order)).astype(int)].ravel())
         if edge == bins.EDGE:
             others += [np.log(len(order) / 2000), *_shapes(pixels, order)]
@@ -122,7 +122,7 @@ def gather(tiles: np.ndarray, clipped: np.ndarray | None) -> BlockFeatures | Non
     def relative(energy: np.ndarray) -> np.ndarray:
         return np.log(energy / unit + 1e-3).clip(max=_HIGHEST)
 
-    shown = relative(np.concatenate(cells)) * np.concatenate(present)
+    shown = relative(np.concatenate(spectra)) * np.concatenate(present)
     others.append(relative(contrast) / 2)
     return BlockFeatures(
         unit, shown.reshape(-1, cosines.CELLS, cosines.CELLS), relative(np.concatenate(quantiles)),
@@ -145,7 +145,7 @@ def unevenness(found: BlockFeatures, spectrum: np.ndarray) -> float:
     energies = _chi_squares() * (members.T @ spectrum @ members).ravel()
     totals = energies[np.argsort(energies[:, bins.LOW].sum(1)), 1:].mean(1)
     flattest, _, third, _ = np.split(totals, [int(1000 * end) for end in _GROUPS[bins.EDGE][1:4]])
-    low, _, high = found.unit * (np.exp(found.cells[:3]) * shares).sum((1, 2))
+    low, _, high = found.unit * (np.exp(found.spectra[:3]) * shares).sum((1, 2))
     return float(min(high, 1.1 * third.mean()) / low * flattest.mean() / third.mean())
 
 

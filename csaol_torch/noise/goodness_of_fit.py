@@ -1,7 +1,8 @@
-"""What a picture itself says against the noise that was fitted to it.
+"""Goodness-of-fit tests of a blind noise fit against the picture that it was fitted to.
 
 The fit sees blocks, and in blocks print, dithering, points and textures all look like noise. Each
-test here is a bound that true noise keeps, whatever picture lies under it.
+test here is a bound that true noise keeps, whatever picture lies under it. A fit that breaks one is
+replaced by the white noise that the bound allows, with a warning.
 """
 
 import dataclasses
@@ -21,28 +22,34 @@ from .patterns import correlation_in, pattern_in
 from .periodogram import SMALLEST_EDGE, Periodogram
 from .shrinkage import ShrunkEstimate
 
-# A few tiles are enough to pass a fit. To overturn it takes more.
-_FEW_TILES, _SOME_TILES, _MANY_TILES = 4, 8, 64
+_FEW_TILES = 4  # enough to pass a fit
+_SOME_TILES = 8  # for the histogram, and the other tests that run only once
+_MANY_TILES = 64  # what it takes to reject a fit
 _LEAST_SHOWN = 0.45  # of the fitted noise's power, in the periodogram
-_LEAST_SHOULDER, _CLEAR_SHOULDER, _LEAST_LOW = 1.0, 1.4, 0.66
-# The periodogram's floor under white noise: over the fitted power, and over the flattest blocks'.
-_LEAST_FLOOR, _LEAST_FLOOR_OF_FLAT = 0.82, 0.9
+_LEAST_SHOULDER = 1.0  # a smaller `Periodogram.shoulder` is a texture's power law
+_CLEAR_SHOULDER = 1.4  # between the two the fit stands, with a warning
+_LEAST_LOW = 0.66  # of the highest ring's power, in the lower rings of white noise
+_LEAST_FLOOR = 0.82  # the periodogram's floor under white noise, over the fitted power
+_LEAST_FLOOR_OF_FLAT = 0.9  # the same floor, over the flattest blocks' power
 _FLAT_MEANS = 0.3  # of the pixels' deviation; chance gives an eighth
 _LOST_TO_CLIPPING = 1.4  # times the share of clipped values, of the variance
-_CORRELATED, _SMOOTH, _MOST_CORRELATED = 0.36, 0.55, 0.87  # between neighbours
+# Correlations between the noise of neighbouring pixels:
+_CORRELATED = 0.36  # above it, a spectrum without a shoulder is rejected
+_SMOOTH = 0.55  # above it, one without a clear shoulder gets a warning
+_MOST_CORRELATED = 0.87  # above it, every spectrum is taken for texture
 
 
 class Rejection(NamedTuple):
     """Why a channel's fit cannot be its noise, and the level of white noise to take instead."""
 
-    doubt: str
+    warning: str
     sigma: float
 
 
 class _Fit(NamedTuple):
-    """One channel's. `component` is None if there were too few blocks to read a spectrum."""
+    """One channel's fit. `component` is None if too few blocks were left to estimate a spectrum."""
 
-    law: Family
+    level_function: Family
     limits: clipping.Limits
     spectrum: np.ndarray
     component: ShrunkEstimate | None
@@ -51,7 +58,7 @@ class _Fit(NamedTuple):
 def checked(
     noise: NoiseModel, components: dict[int, ShrunkEstimate], tiles: np.ndarray
 ) -> NoiseModel:
-    """`noise`, unless its (C, tiles, h, w) rule it out. The busiest colour speaks for all three."""
+    """`noise`, unless its (C, tiles, h, w) fail a test. Of three colours the busiest decides."""
     count, dims = len(tiles), noise.spatial_dims
     identity = torch.eye(count, dtype=torch.float64, device="cpu")
     spectra = noise.in_dimensions(2).spectrum_along(identity).numpy()
@@ -60,21 +67,21 @@ def checked(
         for c in range(count)
     ]
     busiest = 0 if count == 1 else _busiest(tiles)
-    found = {busiest: _objection(tiles[busiest], fits[busiest])}
+    found = {busiest: _rejection(tiles[busiest], fits[busiest])}
     if found[busiest] or count != 3:
-        found |= {c: _objection(tiles[c], fits[c]) for c in range(count) if c != busiest}
+        found |= {c: _rejection(tiles[c], fits[c]) for c in range(count) if c != busiest}
     if not any(found.values()):
-        doubt = _grain_doubt(tiles[busiest], fits[busiest])
-        if not (doubt or noise.doubts) and _may_be_landscape(tiles[busiest], fits[busiest]):
-            doubt = shrinkage.GRAIN
-        return dataclasses.replace(noise, doubts=(doubt,)) if doubt else noise
+        warning = _grain_warning(tiles[busiest], fits[busiest])
+        if not (warning or noise.doubts) and _may_be_power_law(tiles[busiest], fits[busiest]):
+            warning = shrinkage.GRAIN
+        return dataclasses.replace(noise, doubts=(warning,)) if warning else noise
 
-    def mended(channel: int) -> NoiseModel:
+    def replacement(channel: int) -> NoiseModel:
         if (own := found[channel] or (found[busiest] if count == 3 else None)) is None:
             return noise.for_channels([channel])
-        return NoiseModel((Gaussian(own.sigma),), spatial_dims=dims, doubts=(own.doubt,))
+        return NoiseModel((Gaussian(own.sigma),), spatial_dims=dims, doubts=(own.warning,))
 
-    return NoiseModel.joined([mended(channel) for channel in range(count)])
+    return NoiseModel.joined([replacement(channel) for channel in range(count)])
 
 
 def _busiest(tiles: np.ndarray) -> int:
@@ -82,45 +89,45 @@ def _busiest(tiles: np.ndarray) -> int:
     return int(np.nansum(steps, (1, 2, 3)).argmax())
 
 
-def _objection(tiles: np.ndarray, fit: _Fit) -> Rejection | None:
-    if fit.law.noiseless:
+def _rejection(tiles: np.ndarray, fit: _Fit) -> Rejection | None:
+    if fit.level_function.noiseless:
         return None
     few, many = blocks.some(tiles, _FEW_TILES), blocks.some(tiles, _MANY_TILES)
-    found = _objection_in(few, fit)
-    found = _objection_in(many, fit) if found and len(many) > len(few) else found
-    if found is None and not isinstance(fit.law, Gaussian):
+    found = _rejection_in(few, fit)
+    found = _rejection_in(many, fit) if found and len(many) > len(few) else found
+    if found is None and not isinstance(fit.level_function, Gaussian):
         return None  # single photons make levels too
-    sigma = found.sigma if found else fit.law.sigma_at(0.0)
+    sigma = found.sigma if found else fit.level_function.sigma_at(0.0)
     bound = sigma and sigma_between_levels(blocks.some(tiles, _SOME_TILES), sigma)
     if not bound:
         return found
-    points = found is not None and found.doubt == shrinkage.POINTS
+    points = found is not None and found.warning == shrinkage.POINTS
     return Rejection(shrinkage.POINTS if points else shrinkage.PATTERN, bound)
 
 
-def _objection_in(tiles: np.ndarray, fit: _Fit) -> Rejection | None:
-    pattern = pattern_in(tiles, fit.law, fit.spectrum)
-    doubt = None if pattern else _spectral_doubt(tiles, fit)
-    power = Periodogram.of(tiles) if pattern or doubt else None
-    if doubt and power:
+def _rejection_in(tiles: np.ndarray, fit: _Fit) -> Rejection | None:
+    pattern = pattern_in(tiles, fit.level_function, fit.spectrum)
+    warning = None if pattern else _spectral_warning(tiles, fit)
+    power = Periodogram.of(tiles) if pattern or warning else None
+    if warning and power:
         # Only what must be white noise is taken, and sharp edges may pass for that too.
         white = Gaussian(max(power.least_white, shrinkage.LEAST**2 * power.most_white) ** 0.5)
         if not (pattern := pattern_in(tiles, white, np.ones_like(fit.spectrum))):
-            removable = power_of(np.minimum(1, white.sigma**2 / (power.cells + 1e-300)))
-            return Rejection(doubt, white.sigma * shrinkage.worth(removable / 2))
+            removable = power_of(np.minimum(1, white.sigma**2 / (power.binned + 1e-300)))
+            return Rejection(warning, white.sigma * shrinkage.worth(removable / 2))
     if pattern is None:
         return None
     sigma = min(pattern.sigma, power.most_white**0.5) if power else pattern.sigma
     return Rejection(shrinkage.POINTS if pattern.points else shrinkage.PATTERN, sigma)
 
 
-def _spectral_doubt(tiles: np.ndarray, fit: _Fit) -> str | None:
-    """Why the fitted spectrum is the picture's own, if it is."""
+def _spectral_warning(tiles: np.ndarray, fit: _Fit) -> str | None:
+    """A warning, if the periodogram shows that the fitted spectrum is the picture's own."""
     if fit.component is None:
         return None
-    if (power := Periodogram.of(_stable(tiles, fit))) is None:
+    if (power := Periodogram.of(_stabilised(tiles, fit))) is None:
         return None
-    shown = np.minimum(fit.spectrum, 1.5 * power.cells)
+    shown = np.minimum(fit.spectrum, 1.5 * power.binned)
     if power_of(shown) < _LEAST_SHOWN * power_of(fit.spectrum):
         return shrinkage.PATTERN
     if np.ptp(fit.spectrum) < 1e-3 * fit.spectrum.max():
@@ -133,27 +140,27 @@ def _spectral_doubt(tiles: np.ndarray, fit: _Fit) -> str | None:
         least *= fit.spectrum.max() * (1 - _LOST_TO_CLIPPING * clipped)
         return shrinkage.PATTERN if power.ceilings[3:].min() < least else None
     correlation = correlation_in(fit.spectrum)
-    even = fit.component.even and isinstance(fit.law, Gaussian)
-    landscape = even and correlation > _CORRELATED and power.shoulder < _LEAST_SHOULDER
+    stationary = fit.component.stationary and isinstance(fit.level_function, Gaussian)
+    power_law = stationary and correlation > _CORRELATED and power.shoulder < _LEAST_SHOULDER
     too_smooth = correlation > _MOST_CORRELATED
-    return shrinkage.TEXTURE if fit.component.buried or too_smooth or landscape else None
+    return shrinkage.TEXTURE if fit.component.buried or too_smooth or power_law else None
 
 
-def _stable(tiles: np.ndarray, fit: _Fit) -> np.ndarray:
-    return fit.law.stabilize(torch.from_numpy(tiles)).numpy()
+def _stabilised(tiles: np.ndarray, fit: _Fit) -> np.ndarray:
+    return fit.level_function.stabilize(torch.from_numpy(tiles)).numpy()
 
 
-def _may_be_landscape(tiles: np.ndarray, fit: _Fit) -> bool:
+def _may_be_power_law(tiles: np.ndarray, fit: _Fit) -> bool:
     """Whether correlated noise has a shoulder, so that the fit stands, but no clear one."""
-    if not (fit.component and fit.component.even and correlation_in(fit.spectrum) > _SMOOTH):
+    if not (fit.component and fit.component.stationary and correlation_in(fit.spectrum) > _SMOOTH):
         return False
-    power = Periodogram.of(_stable(blocks.some(tiles, _SOME_TILES), fit))
+    power = Periodogram.of(_stabilised(blocks.some(tiles, _SOME_TILES), fit))
     return power is not None and power.shoulder < _CLEAR_SHOULDER
 
 
-def _grain_doubt(tiles: np.ndarray, fit: _Fit) -> str | None:
-    """If correlated noise is much of the picture, and little rises above it at coarse scales."""
-    if fit.law.noiseless or min(tiles.shape[1:]) < SMALLEST_EDGE:
+def _grain_warning(tiles: np.ndarray, fit: _Fit) -> str | None:
+    """A warning, if correlated noise is much of the picture and no coarse structure exceeds it."""
+    if fit.level_function.noiseless or min(tiles.shape[1:]) < SMALLEST_EDGE:
         return None
     if correlation_in(fit.spectrum) < 0.3:
         return None
@@ -163,7 +170,7 @@ def _grain_doubt(tiles: np.ndarray, fit: _Fit) -> str | None:
         return None
     # Under noise alone it is 1 or 2, and under a picture alone nearly 16.
     rise = 16 * coarse.var(ddof=1) / (fine.var() + 1e-300)
-    if rise > 5.5 or (share := fit.law.sigma_at(fine.mean()) / np.nanstd(tiles)) < 0.25:
+    if rise > 5.5 or (share := fit.level_function.sigma_at(fine.mean()) / np.nanstd(tiles)) < 0.25:
         return None
     return shrinkage.NO_PICTURE if rise < 3.3 and share > 0.4 else shrinkage.GRAIN
 
@@ -185,7 +192,7 @@ def fills_strokes(tiles: np.ndarray, noise: NoiseModel) -> bool:
 
 
 def slope_is_from_points(tiles: np.ndarray, noise: NoiseModel) -> bool:
-    """Whether the noise seems to grow with the light only because a point raises both in a block.
+    """Whether the noise seems to grow with the flux only because a point raises both in a block.
 
     So it is if the noise has long tails, and the blocks' means differ by little more than chance.
     """
@@ -195,13 +202,13 @@ def slope_is_from_points(tiles: np.ndarray, noise: NoiseModel) -> bool:
     return bool(np.nanstd(means) < _FLAT_MEANS * np.nanstd(tiles[0]))
 
 
-def clipping_holds(tiles: np.ndarray, law: Family, limit: float) -> bool:
+def clipping_holds(tiles: np.ndarray, level_function: Family, limit: float) -> bool:
     """Whether the values that pile up at one channel's lower `limit` are this noise, cut off.
 
     Photon counts pile up at zero too, with less noise than a fit of the bright parts says. Taking
-    off the bias of that much clipped noise would take off their light.
+    off the bias of that much clipped noise would remove their flux.
     """
-    if not clipping.cuts(law, limit):
+    if not clipping.cuts(level_function, limit):
         return True
     heights = blocks.apart(blocks.some(tiles, 16), EDGE).reshape(-1, EDGE**2) - limit
     shares, means = (heights == 0).mean(1), heights.mean(1)
@@ -209,4 +216,4 @@ def clipping_holds(tiles: np.ndarray, law: Family, limit: float) -> bool:
     if cut.sum() < max(FEWEST_BLOCKS, 0.05 * len(cut)):
         return True
     sigmas = means[cut] / clipping.mean_above(shares[cut])
-    return bool(np.quantile(sigmas, 0.4) > 0.75 * law.sigma_at(limit))
+    return bool(np.quantile(sigmas, 0.4) > 0.75 * level_function.sigma_at(limit))

@@ -1,4 +1,4 @@
-"""Find each channel's law of noise, and the bounds at which its values were clipped."""
+"""Fit each channel's noise level function (variance against brightness), and its clipping."""
 
 import math
 from collections.abc import Collection
@@ -14,13 +14,15 @@ from .families.gaussian import Gaussian
 from .family import Family, families
 
 _MOST_CLIPPED = 3  # of a block's 64 values
-_ALIKE, _SHARED_CORRELATION = 1.35, 0.45
+_ALIKE = 1.35  # three channels share a level function if their variances are within this factor
+_SHARED_CORRELATION = 0.45  # or within a factor of 4, if their noise correlates by more than this
 
 
 class LevelFunctions(NamedTuple):
-    """For each channel its law, its clipping and its bins; `shared` if one law serves them all.
+    """For each channel its noise level function, its clipping limits and its measured variances.
 
-    `correlation` is between the channels' finest detail where the image is flat.
+    `shared` if one function serves all channels. `correlation` is between the channels' finest
+    detail where the image is flat.
     """
 
     families: list[Family]
@@ -69,26 +71,29 @@ def fit_level_functions(
     correlation = _correlation(cut)
     measured = [item for item in found if item is not None]
     if len(measured) == len(tiles) == 3:
-        law = best_law(bins.joined(measured), kind, 2.0)
-        levels = [level_over(item, law) for item in measured]
+        level_function = best_level_function(bins.joined(measured), kind, 2.0)
+        levels = [level_over(item, level_function) for item in measured]
         if max(levels) < _ALIKE * min(levels) or (
             correlation.min() > _SHARED_CORRELATION and max(levels) < 4 * min(levels)
         ):
-            return LevelFunctions([law] * 3, limits, found, True, correlation)
-    laws = [Gaussian(0.0) if item is None else best_law(item, kind, 1.0) for item in found]
-    return LevelFunctions(laws, limits, found, False, correlation)
+            return LevelFunctions([level_function] * 3, limits, found, True, correlation)
+    functions = [
+        Gaussian(0.0) if item is None else best_level_function(item, kind, 1.0) for item in found
+    ]
+    return LevelFunctions(functions, limits, found, False, correlation)
 
 
-def best_law(measured: Bins, kind: type[Family] | None, caution: float) -> Family:
+def best_level_function(measured: Bins, kind: type[Family] | None, penalty_weight: float) -> Family:
+    """The fit of `kind`, or else of the family with the least cost plus weighted penalty."""
     if kind is not None:
         return kind.fit(measured)[0]
     fits = [(k.fit(measured), k.penalty) for k in families().values() if k.penalty is not None]
-    return min(fits, key=lambda item: item[0][1] + caution * item[1])[0][0]
+    return min(fits, key=lambda item: item[0][1] + penalty_weight * item[1])[0][0]
 
 
-def level_over(measured: Bins, law: Family) -> float:
-    """A channel's variance over the law's."""
-    predicted = law.deviation(torch.from_numpy(measured.means)).numpy() ** 2
+def level_over(measured: Bins, level_function: Family) -> float:
+    """The factor by which a channel's measured variance exceeds the level function's."""
+    predicted = level_function.deviation(torch.from_numpy(measured.means)).numpy() ** 2
     return measured.best(predicted[None] + 1e-6 * predicted.max())[1]
 
 

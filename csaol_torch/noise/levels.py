@@ -1,7 +1,7 @@
 """Find the few levels of a dithered or printed picture under its noise, in the histogram.
 
 Gaussian noise blurs the histogram of any picture: at the frequency ω, the histogram's Fourier
-transform is at most exp(−σ²ω²/2). Even levels make a peak there, whose height so bounds σ.
+transform is at most exp(−σ²ω²/2). Evenly spaced levels make a peak there, whose height so bounds σ.
 """
 
 import numpy as np
@@ -9,10 +9,12 @@ from scipy import fft
 
 from . import blocks
 
-_BINS_IN_SIGMA, _BINS = 8, 1024
+_BINS_IN_SIGMA = 8  # the histogram's resolution
+_BINS = 1024
 _HIGHEST = 5.0  # over σ: levels that lie closer than 1.25 σ hardly add to the noise
 _MOST_CLIPPED = 0.15  # a level that is cut in half looks narrower than its noise
-_LOWEST_PEAK, _REBOUND = 0.06, 2.5
+_LOWEST_PEAK = 0.06  # of the transform, which is 1 at the frequency 0
+_REBOUND = 2.5  # a peak is this many times the lowest value before it
 _OVERSTATED = 0.85  # a bound below this share of the fitted σ overturns it
 
 

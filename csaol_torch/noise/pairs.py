@@ -11,11 +11,12 @@ from ..core import cosines, filling
 from .bins import Bins
 from .family import family_named
 from .fitting import assembled, fit_noise
-from .level_functions import best_law
+from .level_functions import best_level_function
 from .model import NoiseModel
 
 Pair = tuple[Tensor, Tensor]
-_EDGE, _BINS = {1: 1024, 2: 128, 3: 32}, 16
+_EDGE = {1: 1024, 2: 128, 3: 32}  # pixels a side of a tile for the spectrum, by the number of axes
+_BINS = 16  # of brightness, for the level function
 
 
 def fit_pairs(pairs: Sequence[Pair], family: str = "auto") -> tuple[NoiseModel, bool]:
@@ -23,7 +24,7 @@ def fit_pairs(pairs: Sequence[Pair], family: str = "auto") -> tuple[NoiseModel, 
     dims, channels = pairs[0][0].ndim - 1, len(pairs[0][0])
     noise = fit_noise([noisy for noisy, _ in pairs], spatial_dims=dims, family=family)
     if not noise.white and family != "rician":
-        noise = _with_measured_laws(noise, pairs, family)
+        noise = _with_measured_level_functions(noise, pairs, family)
     noise = dataclasses.replace(noise, spectrum=None, mixing=None, doubts=(), margins=())
     basis = cosines.basis(channels)
     spectra, shared, total = [], 0.0, 0.0
@@ -47,8 +48,10 @@ def fit_pairs(pairs: Sequence[Pair], family: str = "auto") -> tuple[NoiseModel, 
     return assembled(noise, list(range(channels)), basis, spectrum, False), exposures
 
 
-def _with_measured_laws(noise: NoiseModel, pairs: Sequence[Pair], family: str) -> NoiseModel:
-    """Correlated noise hides its law in one image, and shows it in the difference of two."""
+def _with_measured_level_functions(
+    noise: NoiseModel, pairs: Sequence[Pair], family: str
+) -> NoiseModel:
+    """Correlated noise's level function is hard to fit in one image, and plain in a difference."""
     found = []
     for channel in range(len(pairs[0][0])):
         low, high = noise.limits[channel % len(noise.limits)]
@@ -70,7 +73,9 @@ def _with_measured_laws(noise: NoiseModel, pairs: Sequence[Pair], family: str) -
         span = max(np.ptp(means), variances.min() ** 0.5)
         found.append(Bins(means, variances, counts.astype(int), texture, means[0], span))
     kind = None if family == "auto" else family_named(family)
-    return dataclasses.replace(noise, laws=tuple(best_law(bins, kind, 1.0) for bins in found))
+    return dataclasses.replace(
+        noise, laws=tuple(best_level_function(bins, kind, 1.0) for bins in found)
+    )
 
 
 def _tiles(image: Tensor) -> Tensor:

@@ -21,9 +21,12 @@ _LAGS = ((0, 1), (1, 0), (1, 1), (0, 2))
 # How many times more often than in Gaussian noise a difference may be under each of these sizes,
 # in σ. Few photons go beyond plain white noise, and cameras' JPEGs reach 1.3 and 1.25.
 _SIZES = (0.15, 0.4)
-_PLAIN, _WITH_LIGHT, _CORRELATED = (1.25, 1.17), (1.4, 1.28), (1.7, 1.5)
-_FEWEST_BLOCKS, _FEWEST_LEVELS = 6, 32
-_DENSEST_POINTS = 0.2
+_PLAIN = 1.25, 1.17  # white noise of constant variance
+_SIGNAL_DEPENDENT = 1.4, 1.28
+_CORRELATED = 1.7, 1.5
+_FEWEST_BLOCKS = 6  # that the test needs
+_FEWEST_LEVELS = 32  # fewer distinct values are a pattern, and not rounding
+_DENSEST_POINTS = 0.2  # the largest share of pixels that isolated points may light
 
 
 class Pattern(NamedTuple):
@@ -49,28 +52,28 @@ def correlation_in(spectrum: np.ndarray) -> float:
     return float((covariances[0, 1] + covariances[1, 0]) / 2 / covariances[0, 0])
 
 
-def pattern_in(tiles: np.ndarray, law: Family, spectrum: np.ndarray) -> Pattern | None:
+def pattern_in(tiles: np.ndarray, level_function: Family, spectrum: np.ndarray) -> Pattern | None:
     """None if one channel's (tiles, h, w) may well have this noise, whose spectrum is (7, 7)."""
     covariances = _covariances(spectrum)
     spreads = np.sqrt(2 * (covariances[0, 0] - covariances).clip(min=1e-12))
-    pixels, means, sigmas = _busy(tiles, law, (spreads[0, 1] + spreads[1, 0]) / 2)
+    pixels, means, sigmas = _busy(tiles, level_function, (spreads[0, 1] + spreads[1, 0]) / 2)
     if len(means) < _FEWEST_BLOCKS:
         return None
     step, usual = _rounding(tiles), float(np.sort(sigmas)[len(sigmas) // 2])
     pixels = _unrounded(pixels, step, _clipped_at(pixels, usual))
     scaled = [_differences(pixels, lag) / (sigmas * spreads[lag]) for lag in _LAGS]
-    allowed = _PLAIN if isinstance(law, Gaussian) else _WITH_LIGHT
+    allowed = _PLAIN if isinstance(level_function, Gaussian) else _SIGNAL_DEPENDENT
     allowed = allowed if spectrum.max() <= 1.001 * spectrum.min() else _CORRELATED
     excesses = [_excess(differences, allowed) for differences in scaled]
     if max(excesses) < 1:
         return None
 
-    # Few photons agree often too. If the law holds where there are many, it is that of photons.
+    # Few photons agree often too. If the fit holds where there are many, it is shot noise.
     dark = np.nanquantile(tiles, 0.02)
     bright = (means - dark > 1.5 * sigmas) & (sigmas >= usual) & (means >= np.median(means))
-    in_light = max(_excess(differences[..., bright], allowed) for differences in scaled)
+    where_bright = max(_excess(differences[..., bright], allowed) for differences in scaled)
     enough = bright.sum() >= max(_FEWEST_BLOCKS, 0.02 * len(bright))
-    if enough and in_light < min(1.1, 0.85 * max(excesses)):
+    if enough and where_bright < min(1.1, 0.85 * max(excesses)):
         return None
 
     variance = _narrowest(_differences(pixels, _LAGS[np.argmax(excesses)])) ** 2 / 2 - step**2 / 12
@@ -87,7 +90,7 @@ def _differences(pixels: np.ndarray, lag: tuple[int, int]) -> np.ndarray:
     return np.abs(pixels[down:, across:] - pixels[: EDGE - down, : EDGE - across])
 
 
-def _busy(tiles: np.ndarray, law: Family, spread: float) -> tuple[np.ndarray, ...]:
+def _busy(tiles: np.ndarray, level_function: Family, spread: float) -> tuple[np.ndarray, ...]:
     """The blocks with detail to lose as (8, 8, blocks), their means, and the σ taken from each."""
     pixels = np.ascontiguousarray(blocks.apart(tiles, EDGE).transpose(1, 2, 0))
     if not (enough := np.isnan(pixels).mean((0, 1)) < 0.75).any():
@@ -98,9 +101,9 @@ def _busy(tiles: np.ndarray, law: Family, spread: float) -> tuple[np.ndarray, ..
     )
     own = np.sqrt(_known_mean(np.square(steps))) / spread
     means = _known_mean(pixels.reshape(EDGE**2, -1))
-    # A law that lies far above nearly all blocks takes what they have.
+    # Where the level function lies far above nearly all blocks, their own σ takes its place.
     most = 1.2 * np.maximum(own, np.sort(own)[len(own) * 9 // 10])
-    sigmas = np.minimum(law.deviation(torch.from_numpy(means)).numpy(), most)
+    sigmas = np.minimum(level_function.deviation(torch.from_numpy(means)).numpy(), most)
     busy = (own > 0.7 * sigmas) & (sigmas > 0)
     return np.compress(busy, pixels, 2), means[busy], sigmas[busy]
 
@@ -154,13 +157,13 @@ def _narrowest(differences: np.ndarray) -> float:
 
 
 def _are_photons(heights: np.ndarray, sigma: float) -> bool:
-    """Whether tiles of `heights` above the dark level are pulses of light, which leave gaps.
+    """Whether tiles of `heights` above the dark level are photon pulses, which leave gaps.
 
     Unlike points they come thick somewhere, and unlike dithering and strokes they are white there.
-    Their heights are either random, or the multiples of one photon that Poisson's law gives.
+    Their heights are either random, or the multiples of one photon that Poisson counts give.
     """
     heights = blocks.apart(heights, min(16, *heights.shape[1:]))
-    # An uneven background is no light of this kind, so each block has its own floor.
+    # An uneven background is no signal of this kind, so each block has its own floor.
     floors = np.quantile(heights, 0.25, axis=(1, 2), keepdims=True) - sigma
     lit = heights > floors.clip(min=0) + 4 * sigma
     dense = heights[(lit.mean((1, 2)) > _DENSEST_POINTS) & ~np.isnan(heights.sum((1, 2)))]

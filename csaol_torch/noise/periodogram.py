@@ -1,7 +1,7 @@
-"""The fine spectrum of a few tiles, which the noise cannot exceed at any frequency.
+"""The windowed periodogram of a few tiles, which bounds the noise power at every frequency.
 
-Blocks of 8 or 16 pixels smear a grating's peak, or a smooth picture's slope, over all frequencies.
-A whole tile under a window does not, and a median passes over the peaks.
+Blocks of 8 or 16 pixels leak a grating's peak, or a smooth picture's slope, into all frequencies. A
+whole tile under a Hann window does not, and a median passes over the peaks.
 """
 
 import functools
@@ -20,12 +20,12 @@ _FALL = 0.3  # of a picture's power, at the least, from the last ring but two to
 
 
 class Periodogram(NamedTuple):
-    """The usual power in each of the `cells` of `core.cosines`, and in `rings` of frequencies.
+    """The median power, `binned` as in `core.cosines`, and in `rings` of frequencies.
 
     `errors` are the standard errors of the rings' logarithms.
     """
 
-    cells: np.ndarray
+    binned: np.ndarray
     rings: np.ndarray
     errors: np.ndarray
 
@@ -35,25 +35,25 @@ class Periodogram(NamedTuple):
         tiles = tiles[~np.isnan(tiles.sum((1, 2)))]
         if not len(tiles) or min(tiles.shape[1:]) < SMALLEST_EDGE:
             return None
-        window, cells, rings = _layout(*tiles.shape[1:])
+        window, bins, rings = _layout(*tiles.shape[1:])
         centred = tiles - (tiles * window).sum((1, 2), keepdims=True) / window.sum()
         power = np.square(np.abs(fft.rfft2(centred * window))).ravel()
         order = np.argsort(power)
-        by_cell, by_ring = (
-            _usual(power[order], groups[order % len(groups)]) for groups in (cells, rings)
+        by_bin, by_ring = (
+            _medians(power[order], groups[order % len(groups)]) for groups in (bins, rings)
         )
         errors = _SCATTER / np.sqrt(len(tiles) * np.bincount(rings)[1:])
-        return cls(by_cell.reshape(cosines.CELLS, -1), by_ring[1:], errors)
+        return cls(by_bin.reshape(cosines.CELLS, -1), by_ring[1:], errors)
 
     @property
     def ceilings(self) -> np.ndarray:
-        """The rings, raised by what chance may have taken from them."""
+        """Upper confidence bounds of the rings, at two standard errors."""
         return self.rings * np.exp(2 * self.errors)
 
     @property
     def most_white(self) -> float:
         """The variance that white noise cannot exceed."""
-        return float(min(self.ceilings.min(), self.rings[-1], 1.3 * self.cells[2:, 2:].min()))
+        return float(min(self.ceilings.min(), self.rings[-1], 1.3 * self.binned[2:, 2:].min()))
 
     @property
     def least_white(self) -> float:
@@ -73,7 +73,7 @@ class Periodogram(NamedTuple):
         return float((exponents - np.minimum.accumulate(exponents))[:-1].max())
 
 
-def _usual(rising: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _medians(rising: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Each group's median of sorted powers, as the mean that Gaussian noise of that median has."""
     counts = np.bincount(groups)
     middles = np.cumsum(counts) - counts + counts // 2
@@ -82,10 +82,10 @@ def _usual(rising: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(8)
 def _layout(height: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A window of unit energy, and each frequency's cell and ring. Ring 0 lies within the first."""
+    """A window of unit energy, and each frequency's bin and ring. Ring 0 lies within the first."""
     window = np.outer(np.hanning(height + 2)[1:-1], np.hanning(width + 2)[1:-1])
     down, across = 2 * np.abs(fft.fftfreq(height)), 2 * fft.rfftfreq(width)
-    row, column = (cosines.cell_of(torch.from_numpy(axis)).numpy() for axis in (down, across))
-    cell = np.add.outer(cosines.CELLS * row, column)
+    row, column = (cosines.bin_of(torch.from_numpy(axis)).numpy() for axis in (down, across))
+    bins = np.add.outer(cosines.CELLS * row, column)
     ring = np.digitize(np.hypot(down[:, None], across), _RINGS)
-    return window / np.linalg.norm(window), cell.astype("u1").ravel(), ring.astype("u1").ravel()
+    return window / np.linalg.norm(window), bins.astype("u1").ravel(), ring.astype("u1").ravel()

@@ -23,7 +23,12 @@ class PoissonGaussian(NamedTuple):
 
 
 def add_poisson_noise(image: Array, gain: float, *, sigma: float = 0.0, seed: int = 0) -> Tensor:
-    """gain·Poisson(image / gain) plus Gaussian read noise of level `sigma`, seeded."""
+    """Simulate Poisson-Gaussian noise: gain·Poisson(image / gain) + N(0, sigma²).
+
+    `image` is the expected signal, and not negative. `gain` is the value of one photon and `sigma`
+    the read noise's standard deviation, both in the image's units. A `seed` gives the same noise on
+    every device.
+    """
     require_positive(gain=gain)
     require_non_negative(sigma=sigma)
     image = as_float(image)
@@ -36,7 +41,12 @@ def add_poisson_noise(image: Array, gain: float, *, sigma: float = 0.0, seed: in
 
 @torch.no_grad()
 def estimate_poisson_gaussian(noisy: Array, *, spatial_dims: int = 2) -> PoissonGaussian:
-    """The line from brightness to noise variance that `fit_noise` finds, over all channels.
+    """Estimate the Poisson-Gaussian noise level function, variance(x) = gain·x + variance.
+
+    This is `fit_noise` with that family, and with one line for all channels of `noisy`, which is
+    real and has `spatial_dims` spatial axes. `gain` is in the image's units and `variance` in their
+    square; a black level can make it negative. The image needs flat parts over a range of
+    brightness. The model is that of Foi, Trimeche, Katkovnik and Egiazarian (2008).
 
     >>> ramp = torch.linspace(5, 200, 300).expand(300, 300)
     >>> round(estimate_poisson_gaussian(add_poisson_noise(ramp, 4.0, sigma=2.0)).gain)
@@ -46,7 +56,7 @@ def estimate_poisson_gaussian(noisy: Array, *, spatial_dims: int = 2) -> Poisson
     if noisy.is_complex():
         raise ValueError("Poisson-Gaussian noise is for real images, not complex ones")
     channels = as_batch(noisy, spatial_dims, finite=False).flatten(0, 1)[:, None]
-    (law,) = fit_noise(channels, spatial_dims=spatial_dims, family=Photons.name).laws
-    if not isinstance(law, Photons):
+    (level_function,) = fit_noise(channels, spatial_dims=spatial_dims, family=Photons.name).laws
+    if not isinstance(level_function, Photons):
         raise ValueError(TOO_SMALL)
-    return PoissonGaussian(law.gain, law.variance)
+    return PoissonGaussian(level_function.gain, level_function.variance)

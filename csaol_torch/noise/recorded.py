@@ -16,15 +16,17 @@ from .model import NoiseModel
 
 # Variances within these factors are taken to be the recorded ones. Correlated noise has little fine
 # detail, so a picture's own moves the measure more.
-_SAME_WHITE, _SAME_CORRELATED = 1.2, 1.7
+_SAME_WHITE = 1.2
+_SAME_CORRELATED = 1.7
 UNLIKE = 0.25  # neighbours' correlations that differ by more are those of two instruments
 
 
 class RecordedNoise(NamedTuple):
-    """`fine` is the variance that the finest detail showed, over the whole of `noise`.
+    """The `noise` that a network was trained for, and the share `fine` of it at high frequencies.
 
-    That part is easy to measure. So where another gain or unit has changed it, the law is fitted
-    again, and the spectrum, which is the hard part, is kept.
+    `fine` is the variance that the finest detail showed, over the whole variance. That part is easy
+    to measure. So where another gain or unit has changed it, the noise level function is fitted
+    again, and the power spectrum, which is the hard part, is kept.
     """
 
     noise: NoiseModel
@@ -56,17 +58,20 @@ class RecordedNoise(NamedTuple):
         noise.require_fits(image[None])
         if (tiles := _tiles(image.real, valid)) is None:
             return noise
-        # Whole photons show their law exactly, and too few of them defeat the measure below.
+        # Whole photons show their gain exactly, and too few of them defeat the measure below.
         if all(counted := [counting_law(channel) for channel in tiles]):
             return NoiseModel(tuple(filter(None, counted)), spatial_dims=noise.spatial_dims)
-        if (laws := fit_level_functions(tiles, None)) is None:
+        if (fitted := fit_level_functions(tiles, None)) is None:
             return noise
-        noise = dataclasses.replace(noise, limits=tuple(laws.limits))
-        levels, same = _levels(noise, laws), _SAME_WHITE if noise.white else _SAME_CORRELATED
+        noise = dataclasses.replace(noise, limits=tuple(fitted.limits))
+        levels, same = _levels(noise, fitted), _SAME_WHITE if noise.white else _SAME_CORRELATED
         if len(levels) == len(image) and all(1 / same < n / self.fine < same for n in levels):
             return noise
         own = tuple(
-            law if law == Gaussian(0.0) else law.scaled(1 / self.fine) for law in laws.families
+            level_function
+            if level_function == Gaussian(0.0)
+            else level_function.scaled(1 / self.fine)
+            for level_function in fitted.families
         )
         return dataclasses.replace(noise, laws=own)
 
@@ -80,12 +85,13 @@ def _tiles(image: Tensor, valid: Tensor | None) -> np.ndarray | None:
     return tiles
 
 
-def _levels(noise: NoiseModel, laws: LevelFunctions | None) -> list[float]:
+def _levels(noise: NoiseModel, fitted: LevelFunctions | None) -> list[float]:
     pairs = [
-        (bins, noise.laws[c % len(noise.laws)]) for c, bins in enumerate(laws.bins if laws else ())
+        (bins, noise.laws[c % len(noise.laws)])
+        for c, bins in enumerate(fitted.bins if fitted else ())
     ]
     return [
-        level_over(bins, law)
-        for bins, law in pairs
-        if bins is not None and law.deviation(torch.from_numpy(bins.means)).any()
+        level_over(bins, level_function)
+        for bins, level_function in pairs
+        if bins is not None and level_function.deviation(torch.from_numpy(bins.means)).any()
     ]

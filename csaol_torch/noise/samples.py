@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from torch import Tensor
 
-_WHOLE, _MOST_VALUES, _MOST_PARTS = 2**24, 2**25, 32
+_WHOLE = 2**24  # images of up to this many values in all are not cut into parts
+_MOST_VALUES = 2**25  # in all the parts of larger ones
+_MOST_PARTS = 32
 _EDGES = {1: (2**16,), 2: (256, 256), 3: (32, 96, 96)}
 
 

@@ -35,7 +35,7 @@ def _unit(noise: np.ndarray) -> np.ndarray:
 
 
 def _power(shape: tuple[int, ...], random: Random) -> np.ndarray:
-    """A random spectrum on the cosine frequencies: blurred, resampled, sharpened or streaked."""
+    """A random spectrum on the DCT frequencies: blurred, resampled, sharpened or streaked."""
     axes = np.meshgrid(
         *[np.arange(n, dtype=np.float32) / n for n in shape], indexing="ij", sparse=True
     )
@@ -125,7 +125,7 @@ def camera(
     target = mixed(_OPPONENTS.T, opponents).clip(0, 1)
 
     noise = mixed(_OPPONENTS, _demosaicked(clean.shape[1:], random))
-    light, colour = _unit(noise[:1]), _unit(noise[1:])
+    luma, colour = _unit(noise[:1]), _unit(noise[1:])
     colour = (
         _unit(blurred(colour, random.uniform(0.4, 3.2))) + log_uniform(random, 0.02, 0.5) * colour
     )
@@ -136,18 +136,18 @@ def camera(
     detail = opponents[:1] - blurred(opponents[:1], 1.5)
     busy = blurred(detail**2, 1.5)
     busy = busy / (busy + (sigma * log_uniform(random, 0.5, 3)) ** 2)
-    smooth = blurred(light, random.uniform(0.6, 1.6))
-    fine = light - smooth
+    smooth = blurred(luma, random.uniform(0.6, 1.6))
+    fine = luma - smooth
     if random.random() < 0.3:  # a threshold, which leaves specks
         fine = _unit(fine - fine.clip(-(cut := random.uniform(0.2, 1.2)), cut)) * fine.std()
     left = log_uniform(random, 0.15, 1.2)
-    light = smooth + fine * (left + (1.2 - left) * busy * random.random())
-    light = _unit(light) + random.uniform(0, 0.4) * _unit(blurred(light, random.uniform(1.5, 4)))
-    light = light + random.uniform(-0.5, 1.2) * (light - blurred(light, random.uniform(0.6, 1.3)))
+    luma = smooth + fine * (left + (1.2 - left) * busy * random.random())
+    luma = _unit(luma) + random.uniform(0, 0.4) * _unit(blurred(luma, random.uniform(1.5, 4)))
+    luma = luma + random.uniform(-0.5, 1.2) * (luma - blurred(luma, random.uniform(0.6, 1.3)))
     colour = (
         _unit(colour) * log_uniform(random, 0.18, 1) * np.exp(random.normal(0, 0.12, (2, 1, 1)))
     )
-    noise = mixed(_OPPONENTS.T, np.concatenate([_unit(light), colour]))
+    noise = mixed(_OPPONENTS.T, np.concatenate([_unit(luma), colour]))
     noise = noise * uneven(target, random, spread) * (1 + random.uniform(0, 1) * busy)
     if random.random() < 0.5:  # the tone curve's toe and shoulder flatten the noise
         toe, shoulder = log_uniform(random, 0.01, 0.15), log_uniform(random, 0.01, 0.3)

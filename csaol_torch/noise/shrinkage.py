@@ -1,6 +1,10 @@
-"""How far to trust a blind fit. In doubt, detail is worth more than noise costs.
+"""Shrink a blind estimate of the noise towards zero where it may be the picture's texture.
 
-Every factor on a fitted σ is set here, and every doubt that a user is told of is worded here.
+Lost detail costs more than remaining noise, so an uncertain σ is lowered. Every factor on a fitted
+σ is set here, and every warning in `NoiseModel.doubts` is worded here. Three ratios recur. The
+*flat share* is the estimated power over that of the flattest blocks: about 1 if they hold noise
+alone. The *unevenness* is that of `features.unevenness`. The *removable share* is how much of the
+noise a Wiener filter would remove.
 """
 
 import dataclasses
@@ -33,104 +37,121 @@ NO_PICTURE = (
     "removed only if this noise is given"
 )
 
-_MOST = 2.5  # times the detail of a usual block
-LEAST, _DOUBTFUL_TRUST = 0.2, 0.87
+_MOST = 2.5  # the noise's power is at most this many times the detail of a median block
+LEAST = 0.2  # the smallest factor on σ
+_WARNING_SHRINKAGE = 0.87  # a smaller factor on σ gets the warning `TEXTURE`
 # Real sensors' noise stays within these bounds, and clean textures mostly do not.
-_USUAL_ERROR, _FLAT_SHARE, _LOUD, _EVEN = 0.42, 1.15, 0.2, 0.97
-_LEAST_FLAT_SHARE = 0.75
+_USUAL_ERROR = 0.42  # the estimator's own expected error of the log-spectrum; more shrinks σ
+_FLAT_SHARE = 1.15  # of correlated noise; less shrinks σ in proportion
+_LOUD = 0.2  # of the picture's variance; louder correlated noise has its unevenness tested
+_STATIONARY = 0.97  # the unevenness above which that shrinks σ
+_LEAST_FLAT_SHARE = 0.75  # below it, correlated noise shows nowhere by itself
 # Removing less than the first share of the noise gains under half a decibel, and risks far more.
-_WORTH_REMOVING, _WORTH_IN_DOUBT = (0.08, 0.13), (0.24, 0.36)
+# Over each of these ranges of the removable share, the factor on σ rises from `LEAST` to 1.
+_WORTH_REMOVING = 0.08, 0.13
+_WORTH_IF_UNCERTAIN = 0.24, 0.36
 # White noise that is all there is to the flattest blocks has a flat share, an unevenness and a
 # kurtosis within these bounds. Few photons have longer tails, but far flatter blocks too.
-_ALONE, _LEVEL = (0.85, 1.7), 1.3
-_LONGEST_TAILS, _LONGEST_TAILS_OF_WHOLE, _CHANCE_IN_TAILS = 3.2, 3.0, 5.0
+_ALONE = 0.85, 1.7  # the flat share
+_LEVEL = 1.3  # the unevenness
+_LONGEST_TAILS = 3.2  # the kurtosis, which is 3 for a Gaussian
+_LONGEST_TAILS_OF_WHOLE = 3.0  # the kurtosis, if the noise is most of the picture's variance
+_CHANCE_IN_TAILS = 5.0  # over the root of the count of blocks: the allowance for sampling error
 _WITH_DETAIL = 0.82  # on the σ of white noise that may hold some of the picture
 _WHOLE = 0.7  # of the picture's variance: noise this loud may be the picture
-_HIDDEN, _LITTLE = 0.25, 0.33  # a flat share and a removable one, under which noise is a guess
+_HIDDEN = 0.25  # white noise is only a guess below this flat share,
+_LITTLE = 0.33  # if its removable share is below this too
 # Blocks that differ less than correlated noise would are not that noise. By flat share:
 _LEAST_UNEVENNESS = (1.25, 1.4), (0.83, 0.68)
 # Factors on the σ of correlated noise, chosen on FMD, PolyU-Canon and held-out training pictures.
 # In grey they follow the noise's share of a usual block. In colour they are for brightness and the
-# opponents, whose blotches a camera's own smoothing hides.
-_GREY_MARGINS, _COLOUR_MARGINS = ((0.7, 1.1), (0.85, 1.1)), (1.08, 1.4, 1.4)
+# opponents, whose low-frequency noise a camera's own smoothing hides.
+_GREY_MARGINS = (0.7, 1.1), (0.85, 1.1)  # shares, and the factors at them
+_COLOUR_MARGINS = 1.08, 1.4, 1.4
 _ROUNDING = 0.75  # in steps between integers
 _UNSEEN = 1 / 250  # of the range between the percentiles 1 and 99
 _FAINT = 1 / 400  # of the picture's variance
 
 
 class ShrunkEstimate(NamedTuple):
-    """One component's spectrum, with its σ lowered by the factor `trust`.
+    """One component's noise power spectrum, after its σ was multiplied by `shrinkage`.
 
-    `margin` is its entry in `NoiseModel.margins`. It is `buried` if it was read as correlated, but
-    shows nowhere by itself, and `even` if it is loud, Gaussian and as strong in every block.
-    `flat_share` is its power over that of the flattest blocks.
+    `margin` is its entry in `NoiseModel.margins`. It is `buried` if it was estimated as correlated,
+    but shows nowhere without texture, and `stationary` if it is strong, Gaussian and alike in every
+    block. `flat_share` is its power over that of the flattest blocks.
     """
 
     spectrum: np.ndarray
-    trust: float
+    shrinkage: float
     margin: float
-    doubt: str | None
+    warning: str | None
     buried: bool
-    even: bool
+    stationary: bool
     flat_share: float
 
 
 def weighed(
-    found: Sequence[BlockFeatures], readings: Sequence[Estimate], colour: bool, cautious: bool
+    found: Sequence[BlockFeatures], estimates: Sequence[Estimate], colour: bool, cautious: bool
 ) -> list[ShrunkEstimate]:
-    """In colour, the opponents are trusted as far as the brightness is.
+    """Shrink each component's estimate. In colour, the opponents take the brightness's factor.
 
-    If `cautious`, noise of which next to nothing could be removed is taken to be much weaker.
+    If `cautious`, noise of which next to nothing could be removed is shrunk much further.
     """
     components, first, most = [], 1.0, 1.0
-    for index, (own, reading) in enumerate(zip(found, readings, strict=True)):
-        # Whatever the reader says, the noise is not much stronger than all of a block's detail.
+    for index, (own, estimate) in enumerate(zip(found, estimates, strict=True)):
+        # Whatever the estimate, the noise is not much stronger than all of a block's detail.
         usual = power_of(own.energies(USUAL))
-        spectrum = reading.spectrum * min(1, _MOST * usual / power_of(reading.spectrum))
-        trust = first if colour and index else _trust(own, reading, spectrum)
-        first, spectrum = trust, spectrum * trust**2
+        spectrum = estimate.spectrum * min(1, _MOST * usual / power_of(estimate.spectrum))
+        shrinkage = first if colour and index else _shrinkage(own, estimate, spectrum)
+        first, spectrum = shrinkage, spectrum * shrinkage**2
         grey_margin = np.interp(power_of(spectrum) / usual, *_GREY_MARGINS)
         margin = _COLOUR_MARGINS[index] if colour else float(grey_margin)
-        buried = not reading.white and _is_buried(own, reading, spectrum, colour)
-        even = not reading.white and _is_even(own, spectrum)
-        in_doubt = reading.white and trust < _DOUBTFUL_TRUST
-        lowered = min(most, worth(_removable(own, spectrum), in_doubt)) if cautious else 1.0
-        if colour and not index and trust < _DOUBTFUL_TRUST:
+        buried = not estimate.white and _is_buried(own, estimate, spectrum, colour)
+        stationary = not estimate.white and _is_stationary(own, spectrum)
+        uncertain = estimate.white and shrinkage < _WARNING_SHRINKAGE
+        lowered = min(most, worth(_removable(own, spectrum), uncertain)) if cautious else 1.0
+        if colour and not index and shrinkage < _WARNING_SHRINKAGE:
             most = lowered
-        doubt = _doubt(own, reading, spectrum, trust * lowered)
-        if cautious and reading.white and doubt in (GRAIN, UNLIKE):
+        warning = _warning(own, estimate, spectrum, shrinkage * lowered)
+        if cautious and estimate.white and warning in (GRAIN, UNLIKE):
             lowered *= _WITH_DETAIL
-        spectrum, trust = spectrum * lowered**2, trust * lowered
+        spectrum, shrinkage = spectrum * lowered**2, shrinkage * lowered
         components.append(
-            ShrunkEstimate(spectrum, trust, margin, doubt, buried, even, _flat_share(own, spectrum))
+            ShrunkEstimate(
+                spectrum, shrinkage, margin, warning, buried, stationary, _flat_share(own, spectrum)
+            )
         )
     return components
 
 
-def _is_buried(found: BlockFeatures, reading: Estimate, spectrum: np.ndarray, colour: bool) -> bool:
+def _is_buried(
+    found: BlockFeatures, estimate: Estimate, spectrum: np.ndarray, colour: bool
+) -> bool:
     """A colour camera's own processing gives its noise long tails, so there they say nothing."""
-    unlike_noise = reading.error > 0.5 or (found.kurtosis > 3.35 and not colour)
+    unlike_noise = estimate.error > 0.5 or (found.kurtosis > 3.35 and not colour)
     return unlike_noise and _flat_share(found, spectrum) < _LEAST_FLAT_SHARE
 
 
-def _is_even(found: BlockFeatures, spectrum: np.ndarray) -> bool:
+def _is_stationary(found: BlockFeatures, spectrum: np.ndarray) -> bool:
     loud = power_of(spectrum) > 0.035 * found.contrast
     return loud and found.kurtosis < 3.05 and unevenness(found, spectrum) < 1
 
 
-def worth(removable: float, in_doubt: bool = False) -> float:
+def worth(removable: float, uncertain: bool = False) -> float:
     """The factor on the σ of noise of which only this share could be removed."""
-    return float(np.interp(removable, _WORTH_IN_DOUBT if in_doubt else _WORTH_REMOVING, (LEAST, 1)))
+    return float(
+        np.interp(removable, _WORTH_IF_UNCERTAIN if uncertain else _WORTH_REMOVING, (LEAST, 1))
+    )
 
 
-def _doubt(
-    found: BlockFeatures, reading: Estimate, spectrum: np.ndarray, trust: float
+def _warning(
+    found: BlockFeatures, estimate: Estimate, spectrum: np.ndarray, shrinkage: float
 ) -> str | None:
-    if trust < _DOUBTFUL_TRUST:
+    if shrinkage < _WARNING_SHRINKAGE:
         return TEXTURE
     alone = _flat_share(found, spectrum)
     whole = power_of(spectrum) > _WHOLE * found.contrast and alone < _ALONE[1]
-    if not reading.white:
+    if not estimate.white:
         too_even = unevenness(found, spectrum) < np.interp(alone, *_LEAST_UNEVENNESS)
         return GRAIN if alone < 1 or whole or too_even else None
     if alone < 0.8 and power_of(spectrum) < _FAINT * found.contrast:
@@ -144,23 +165,23 @@ def _doubt(
 
 
 def doubts_of(components: Sequence[ShrunkEstimate]) -> tuple[str, ...]:
-    """The doubt of the strongest component, if it has one."""
-    strongest = max(components, key=lambda each: power_of(each.spectrum) / each.trust**2)
-    return (strongest.doubt,) if strongest.doubt else ()
+    """The warning of the strongest component, if it has one."""
+    strongest = max(components, key=lambda each: power_of(each.spectrum) / each.shrinkage**2)
+    return (strongest.warning,) if strongest.warning else ()
 
 
 def aimed(spectra: Tensor, margins: Sequence[float]) -> Tensor:
     """The spectra that a model is told to remove: those that are not white, times their margins."""
-    cells = spectra.flatten(1)
-    correlated = cells.amax(1) > 2 * cells.amin(1)
-    factors = torch.where(correlated, cells.new_tensor(margins).square(), 1)
-    return (cells * factors[:, None]).view_as(spectra)
+    bins = spectra.flatten(1)
+    correlated = bins.amax(1) > 2 * bins.amin(1)
+    factors = torch.where(correlated, bins.new_tensor(margins).square(), 1)
+    return (bins * factors[:, None]).view_as(spectra)
 
 
 def better_left(noise: NoiseModel, image: Tensor) -> bool:
     """Whether a (C, *spatial) image with this blind fit is to come back as it is.
 
-    So it is if nothing but the noise shows, or if a doubtful noise is about that of rounding:
+    So it is if nothing but the noise shows, or if a fit with a warning is about that of rounding:
     to integers, or in a texture to 256 levels.
     """
     if NO_PICTURE in noise.doubts or not noise.doubts or image.is_complex():
@@ -175,7 +196,7 @@ def better_left(noise: NoiseModel, image: Tensor) -> bool:
             most = max(most, _UNSEEN * np.ptp(np.percentile(values, [1, 99])))
         if noise.laws[index % len(noise.laws)].sigma_at(values.mean()) > most:
             return False
-    return not any(law.photon == 1 for law in noise.laws)
+    return not any(level_function.photon == 1 for level_function in noise.laws)
 
 
 def joined(channels: Sequence[NoiseModel]) -> NoiseModel:
@@ -190,19 +211,19 @@ def _flat_share(found: BlockFeatures, spectrum: np.ndarray) -> float:
     return power_of(spectrum) / power_of(found.energies(FLAT))
 
 
-def _trust(found: BlockFeatures, reading: Estimate, spectrum: np.ndarray) -> float:
-    trust = min(1.0, np.exp(2.2 * (_USUAL_ERROR - reading.error)))
-    if not reading.white:  # its shape can be checked only where it is about all that there is
-        trust *= min(1, _flat_share(found, spectrum) / _FLAT_SHARE)
+def _shrinkage(found: BlockFeatures, estimate: Estimate, spectrum: np.ndarray) -> float:
+    shrinkage = min(1.0, np.exp(2.2 * (_USUAL_ERROR - estimate.error)))
+    if not estimate.white:  # its shape can be checked only where it is about all that there is
+        shrinkage *= min(1, _flat_share(found, spectrum) / _FLAT_SHARE)
         if power_of(spectrum) > _LOUD * found.contrast:  # it may be the picture itself
-            trust *= min(1, _EVEN / unevenness(found, spectrum)) ** 2
-    return max(float(trust), LEAST)
+            shrinkage *= min(1, _STATIONARY / unevenness(found, spectrum)) ** 2
+    return max(float(shrinkage), LEAST)
 
 
 def _removable(found: BlockFeatures, spectrum: np.ndarray) -> float:
     """The share of this noise that can be removed.
 
-    A Wiener filter of each block tells, unless there are flat pixels between sharp edges.
+    It is what a Wiener filter of each block removes, or more if flat pixels lie between edges.
     """
     removed = [
         power_of(spectrum * np.minimum(1, spectrum / found.energies(group)))

@@ -1,7 +1,7 @@
-"""A small learned layer that tells the noise's spectrum from the picture's in `Evidence`.
+"""A small neural network that estimates the noise power spectrum from `BlockFeatures`.
 
-No fixed rule does: correlated noise and fine texture fill the same frequencies. The weights are
-learned from simulated noise by `training/train_spectrum_estimator.py`.
+No fixed rule separates the two well: correlated noise and fine texture fill the same frequencies.
+The weights are learned from simulated noise by `training/train_spectrum_estimator.py`.
 """
 
 import functools
@@ -33,8 +33,8 @@ class Estimate(NamedTuple):
 def inputs(found: Sequence[BlockFeatures], colour: bool, steepness: float) -> np.ndarray:
     """A row for each component. In colour, brightness and the opponents see each other's rings.
 
-    `steepness` is the logarithm of the greatest σ over the least: texture has no law, so a steep
-    one speaks for noise.
+    `steepness` is the logarithm of the greatest σ over the least. Texture does not follow the
+    brightness, so a steep noise level function speaks for noise.
     """
     rows = []
     for index, own in enumerate(found):
@@ -42,7 +42,9 @@ def inputs(found: Sequence[BlockFeatures], colour: bool, steepness: float) -> np
         beside = [np.clip(p.quantiles + np.log(p.unit / own.unit), -9, 12) for p in partners]
         flags = colour, colour and index > 0, min(steepness, 3)
         context = np.mean(beside, 0) if beside else 0 * own.quantiles
-        rows.append(np.concatenate([own.cells.ravel(), own.quantiles, context, own.others, flags]))
+        rows.append(
+            np.concatenate([own.spectra.ravel(), own.quantiles, context, own.others, flags])
+        )
     return np.stack(rows).astype(np.float32)
 
 
@@ -62,10 +64,11 @@ def _shipped() -> dict[str, Tensor]:
 
 
 def read(found: Sequence[BlockFeatures], colour: bool, steepness: float) -> list[Estimate]:
+    """Each component's noise power spectrum, as the shipped weights estimate it."""
     outputs = predict(_shipped(), torch.from_numpy(inputs(found, colour, steepness)).double())
-    readings = []
+    estimates = []
     for own, power, error, level, odds in zip(found, *(o.numpy() for o in outputs), strict=True):
         white = bool(odds[0] > 0)
         spectrum = own.unit * np.exp(np.full_like(power, level[0]) if white else power)
-        readings.append(Estimate(spectrum.reshape(cosines.CELLS, -1), white, math.exp(error[0])))
-    return readings
+        estimates.append(Estimate(spectrum.reshape(cosines.CELLS, -1), white, math.exp(error[0])))
+    return estimates

@@ -14,7 +14,11 @@ _EXTREME = 60  # times the typical patch's variance
 
 
 def add_noise(image: Array, sigma: float, *, seed: int = 0) -> Tensor:
-    """`image` plus seeded white Gaussian noise, unclipped and the same on every device."""
+    """Simulate additive white Gaussian noise (AWGN), without clipping.
+
+    `sigma` is its standard deviation in the units of `image`; a complex image gets that much in its
+    real and in its imaginary part. A `seed` gives the same noise on every device.
+    """
     require_non_negative(sigma=sigma)
     image = as_float(image)
     shape = (*image.shape, 2) if image.is_complex() else image.shape
@@ -28,15 +32,16 @@ def add_noise(image: Array, sigma: float, *, seed: int = 0) -> Tensor:
 def estimate_noise(
     noisy: Array, *, spatial_dims: int | None = None, per_channel: bool = False
 ) -> Tensor:
-    """The standard deviation of white noise in an image, in the image's units.
+    """Estimate the standard deviation of white noise by PCA of the image's patches.
 
+    `noisy` is (*spatial), (C, *spatial) or (B, C, *spatial), with `spatial_dims` spatial axes: 2 by
+    default. The result is in its units, with the shape () for one image and (B,) for a batch;
+    `per_channel` keeps the channel axis.
+
+    The noise must be white, with one variance at every brightness; for any other, see `fit_noise`.
     Clean patches lie near a subspace, so the smallest eigenvalues of the patches' covariance are
     the noise's. They are the largest set of small eigenvalues whose mean does not exceed its median
-    (Chen, Zhu and Heng, 2015). NaN, flat fill and extreme pixels are left out. For noise that is
-    not white, see `fit_noise`.
-
-    The result has shape () for one image and (B,) for a batch; `per_channel` keeps the channel
-    axis.
+    (Chen, Zhu and Heng, 2015). NaN, flat fill and extreme pixels are left out.
 
     >>> round(float(estimate_noise(add_noise(torch.zeros(200, 200), 20.0))))
     20
