@@ -43,14 +43,14 @@ def shaking(picture, other, count, size, random):
 
 
 def deforming(picture, other, count, size, random, amount=1.5, width=20):
-    bends = amount * smooth_noise((count, 2, size, size), (1.5, 0, width, width), random)
-    return filmed(picture, size, bends + drift(count, random, 0.5)[:, :, None, None])
+    fields = amount * smooth_noise((count, 2, size, size), (1.5, 0, width, width), random)
+    return filmed(picture, size, fields + drift(count, random, 0.5)[:, :, None, None])
 
 
 def churning(picture, other, count, size, random):
     """Too much movement, on too fine a scale, to be followed."""
-    bends = 4 * smooth_noise((count, 2, size, size), (0, 0, 8, 8), random)
-    return filmed(picture, size, bends)
+    fields = 4 * smooth_noise((count, 2, size, size), (0, 0, 8, 8), random)
+    return filmed(picture, size, fields)
 
 
 def creeping(picture, other, count, size, random):
@@ -65,7 +65,7 @@ def cut(picture, other, count, size, random):
 
 
 def flashing(picture, other, count, size, random):
-    """Drift, with one frame at twice the light, and a small spot in each of the others."""
+    """Drift, with one frame at twice the flux, and a small spot in each of the others."""
     movie = drifting(picture, other, count, size, random)
     sparks = np.zeros_like(movie)
     rows, columns = random.integers(8, size - 8, (2, count))
@@ -75,10 +75,10 @@ def flashing(picture, other, count, size, random):
 
 
 def active(picture, other, count, size, random):
-    """Drift, with light that bleaches and that rises and falls from place to place."""
-    light = 0.3 * smooth_noise((count, size, size), (1.5, 6, 6), random)
-    light -= np.arange(count)[:, None, None] / (2 * count)
-    return drifting(picture, other, count, size, random) * np.exp(light).astype(np.float32)
+    """Drift, with a flux that bleaches and that rises and falls from place to place."""
+    flux = 0.3 * smooth_noise((count, size, size), (1.5, 6, 6), random)
+    flux -= np.arange(count)[:, None, None] / (2 * count)
+    return drifting(picture, other, count, size, random) * np.exp(flux).astype(np.float32)
 
 
 KINDS = still, drifting, stepping, shaking, deforming, creeping, churning, cut, flashing, active

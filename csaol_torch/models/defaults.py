@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeGuard
 
-Kind = Literal["grey", "colour", "blotchy colour", "volume", "movie"]
+Kind = Literal["grey", "colour", "correlated colour", "volume", "movie"]
 Speed = Literal["fast", "best"] | None
 
 # A movie has two: a network for volumes, and one for pictures (see `FrameDenoiser`).
@@ -10,8 +10,8 @@ AND = " and "
 SUITED: dict[Kind, dict[Speed, str]] = {
     "grey": {None: "grey-v2", "fast": "grey-fast-v3", "best": "grey-large-v3"},
     "colour": {None: "rgb-v3", "fast": "rgb-fast-v4", "best": "rgb-large-v3"},
-    # rgb-large-v3 has no pooled stages, and so leaves a camera's wide blotches.
-    "blotchy colour": {None: "rgb-v3", "fast": "rgb-fast-v4", "best": "rgb-v3"},
+    # rgb-large-v3 has no pooled stages, and so leaves a camera's spatially correlated noise.
+    "correlated colour": {None: "rgb-v3", "fast": "rgb-fast-v4", "best": "rgb-v3"},
     "volume": {None: "volume-v2", "fast": "volume-fast-v3", "best": "volume-v2"},
     "movie": {
         None: "volume-v2 and grey-v2",
@@ -46,7 +46,7 @@ def default_model(
     """
     kind: Kind = "grey"
     if colour:
-        kind = "colour" if white else "blotchy colour"
+        kind = "colour" if white else "correlated colour"
     if deep and not frames:
         kind = "volume"
     elif deep and not colour:

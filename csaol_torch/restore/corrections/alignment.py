@@ -148,7 +148,7 @@ class Alignment(Correction):
 
     @property
     def local(self) -> bool:
-        return any(group.bends is not None for group in self._groups)
+        return any(group.displacements is not None for group in self._groups)
 
     def words(self) -> str:
         if not self._groups:
@@ -172,7 +172,7 @@ def halo_for(halo: Halo, axis: int, moves: Sequence[float]) -> Halo:
     # The model also works on the means, but a cut's traces fade as fast as in a single frame.
     pairs = zip(halo[1 + axis :], moves, strict=True)
     *depth, rows, columns = (math.ceil(width + move) for width, move in pairs)
-    return *time, *depth, rows + merging.CONTRAST_REACH, columns + merging.CONTRAST_REACH
+    return *time, *depth, rows + merging.CONTRAST_HALO, columns + merging.CONTRAST_HALO
 
 
 def can_align(request: Request, series: Series) -> bool:
@@ -231,7 +231,7 @@ def _first(window: Window, count: int) -> Window:
             groups.append(
                 Group(frames[:kept], shifts[:kept], bends if bends is None else bends[:kept], span)
             )
-    return Window(stretch, tuple(groups), window.restlessness)
+    return Window(stretch, tuple(groups), window.temporal_change)
 
 
 def _has_doubtful_grain(series: Series) -> bool:
@@ -249,5 +249,5 @@ def _flows_in_place(windows: list[Window]) -> bool:
         for window in windows
     )
     # A fit to that network's gains in dB, on scenes that creep and drift.
-    as_they_lie = [2.8 - 5.2 * math.sqrt(max(0, window.restlessness)) for window in windows]
+    as_they_lie = [2.8 - 5.2 * math.sqrt(max(0, window.temporal_change)) for window in windows]
     return min(as_they_lie) > 0 and statistics.fmean(as_they_lie) > max(aligned, 0.7)

@@ -34,7 +34,7 @@ class DriftingSlices(Correction):
         slices, plane = middle(sizes[0], _SLICES), [middle(size, _GLANCE) for size in sizes[1:]]
         stretch = range(slices.start, slices.stop)
         (window,) = tracking.windows_of(
-            surveyed(request, series, 1, plane), [stretch], bending=False
+            surveyed(request, series, 1, plane), [stretch], non_rigid=False
         )
         for group in window.groups:
             drift = float((group.shifts.amax(0) - group.shifts.amin(0)).norm())

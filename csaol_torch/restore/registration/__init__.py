@@ -1,1 +1,1 @@
-"""Find how the frames of a movie lie on each other, and let them share what they have in common."""
+"""Register a movie's frames, rigidly and non-rigidly, and predict each from the others."""

@@ -1,4 +1,4 @@
-"""What frames are compared by: their detail, at the frequencies where it outweighs the noise."""
+"""The prefilter for registration: it keeps the frequencies at which signal outweighs noise."""
 
 import math
 from collections.abc import Sequence
@@ -16,23 +16,15 @@ _SCATTER = 0.22  # of one frame's spectrum, once that is smoothed
 
 
 class Details(NamedTuple):
-    """`frames` (T, C, *space) are filtered so that the likeliest shift makes them most alike.
+    """Frames weighted so that their cross-correlation peaks at the most likely shift."""
 
-    `noise` is the variance of the noise in them, summed over the channels. `grain` is the noise's
-    power at the frequencies of the detail, as a multiple of that variance: about the number of
-    neighbouring pixels that share their noise.
-    """
-
-    frames: Tensor
-    noise: float
-    grain: float
+    frames: Tensor  # (T, C, *space)
+    noise: float  # the variance of the noise in them, summed over the channels
+    grain: float  # about the number of neighbouring pixels that share their noise
 
 
 def details_of(frames: Tensor, spectrum: Tensor | None) -> Details:
-    """From (T, C, *space) with noise of about unit level, whose `spectrum` is (C, *cells).
-
-    What is missing is NaN.
-    """
+    """From (T, C, *space), NaN where missing, under unit noise of this power `spectrum`."""
     sizes, space = frames.shape[2:], tuple(range(2, frames.ndim))
     waves = torch.fft.rfftn(_prepared(frames), dim=space, norm="ortho")
     power = _smoothed(torch.view_as_real(waves).square().sum(0).sum(-1) / len(frames))
@@ -42,7 +34,7 @@ def details_of(frames: Tensor, spectrum: Tensor | None) -> Details:
     signal = (power - noise).clamp_(min=0)
 
     squared = _squared_frequencies(sizes).to(power)
-    # Light that changes, and uneven lighting, lie at the lowest frequencies.
+    # Changes of flux, and uneven illumination, lie at the lowest frequencies.
     band = torch.exp(-squared / 0.3**2) * squared / (squared + 0.02**2)
     weights = band * signal / (power * (power + noise)).clamp_(min=1e-30)
     filtered = torch.fft.irfftn(waves.mul_(weights.sqrt()), sizes, dim=space, norm="ortho")
@@ -97,8 +89,8 @@ def _noise_power(power: Tensor, spectrum: Tensor | None, sizes: Sequence[int]) -
     """The noise as it was fitted, at the level that the emptiest frequencies show."""
     noise = torch.ones_like(power)
     if spectrum is not None:
-        cells = cosines.on_fourier_grid(spectrum, sizes)[..., : power.shape[-1]]
-        noise = _smoothed(cells.to(power).expand_as(power)).clamp(min=1e-3)
+        binned = cosines.on_fourier_grid(spectrum, sizes)[..., : power.shape[-1]]
+        noise = _smoothed(binned.to(power).expand_as(power)).clamp(min=1e-3)
     ratios = (power / noise).flatten(1)
     level = ratios.kthvalue(ratios.shape[1] // 4 + 1).values.clamp(0.25, 2)
     return noise * level.view(-1, *[1] * len(sizes))

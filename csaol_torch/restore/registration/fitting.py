@@ -1,8 +1,8 @@
-"""Refine the shifts of frames that match, and bend the frames where the tissue deforms.
+"""Refine the frames' shifts, and fit a displacement field where the tissue deforms.
 
 Both are Gauss-Newton steps on the difference between each frame and the mean of all (Lucas and
-Kanade's method). The bends have a Gaussian prior, whose scale is the one that makes the frames
-most likely; for a rigid specimen that is zero.
+Kanade's method). The field has a Gaussian-process prior, whose variance maximises the marginal
+likelihood; for a rigid specimen that is zero.
 """
 
 import functools
@@ -18,62 +18,61 @@ from . import warping
 from .details import Details, rims
 from .likeness import Aligned
 
-MOST_BEND = 8.0  # pixels
-_CELL, _MOST_CELLS = 12, {2: 16, 3: 6}
+_MOST_DISPLACEMENT = 8.0  # pixels
+_CELL = 12  # pixels a side, at least, of a cell of the field's grid
+_MOST_CELLS = {2: 16, 3: 6}  # along an axis, by the number of axes
 _LEAST_MOVE = 0.04  # pixels; interpolation would cost more than such a move
-_EVIDENCE = 12.0  # the log of the odds at which bends are believed
-_MOST_STEPS, _LEAST_GAIN = 6, 0.05
+_LEAST_LOG_ODDS = 12.0  # of a displacement field against none, for it to be used
+_MOST_STEPS = 6  # of Gauss-Newton
+_LEAST_GAIN = 0.05  # a step that lowers the frames' scatter by a smaller share is the last
 
 
 class Fit(NamedTuple):
-    """`shifts` (T, axes) and `bends` (T, axes, *cells) or None give the `aligned` frames."""
+    """The `aligned` frames, and their `shifts` and `displacements` as in `groups.Group`."""
 
     shifts: Tensor
-    bends: Tensor | None
+    displacements: Tensor | None
     aligned: Aligned
 
 
 class _Equations(NamedTuple):
-    """For each cell: `normal` (cells, axes, axes) times a frame's move is its `pull`.
+    """Each cell's normal equations: `normal` times a frame's displacement is its `right`."""
 
-    `scatter` is the variance between the frames as they lie now.
-    """
-
-    normal: Tensor
-    pull: Tensor
-    scatter: float
+    normal: Tensor  # (cells, axes, axes)
+    right: Tensor  # (T, cells, axes)
+    scatter: float  # the variance between the frames as they lie now
 
 
-def fitted(details: Details, shifts: Tensor, *, bending: bool = True) -> Fit:
-    """From shifts that are right to about a pixel."""
+def fitted(details: Details, shifts: Tensor, *, non_rigid: bool = True) -> Fit:
+    """Sub-pixel registration, from `shifts` that are right to about a pixel."""
     sizes = details.frames.shape[2:]
     grid = [max(1, min(size // _CELL, _MOST_CELLS[len(sizes)])) for size in sizes]
-    shifts, bends = shifts.double().cpu(), None
+    shifts, displacements = shifts.double().cpu(), None
     shifts = _refined(shifts, _equations(_aligned(details.frames, shifts, None), grid, details))
     aligned, before = _aligned(details.frames, shifts, None), math.inf
-    for _ in range(_MOST_STEPS if bending else 0):
+    for _ in range(_MOST_STEPS if non_rigid else 0):
         equations = _equations(aligned, grid, details)
         if equations.scatter > (1 - _LEAST_GAIN) * before:
             break
-        if (better := _bent(bends, equations, grid)) is None:
+        if (better := _fields(displacements, equations, grid)) is None:
             break
-        bends, before = better, equations.scatter
-        aligned = _aligned(details.frames, shifts, bends)
-    return Fit(shifts, bends, aligned)
+        displacements, before = better, equations.scatter
+        aligned = _aligned(details.frames, shifts, displacements)
+    return Fit(shifts, displacements, aligned)
 
 
 def _size(moves: Tensor) -> float:
     return float(moves.square().mean().sqrt())
 
 
-def _aligned(frames: Tensor, shifts: Tensor, bends: Tensor | None) -> Aligned:
+def _aligned(frames: Tensor, shifts: Tensor, displacements: Tensor | None) -> Aligned:
     sizes = frames.shape[2:]
     origin, moved, inside = [0] * len(sizes), [], []
     for n, frame in enumerate(frames):
         whole = shifts[n].round()
         starts, offsets = whole.int().tolist(), (shifts[n] - whole).tolist()
-        if bends is not None:
-            field = warping.spread(bends[n].to(frame), sizes, origin, sizes)
+        if displacements is not None:
+            field = warping.spread(displacements[n].to(frame), sizes, origin, sizes)
             offsets = [part + offset for part, offset in zip(field, offsets, strict=True)]
         moved.append(warping.warped(warping.cut_out(frame, starts, sizes), offsets))
         inside.append(warping.covered(frame, starts, sizes, offsets, rims(sizes)))
@@ -93,8 +92,8 @@ def _equations(aligned: Aligned, grid: Sequence[int], details: Details) -> _Equa
 
     products = (slopes[:, None] * slopes).sum(2) * inside.mean(0)
     normal = pool(products, grid).flatten(2).double().cpu() * weights
-    pull = pool((differences[:, None] * slopes).sum(2), grid).flatten(2).double().cpu() * weights
-    return _Equations(normal.permute(2, 0, 1), -pull.transpose(1, 2), float(scatter.mean()))
+    right = pool((differences[:, None] * slopes).sum(2), grid).flatten(2).double().cpu() * weights
+    return _Equations(normal.permute(2, 0, 1), -right.transpose(1, 2), float(scatter.mean()))
 
 
 def _slope(values: Tensor, axis: int) -> Tensor:
@@ -106,7 +105,7 @@ def _refined(shifts: Tensor, equations: _Equations) -> Tensor:
     """One step for the frames as wholes. Shifts that noise would explain become zero."""
     normal = equations.normal.sum(0)
     ridge = torch.eye(len(normal), dtype=normal.dtype, device="cpu")
-    steps = torch.linalg.solve(normal + ridge, equations.pull.sum(1).T).T
+    steps = torch.linalg.solve(normal + ridge, equations.right.sum(1).T).T
     shifts = shifts + steps.clamp(-1, 1)
     apart = shifts - shifts.mean(0)
     surprise = float((apart @ normal * apart).mean())
@@ -126,24 +125,24 @@ def _prior(grid: tuple[int, ...]) -> Tensor:
     return modes[:, kept] * variances[kept].sqrt()
 
 
-def _bent(bends: Tensor | None, equations: _Equations, grid: Sequence[int]) -> Tensor | None:
-    """The likeliest bends, or None if the frames give no evidence of any."""
-    normal, pull, _ = equations
-    count, _, dims = pull.shape
-    if bends is not None:
-        pull = pull + torch.einsum("cab,tbc->tca", normal, bends.flatten(2))
+def _fields(last: Tensor | None, equations: _Equations, grid: Sequence[int]) -> Tensor | None:
+    """The most probable displacement fields, or None if a rigid scene explains the frames."""
+    normal, right, _ = equations
+    count, _, dims = right.shape
+    if last is not None:
+        right = right + torch.einsum("cab,tbc->tca", normal, last.flatten(2))
     modes = _prior(tuple(grid))
     system = torch.einsum("cm,cab,cn->ambn", modes, normal, modes).flatten(2).flatten(0, 1)
     strengths, directions = torch.linalg.eigh(system)
-    seen = torch.einsum("cm,tca->tam", modes, pull).flatten(1) @ directions
+    seen = torch.einsum("cm,tca->tam", modes, right).flatten(1) @ directions
 
     variances = torch.logspace(-3, 1, 17, dtype=torch.float64, device="cpu")[:, None]
     widening = 1 + variances * strengths.clamp(min=0)
     explained = (seen.square().sum(0) * variances / widening).sum(1)
-    evidence = (explained - (count - 1) * widening.log().sum(1)) / 2
-    best = int(evidence.argmax())
+    log_odds = (explained - (count - 1) * widening.log().sum(1)) / 2
+    best = int(log_odds.argmax())
     weights = (seen * variances[best] / widening[best]) @ directions.T
     found = (weights.view(count, dims, -1) @ modes.T).view(count, dims, *grid)
-    if bends is None and (evidence[best] < _EVIDENCE or _size(found) < _LEAST_MOVE):
+    if last is None and (log_odds[best] < _LEAST_LOG_ODDS or _size(found) < _LEAST_MOVE):
         return None
-    return found.clamp(-MOST_BEND, MOST_BEND)
+    return found.clamp(-_MOST_DISPLACEMENT, _MOST_DISPLACEMENT)

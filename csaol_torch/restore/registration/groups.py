@@ -1,4 +1,4 @@
-"""Sort a stretch of frames into groups that lie on each other once they are moved."""
+"""Sort a run of frames into groups that match once they are registered."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,19 +15,15 @@ _MOST_FAILURES = 3
 
 
 class Group(NamedTuple):
-    """Frame `frames[n]` at x + `shifts[n]` + `bends[n]`(x) shows what the others show there.
-
-    `shifts` are (frames, axes), in pixels. `bends` are (frames, axes, *cells), or None. The detail
-    lasts for `span` frames, or for `likeness.ALL`.
-    """
+    """Frame `frames[n]` at x + `shifts[n]` + `displacements[n]`(x) shows what all show at x."""
 
     frames: tuple[int, ...]
-    shifts: Tensor
-    bends: Tensor | None
-    span: int
+    shifts: Tensor  # (frames, axes), in pixels
+    displacements: Tensor | None  # (frames, axes, *grid), in pixels; None if the motion is rigid
+    span: int  # the frames for which the detail lasts, or `likeness.ALL`
 
 
-def groups_of(details: Details, limits: Sequence[int], *, bending: bool = True) -> list[Group]:
+def groups_of(details: Details, limits: Sequence[int], *, non_rigid: bool = True) -> list[Group]:
     """A group is grown from the frame in the middle, the next from what is left, and so on.
 
     So the scenes before and after a cut each get one. A frame that is like no other is in none.
@@ -35,7 +31,7 @@ def groups_of(details: Details, limits: Sequence[int], *, bending: bool = True) 
     groups, left, failed = [], list(range(len(details.frames))), set[int]()
     while len(left) > 1 and len(failed) < _MOST_FAILURES and set(left) - failed:
         seed = _middle_of_longest_run([frame for frame in left if frame not in failed])
-        if group := _grown(details, left, seed, limits, bending and not failed):
+        if group := _grown(details, left, seed, limits, non_rigid and not failed):
             groups.append(group)
             left = [frame for frame in left if frame not in group.frames]
         else:
@@ -52,7 +48,7 @@ def _middle_of_longest_run(frames: Sequence[int]) -> int:
 
 
 def _grown(
-    details: Details, frames: list[int], seed: int, limits: Sequence[int], bending: bool
+    details: Details, frames: list[int], seed: int, limits: Sequence[int], non_rigid: bool
 ) -> Group | None:
     shifts, found = register_frames(_only(details, frames), frames.index(seed), limits)
     if found.sum() < 2:
@@ -60,8 +56,8 @@ def _grown(
     frames = [frame for frame, matches in zip(frames, found.tolist(), strict=True) if matches]
     shifts = shifts[found]
     for _ in range(2):
-        fit = fitted(_only(details, frames), shifts, bending=bending)
-        span = likeness.span_of(fit.aligned, details)
+        fit = fitted(_only(details, frames), shifts, non_rigid=non_rigid)
+        span = likeness.span_of(fit.aligned)
         alike = likeness.misfits(fit.aligned, details, span) < _MISFIT
         if span == 1 or alike.sum() < 2:
             return None
@@ -71,11 +67,11 @@ def _grown(
             break
     if not likeness.have_in_common(fit.aligned, details):
         return None
-    if fit.bends is None:
+    if fit.displacements is None:
         return Group(tuple(frames), shifts, None, span)
-    bends = fit.bends[alike]
-    common = bends.mean(tuple(range(2, bends.ndim)), keepdim=True)
-    return Group(tuple(frames), shifts + common.flatten(1), (bends - common).float(), span)
+    displacements = fit.displacements[alike]
+    common = displacements.mean(tuple(range(2, displacements.ndim)), keepdim=True)
+    return Group(tuple(frames), shifts + common.flatten(1), (displacements - common).float(), span)
 
 
 def _only(details: Details, frames: list[int]) -> Details:

@@ -1,4 +1,4 @@
-"""How alike aligned frames are: how long their detail lasts, and which of them do not belong."""
+"""Compare registered frames: how long their detail lasts, and which of them are outliers."""
 
 import math
 from typing import NamedTuple
@@ -11,10 +11,10 @@ from ...core.smoothing import blurred
 from .details import Details
 
 ALL = 0  # as a span: the detail lasts through the whole group
-# A span, the distance in frames that tells whether it is too long, and by what share such frames
+# A span, the lag in frames that tests whether it is too long, and by what share such frames
 # may differ more than neighbours do. Beyond that a shorter span gave more.
 _SPANS = (ALL, 8, 0.25), (4, 4, 0.35), (2, 2, 0.6)
-_LEVEL_ERROR = 0.1
+_LEVEL_ERROR = 0.1  # the relative error that the noise's variance may have
 _IN_COMMON = 0.7  # of a frame's detail; with little over half, the mean did harm
 _PATCH = 8  # pixels whose brightness may change together
 
@@ -29,7 +29,7 @@ class Aligned(NamedTuple):
         return (self.frames * self.inside).sum(0) / self.inside.sum(0).clamp(min=1e-6)
 
 
-def span_of(aligned: Aligned, details: Details) -> int:
+def span_of(aligned: Aligned) -> int:
     """Over how many frames a mean is worth taking. 1 is none."""
     mean = aligned.mean()[None]
     # Detail that only brightens or fades is still the mean's.
@@ -82,12 +82,12 @@ def misfits(aligned: Aligned, details: Details, span: int) -> Tensor:
     own = total(frames.square()) - details.noise * pixels
     noise = details.noise * total(1 + 1 / counts.clamp(min=1))
     # What chance, and an error in the noise's level, could add to the differences.
-    doubt = 3 * (2 * details.grain / frames.shape[1] / pixels).sqrt() + _LEVEL_ERROR
-    unexplained = total((frames - others).square()) - noise * (1 + doubt)
+    allowance = 3 * (2 * details.grain / frames.shape[1] / pixels).sqrt() + _LEVEL_ERROR
+    unexplained = total((frames - others).square()) - noise * (1 + allowance)
     return unexplained.clamp(min=0) / own.clamp(min=_LEVEL_ERROR * noise + 1e-30)
 
 
-def restlessness(details: Details) -> float:
+def temporal_change(details: Details) -> float:
     """The share of the detail that changes from one frame to the next, as the frames lie."""
     channels = details.frames.shape[1]
     change = channels * details.frames.diff(dim=0).square_().flatten(1).mean(1).median() / 2

@@ -1,4 +1,4 @@
-"""Predict each frame of a group from all of them.
+"""Predict each frame of a group from their motion-compensated temporal mean.
 
 The aligned frames' mean has little noise, so a network for pictures restores it well. What that
 leaves is averaged over a few frames at a time and restored in turn, which follows slow change.
@@ -20,8 +20,10 @@ from .likeness import ALL
 # (images, C, *space), whose noise is that of one frame times each image's factor.
 Restore = Callable[[Tensor, Tensor], Tensor]
 
-_DETAIL, _NEARBY, _USUAL_CHANGE = 15, 19, 0.08  # pixels, pixels, and a share of the contrast
-CONTRAST_REACH = _DETAIL + _NEARBY - 2
+_DETAIL = 15  # pixels: the width of the blur that detail is measured against
+_NEARBY = 19  # pixels: the width of the window in which its contrast is fitted
+_USUAL_CHANGE = 0.08  # the prior σ of a frame's contrast, as a share of the mean's
+CONTRAST_HALO = _DETAIL + _NEARBY - 2
 _OUTSIDE = 1e-4  # the weight of a frame's repeated edge, which only keeps the canvas smooth
 
 
@@ -69,20 +71,20 @@ def predicted(
 
 
 def with_own_contrast(guess: Tensor, frame: Tensor, levels: Tensor) -> Tensor:
-    """The guess, with its detail as strong as the frame's is nearby: light bleaches and flickers.
+    """The guess, with its local contrast fitted to the frame's: the flux bleaches and flickers.
 
     Both are (C, *space), and `levels` is the σ of each channel's noise.
     """
     detail, missed = (each - blurred(each, _DETAIL, 2) for each in (guess, frame - guess))
     shared, energy = (blurred(each * detail, _NEARBY, 2) for each in (missed, detail))
-    doubt = (levels / (1.5 * _NEARBY * _USUAL_CHANGE)).square() + 1e-30
-    return guess.addcmul(detail, shared.div_(energy.add_(doubt)))
+    ridge = (levels / (1.5 * _NEARBY * _USUAL_CHANGE)).square() + 1e-30
+    return guess.addcmul(detail, shared.div_(energy.add_(ridge)))
 
 
 def margin_of(group: Group) -> int:
     """How far a warp reads past a frame's edge."""
-    if group.bends is not None:
-        return math.ceil(float(group.bends.abs().max())) + 2
+    if group.displacements is not None:
+        return math.ceil(float(group.displacements.abs().max())) + 2
     return 2 if group.shifts.any() else 0
 
 
@@ -101,9 +103,9 @@ def _tiles(
     tiles = []
     for n, frame in enumerate(frames):
         offsets = (group.shifts[n] - steps[n]).tolist()
-        if group.bends is not None:
+        if group.displacements is not None:
             first = (torch.tensor(origin, device="cpu") - margin - steps[n]).int().tolist()
-            field = warping.spread(group.bends[n].to(frame), whole, first, sizes)
+            field = warping.spread(group.displacements[n].to(frame), whole, first, sizes)
             offsets = [part + offset for part, offset in zip(field, offsets, strict=True)]
         values = warping.warped(warping.cut_out(frame, starts, sizes), offsets)
         weights = warping.covered(frame, starts, sizes, offsets, [0] * len(sizes))[None]
@@ -143,7 +145,7 @@ def _restored_means(
                 squares[n][tile.place].addcmul_(tile.weights, tile.weights, value=share**2)
     factors = (shares.norm(dim=1) / shares.sum(1)).to(like)
     means = sums / weights.clamp(min=1e-20)
-    # Near the canvas's edges fewer frames meet. The detail there is damped until the noise is even.
+    # Fewer frames meet near the canvas's edges, so detail there is damped to keep σ uniform.
     noise = torch.where(weights > 0, squares.sqrt() / weights, 1)
     damping = (factors.view(-1, *[1] * like.ndim) / noise).clamp_(max=1)
     if damping.min() > 0.99:

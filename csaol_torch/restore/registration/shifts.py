@@ -1,4 +1,4 @@
-"""Each frame's shift to a pixel or so, by correlation, and whether to trust it."""
+"""Rigid registration by cross-correlation, with a significance test for each peak."""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +10,11 @@ from torch import Tensor
 from .details import Details
 
 _SURE = 5.5  # a peak this many deviations high does not come from chance
-_ROUNDS, _LAG, _MOST = 3, 4, 0.8
-_RELATED, _ALIKE = 0.3, 0.45  # the least correlation with one frame, and with the mean of many
+_ROUNDS = 3  # of matching the frames and averaging the matches
+_LAG = 4  # frames between those that a steady drift is measured on
+_MOST = 0.8  # if a smaller share of faint frames match, a steady drift is sought
+_RELATED = 0.3  # the least correlation with one frame
+_ALIKE = 0.45  # the least correlation with the mean of many
 
 
 class Registration(NamedTuple):
@@ -22,10 +25,11 @@ class Registration(NamedTuple):
 
 
 def register_frames(details: Details, seed: int, limits: Sequence[int]) -> Registration:
-    """The frames that match the seed are averaged, and fainter matches are then sought with that.
+    """Each frame's shift from frame `seed` in pixels, by cross-correlation.
 
-    If single frames are too faint for that, they are taken to drift steadily. No shift is larger
-    than `limits`.
+    A scene that moves to higher indices has a positive shift, at most `limits` along each axis. The
+    matches are averaged into a template, with which fainter matches are then sought. If single
+    frames are too faint to match, one steady drift is fitted to all.
     """
     frames = details.frames
     channels, *sizes = frames.shape[1:]
@@ -93,8 +97,8 @@ def _ramps(shifts: Tensor, sizes: Sequence[int]) -> Tensor:
         later = len(sizes) - axis - 1
         frequencies = (torch.fft.fftfreq if later else torch.fft.rfftfreq)(size, device="cpu")
         angles = 2 * math.pi * shifts[:, axis, None] * frequencies.to(shifts)
-        turns = torch.polar(torch.ones_like(angles), angles)
-        ramps = ramps * turns.view(len(shifts), *[1] * (axis + 1), -1, *[1] * later)
+        phases = torch.polar(torch.ones_like(angles), angles)
+        ramps = ramps * phases.view(len(shifts), *[1] * (axis + 1), -1, *[1] * later)
     return ramps
 
 

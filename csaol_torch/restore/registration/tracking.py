@@ -1,4 +1,4 @@
-"""The course of a whole movie: its overlapping windows of frames, and each frame's shift."""
+"""Register a whole movie in overlapping windows of frames, and chain their shifts."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,32 +12,26 @@ from . import likeness
 from .details import details_of
 from .groups import Group, groups_of
 
-LEAST_SIZE = 32  # pixels a side, below which a frame has too little to be located by
+LEAST_SIZE = 32  # pixels a side, below which a frame has too little to be registered by
 _MOST_VALUES = {2: 2**19, 3: 2**21}  # larger frames are compared by their binned pixels
 _THIN = 8  # a volume with fewer slices is moved only within them
 _READ_VALUES = 2**22
 
 
 class Frames(NamedTuple):
-    """`read(start, stop)` gives frames of this `shape`, (C, *space), with NaN where one is missing.
+    """A movie whose noise has unit variance, to be read in parts."""
 
-    Their noise has unit level, and a `spectrum` (C, *cells) unless it is white.
-    """
-
-    read: Callable[[int, int], Tensor]
-    shape: tuple[int, ...]
-    spectrum: Tensor | None
+    read: Callable[[int, int], Tensor]  # the frames from start to stop, with NaN where missing
+    shape: tuple[int, ...]  # of a frame: (C, *space)
+    spectrum: Tensor | None  # the noise power spectrum (C, *bins), or None if it is white
 
 
 class Window(NamedTuple):
-    """The `groups` among the frames of a `stretch`, which count from the movie's start.
-
-    `restlessness` is the share of the detail that changes from frame to frame, if none is moved.
-    """
+    """The `groups` among the frames of a `stretch`, which count from the movie's start."""
 
     stretch: range
     groups: tuple[Group, ...]
-    restlessness: float
+    temporal_change: float  # the share of the detail that changes between unregistered frames
 
 
 def stretches(count: int, step: int, overlap: int) -> list[range]:
@@ -49,8 +43,10 @@ def stretches(count: int, step: int, overlap: int) -> list[range]:
     return [range(start, min(count, start + step + overlap)) for start in starts]
 
 
-def windows_of(movie: Frames, parts: Sequence[range], *, bending: bool = True) -> Iterator[Window]:
-    """Reads one of the `parts` at a time."""
+def windows_of(
+    movie: Frames, parts: Sequence[range], *, non_rigid: bool = True
+) -> Iterator[Window]:
+    """Register the frames of each of the `parts`, reading one part at a time."""
     read, shape, spectrum = movie
     sizes = list(shape[1:])
     bins = _bins(sizes)
@@ -66,9 +62,9 @@ def windows_of(movie: Frames, parts: Sequence[range], *, bending: bool = True) -
         )
         details = details_of(frames.flatten(1, 2) if thin else frames, spectrum)
         del frames
-        groups = groups_of(details, limits[thin:], bending=bending)
+        groups = groups_of(details, limits[thin:], non_rigid=non_rigid)
         placed = (_in_full(group, stretch.start, bins[thin:], thin) for group in groups)
-        yield Window(stretch, tuple(placed), likeness.restlessness(details))
+        yield Window(stretch, tuple(placed), likeness.temporal_change(details))
 
 
 def _bins(sizes: Sequence[int]) -> list[int]:
@@ -91,13 +87,15 @@ def _binned(frames: Tensor, bins: Sequence[int]) -> Tensor:
 def _in_full(group: Group, first: int, bins: Sequence[int], thin: bool) -> Group:
     """In the movie's own frames, pixels and axes."""
     scale = torch.tensor(bins, device="cpu")
-    shifts, bends = group.shifts * scale, group.bends
-    if bends is not None:
-        bends = bends * scale.view(-1, *[1] * len(bins))
+    shifts, displacements = group.shifts * scale, group.displacements
+    if displacements is not None:
+        displacements = displacements * scale.view(-1, *[1] * len(bins))
     if thin:
         shifts = F.pad(shifts, (1, 0))
-        bends = None if bends is None else F.pad(bends, (0, 0, 0, 0, 1, 0))[:, :, None]
-    return Group(tuple(first + frame for frame in group.frames), shifts, bends, group.span)
+        displacements = (
+            None if displacements is None else F.pad(displacements, (0, 0, 0, 0, 1, 0))[:, :, None]
+        )
+    return Group(tuple(first + frame for frame in group.frames), shifts, displacements, group.span)
 
 
 def track(windows: Sequence[Window], count: int, dims: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Move a frame by fractions of a pixel, as a whole or locally, and move it back.
+"""Warp a frame by a sub-pixel shift or a displacement field, with Lanczos interpolation.
 
 A warp goes along one axis after the other, so it serves pictures and volumes alike, and the same
 steps in reverse undo it.

@@ -1,4 +1,4 @@
-"""Offsets that whole columns share. For rows, transpose the picture.
+"""Destriping: find the offsets that whole columns share. For rows, transpose the picture.
 
 A detector's stripes differ from a scene's lines in three ways: nearly every column has one, each
 runs the whole length, and no lens has blurred them, so they are as strong at the finest scale.
@@ -22,7 +22,7 @@ _REAL = 3.5  # a step of this many deviations belongs to the scene
 
 
 def stripe_level(picture: np.ndarray) -> float:
-    """The σ of the columns' offsets in (rows, columns), or 0 without good evidence of any."""
+    """The σ of the columns' offsets in (rows, columns), or 0 if they are not significant."""
     length = len(picture) // 4
     quarters = picture[: 4 * length].reshape(4, length, -1)
     profiles = quarters.mean(1).astype(np.float64)
@@ -31,15 +31,15 @@ def stripe_level(picture: np.ndarray) -> float:
         profiles = profiles[:, np.isfinite(profiles).all(0)]
     if profiles.shape[1] < LEAST_SIZE:
         return 0.0
-    bends = np.diff(profiles, 2) / math.sqrt(6)
-    shared, own = _shared(bends[:2], bends[:1:-1])
-    chance = max(0.25, math.sqrt(8 / bends.shape[1]))
+    curvatures = np.diff(profiles, 2) / math.sqrt(6)
+    shared, own = _shared(curvatures[:2], curvatures[:1:-1])
+    chance = max(0.25, math.sqrt(8 / curvatures.shape[1]))
     if shared <= _SURE * chance * own:
         return 0.0
-    # The lower quartile asks for stripes in most columns, and the cosines for them at every scale.
-    dense = np.quantile(bends.mean(0) ** 2, 0.25) / _QUARTILE_SQUARE
-    waves = fft.dct(profiles.mean(0), norm="ortho") ** 2
-    finest = _variance(waves[2 * len(waves) // 3 :])
+    # The lower quartile asks for stripes in most columns, and the DCT for them at every scale.
+    dense = np.quantile(curvatures.mean(0) ** 2, 0.25) / _QUARTILE_SQUARE
+    power = fft.dct(profiles.mean(0), norm="ortho") ** 2
+    finest = _variance(power[2 * len(power) // 3 :])
     if min(dense, finest) < 0.3 * shared:
         return 0.0
     noise = float(np.nanmean(np.abs(np.diff(quarters, axis=1)))) * math.sqrt(math.pi) / 2
@@ -83,7 +83,7 @@ def column_steps(pictures: Tensor) -> tuple[Tensor, Tensor]:
 def offsets_from(steps: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """(pictures, columns): the likeliest offsets, from the `column_steps` of one channel.
 
-    Steps say little of slow changes, which are left to the scene, so a region keeps its light.
+    Steps say little of slow changes, which are left to the scene, so a region keeps its flux.
     """
     error = _variance(errors**2)
     variance = (_variance(steps**2) - error) / 2
@@ -93,8 +93,8 @@ def offsets_from(steps: np.ndarray, errors: np.ndarray) -> np.ndarray:
     # Over many columns the stripes' steps cancel, and what is left is the scene's slope.
     slope = ndimage.gaussian_filter1d(ndimage.gaussian_filter1d(steps, _SMOOTH) ** 2, _SMOOTH)
     disagreement = ndimage.gaussian_filter1d(errors**2, 1)
-    doubts = error + 6 * slope + 3 * disagreement + 100 * real * steps**2
-    weights = variance / (doubts + 1e-4 * variance)
+    variances = error + 6 * slope + 3 * disagreement + 100 * real * steps**2
+    weights = variance / (variances + 1e-4 * variance)
 
     # Minimise Σ offsets² + Σ weights · (steps - differences of the offsets)².
     before, after = np.pad(weights, [(0, 0), (1, 0)]), np.pad(weights, [(0, 0), (0, 1)])

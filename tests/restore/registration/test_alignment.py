@@ -47,8 +47,8 @@ def test_a_steady_drift_is_found_in_frames_too_faint_to_match():
 
 def test_tissue_that_deforms_is_followed():
     rows, columns = np.indices((96, 96)) / 96 * 2 * np.pi
-    bends = [np.stack([np.sin(columns + t), np.cos(rows - t)]) for t in range(8)]
-    report, gains = compared(filmed(bends, (96, 96)))
+    fields = [np.stack([np.sin(columns + t), np.cos(rows - t)]) for t in range(8)]
+    report, gains = compared(filmed(fields, (96, 96)))
     assert step(report, "alignment")["local"] and gains.mean() > 1.5
 
 
@@ -103,10 +103,10 @@ def test_the_result_follows_the_units_and_leaves_holes():
 
 
 def test_progress_runs_through_once():
-    heard = []
+    shares = []
     noisy = cs.add_noise(filmed(drift(8), (40, 40)), SIGMA)
-    cs.denoise(noisy, SIGMA, axes="TYX", progress=lambda done, total: heard.append(done / total))
-    assert heard == sorted(heard) and 0.5 in heard and heard.count(1) <= 2
+    cs.denoise(noisy, SIGMA, axes="TYX", progress=lambda done, total: shares.append(done / total))
+    assert shares == sorted(shares) and 0.5 in shares and shares.count(1) <= 2
 
 
 def test_slices_that_drift_name_the_axes():
@@ -163,7 +163,7 @@ def test_colour_movies_are_aligned():
 
 
 @pytest.mark.slow
-def test_large_frames_are_located_by_binned_pixels():
+def test_large_frames_are_registered_by_binned_pixels():
     picture = ndimage.zoom(data.camera(), 2, order=1)
     path = drift(3, (7.5, -11.2))
     report, gains = compared(filmed(path, (800, 800), picture, (100, 100)))
@@ -181,8 +181,8 @@ def test_a_scene_that_flows_in_place_gets_the_network_for_volumes():
 
 def long_movie():
     rows, columns = np.indices((32, 120)) / 120 * 2 * np.pi
-    bends = [np.stack([np.sin(columns + t), np.cos(rows - t)]) for t in range(62)]
-    path = np.array(bends) + drift(62, (0.1, 0.4))[..., None, None]
+    fields = [np.stack([np.sin(columns + t), np.cos(rows - t)]) for t in range(62)]
+    path = np.array(fields) + drift(62, (0.1, 0.4))[..., None, None]
     noisy = cs.add_noise(filmed(path, (32, 120)), SIGMA)
     noisy += 10 * torch.randn(32, 120) + 8 * torch.randn(62, 32, 1)
     return noisy, "TYX", 34, {"stripes": "rows", "model": Blur(), "align": True}

@@ -26,13 +26,13 @@ def test_an_even_field_is_a_shift():
     assert torch.allclose(warping.warped(frame, fields), warping.warped(frame, [-2.6, 0.25]))
 
 
-def test_a_bend_is_undone():
+def test_a_displacement_field_is_undone():
     frame = torch.from_numpy(waves(*np.indices((60, 64))))[None]
     field = warping.spread(torch.randn(2, 3, 3).double(), (60, 64), (0, 0), (60, 64))
-    bent = warping.warped(frame, list(field))
+    warped = warping.warped(frame, list(field))
     inner = ..., slice(8, -8), slice(8, -8)
-    assert (bent - frame)[inner].abs().max() > 0.5
-    assert (warping.unwarped(bent, list(field)) - frame)[inner].abs().max() < 0.06
+    assert (warped - frame)[inner].abs().max() > 0.5
+    assert (warping.unwarped(warped, list(field)) - frame)[inner].abs().max() < 0.06
 
 
 def test_a_region_of_a_field_is_that_of_the_whole():
