@@ -45,13 +45,13 @@ def analysis_ksvd(samples, operator, *, dimension, iterations, noise=0.0, seed=0
     draws = noise * torch.randn(samples.shape, generator=generator).to(samples)
     samples = samples + draws - draws @ empty @ empty.T
     operator = normalize(operator - operator @ empty @ empty.T)
-    for turn in range(iterations):
+    for iteration in range(iterations):
         members = torch.cat([backward_greedy(part, operator, rank) for part in samples.split(500)])
         for row, mine in enumerate(members.T):
             for _ in range(2):
                 operator[row] = torch.linalg.eigh((s := samples[mine]).T @ s + barrier)[1][:, 0]
                 repeated = (operator[:row] @ operator[row]).abs().gt(0.95).any()
-                if turn == iterations - 1 or not (repeated or mine.sum() < size):
+                if iteration == iterations - 1 or not (repeated or mine.sum() < size):
                     break
                 mine = torch.randperm(len(samples), generator=generator)[: rank + dimension - 1]
     return operator

@@ -1,4 +1,4 @@
-"""Build every CUDA kernel that the shipped models, `fit` and training use. It needs no card.
+"""Build every CUDA kernel that the shipped models, `fit` and training use. It needs no GPU.
 
 Each kernel is built in a child process, since a compiler may abort. The status is 1 if a build
 fails, or if a forward kernel for grey pictures spills registers.
@@ -39,7 +39,7 @@ TRITON_TYPES = {
 }
 
 
-class Job(NamedTuple):
+class Build(NamedTuple):
     """`build(*arguments, architecture)` gives a `Figures` for each kernel."""
 
     direction: str
@@ -142,11 +142,11 @@ def jobs_of(model):
         backward = direction == "backward"
         if isinstance(model, cs.AnalysisOperator):  # every solver runs on Huber potentials
             stage = stage_for("huber", True, [weight.shape for weight in model.weights])
-            yield Job(direction, separable, (Kernel(stage, False, backward),))
+            yield Build(direction, separable, (Kernel(stage, False, backward),))
         elif isinstance(model.spec, DenseStage):
-            yield Job(direction, in_triton, (dense_step, model.spec, backward))
+            yield Build(direction, in_triton, (dense_step, model.spec, backward))
         else:
-            yield Job(direction, separable, (Kernel(model.spec, True, backward),))
+            yield Build(direction, separable, (Kernel(model.spec, True, backward),))
 
 
 def all_jobs():
@@ -157,10 +157,10 @@ def all_jobs():
             users.setdefault(job, []).append(name)
     for patch in ((7, 7), (5, 5, 5)):
         name, shapes = f"fit {patch}", tuple((taps + 1, taps) for taps in patch)
-        users[Job("forward", in_triton, (sample, patch, 1, True))] = [name]
-        users[Job("both", in_triton, (descent, shapes))] = [name]
+        users[Build("forward", in_triton, (sample, patch, 1, True))] = [name]
+        users[Build("both", in_triton, (descent, shapes))] = [name]
     for patch, channels in (((64, 64), 1), ((64, 64), 3), ((32, 32, 32), 1)):
-        job = Job("forward", in_triton, (sample, patch, channels, False))
+        job = Build("forward", in_triton, (sample, patch, channels, False))
         users[job] = [f"training on {(channels, *patch)}"]
     return users
 
@@ -198,7 +198,7 @@ def main():
     jobs = {job: users for job, users in all_jobs().items() if arguments.only in " ".join(users)}
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(TRITON_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1")
-        header = ["used by", "kernel", "pass", "card", "seconds", "registers", "spilled bytes"]
+        header = ["used by", "kernel", "pass", "GPU", "seconds", "registers", "spilled bytes"]
         table(header, rows(jobs, arguments.architectures, failures))
     sys.exit("\n".join(failures) or 0)
 

@@ -1,4 +1,4 @@
-"""Run the GPU tests and the GPU benchmarks, and write a report with the card and the versions."""
+"""Run the GPU tests and the GPU benchmarks, and write a report with the GPU and the versions."""
 
 import contextlib
 import copy
@@ -60,7 +60,7 @@ def fitting(device, steps):
 
 
 def best_dncnn(device, x):
-    """Its seconds in its best form, and that form's name. Half precision is for a card."""
+    """Its seconds in its best form, and that form's name. Half precision is for a GPU."""
     times = {}
     for dtype in (torch.float32, *[torch.float16] * (device == "cuda")):
         for layout in (torch.contiguous_format, torch.channels_last):

@@ -102,8 +102,8 @@ def harm_rows(seed):
     yield summary("all", everything)
 
 
-def light_rows(seed):
-    """The share of a background's light that is kept, two pixels or more from bright blobs."""
+def flux_rows(seed):
+    """The share of a background's flux that is kept, two pixels or more from bright blobs."""
     for background in BACKGROUNDS:
         shares = []
         for number in range(4):
@@ -121,4 +121,4 @@ if __name__ == "__main__":
     seed = start(options).seed
     header = ["kind", "pictures", f"lose over {HARM} dB", "of those, with no true warning"]
     table([*header, "least gain", "median gain"], harm_rows(seed))
-    table(["background in counts", "least share of its light", "greatest"], light_rows(seed))
+    table(["background in counts", "least share of its flux", "greatest"], flux_rows(seed))

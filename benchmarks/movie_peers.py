@@ -14,7 +14,7 @@ MINUTES, LOOKS = 3, 6
 
 
 def bm4d(noisy, gain, read):
-    """On values that the true law has stabilised, and back by the unbiased inverse."""
+    """After the true noise's variance-stabilising transform, and back by its unbiased inverse."""
     noisy = torch.from_numpy(noisy)[None]
     noise = cs.denoise_with_report(noisy, noise=(gain, read**2), strength=0).noises[0]
     return noise.invert(peers.bm4d(noise.stabilize(noisy), 1.0).float())[0]

@@ -22,7 +22,7 @@ def bm3d(noisy, sigma):
 
 
 def bm3d_informed(noisy, clean, setting):
-    """Stabilised as `denoise` does it, in opponent colours, and with the noise's true spectrum."""
+    """Variance-stabilised as in `denoise`, in opponent colours, with the true noise spectrum."""
     import bm3d as package
 
     vars(np).setdefault("trapz", np.trapezoid)  # bm4d calls it by the name that NumPy has dropped

@@ -12,7 +12,7 @@ import csaol_torch as cs
 from csaol_torch.kernels.cpu import compiler, threads
 
 MULTIPLY_ADDS = 2 * (8 * 7 + 64 * 7)  # for a pixel: both passes of Ω, and of Ωᵀ
-_CHAINS, _TURNS = 6, 1_000_000
+_CHAINS, _ITERATIONS = 6, 1_000_000
 
 
 class _Memory(NamedTuple):
@@ -26,7 +26,7 @@ def _trace_peak(code, _):
         factor, term = memory[0], memory[1]
         for index, chain in enumerate(chains):
             chain[0] = memory[2 + index]
-        for _ in code.loop(_TURNS):
+        for _ in code.loop(_ITERATIONS):
             for chain in chains:
                 chain[0] = chain[0] * factor + term
         for index, chain in enumerate(chains):
@@ -37,8 +37,8 @@ def multiply_adds(count):
     """A job for `count` threads, in independent chains that stay in registers, and its size."""
     machine = compiler.host(4)
     memory = torch.full((count * (2 + _CHAINS) * machine.block,), 0.5)
-    job = threads.Job(compiler.routine(_trace_peak, None, machine), [memory], count)
-    return job, count * _TURNS * _CHAINS * machine.block
+    job = threads.BoundRoutine(compiler.routine(_trace_peak, None, machine), [memory], count)
+    return job, count * _ITERATIONS * _CHAINS * machine.block
 
 
 def against_peak(function, count):

@@ -17,7 +17,7 @@ from .messages import MISTAKES, report
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The device asked for, or CUDA if there is one. Under torchrun each rank has its own card."""
+    """The device asked for, or CUDA if there is one. Under torchrun each rank has its own GPU."""
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError:

@@ -36,11 +36,11 @@ def doctor(options: Namespace) -> int:
     print(", ".join(f"{name} {_version(name)}" for name in _PACKAGES))
     print(f"torch's CUDA: {torch.version.cuda or 'none'}")
     if torch.version.cuda:
-        _tell("NVRTC", compiler.version)
+        _report("NVRTC", compiler.version)
     for name in filter(os.environ.get, _VARIABLES):
         print(f"{name}={os.environ[name]}")
     if not torch.cuda.is_available():
-        cause = "finds no card or no driver" if torch.version.cuda else "was built without CUDA"
+        cause = "finds no GPU or no driver" if torch.version.cuda else "was built without CUDA"
         print(f"no CUDA device: this torch {cause}")
     ran = [_examine(device) for device in devices]
     return int(not all(ran))
@@ -62,7 +62,7 @@ def _version(package: str) -> str:
 def _examine(device: torch.device) -> bool:
     """Whether everything ran."""
     print()
-    if not _tell(str(device), lambda: _description(device)):
+    if not _report(str(device), lambda: _description(device)):
         return False
     models = (
         default_model(),
@@ -79,11 +79,11 @@ def _examine(device: torch.device) -> bool:
         "learning an operator": lambda: _fitting(device),
         f"denoise, {_TIMED_EDGE}x{_TIMED_EDGE}": lambda: _timing(device),
     }
-    ran = [_tell(f"  {name}", check) for name, check in checks.items()]
+    ran = [_report(f"  {name}", check) for name, check in checks.items()]
     return all(ran)
 
 
-def _tell(name: str, check: Callable[[], str]) -> bool:
+def _report(name: str, check: Callable[[], str]) -> bool:
     """Print what a check finds, with the warnings that say why a kernel does not serve."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
@@ -103,9 +103,9 @@ def _description(device: torch.device) -> str:
         return f"{name}, {unit}, {torch.get_num_threads()} of {os.cpu_count()} threads"
     if device.type != "cuda":
         return "no fused kernels exist for this kind of device"
-    card = torch.cuda.get_device_properties(device)
+    gpu = torch.cuda.get_device_properties(device)
     free, total = (size / 2**30 for size in torch.cuda.mem_get_info(device))
-    return f"{card.name}, sm_{card.major}{card.minor}, {free:.1f} of {total:.1f} GiB free"
+    return f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {free:.1f} of {total:.1f} GiB free"
 
 
 def _verdict(backend: str) -> str:

@@ -1,9 +1,9 @@
-"""Matrices that commute with a quarter turn, and the basis in which they are three small blocks.
+"""C4 rotation equivariance: matrices that commute with a rotation by 90°, in block-diagonal form.
 
-A turn permutes a dense stage's taps, and its filters, in cycles of four. Of a cycle's values take
-the sum, the alternating sum, and the two differences of opposites: a Fourier transform of length
-four. A matrix that commutes with the turn never mixes one of these three parts with another, so its
-product takes 6 multiply-adds in place of 16.
+A rotation permutes a dense stage's taps, and its filters, in cycles of four. Of a cycle's values
+take the sum, the alternating sum, and the two differences of opposites: a Fourier transform of
+length four. A matrix that commutes with the rotation never mixes one of these three parts with
+another, so its product takes 6 multiply-adds in place of 16.
 """
 
 from collections.abc import Sequence
@@ -14,19 +14,19 @@ from torch import Tensor
 
 from .constants import constant
 
-TURNS = 4
+ROTATIONS = 4
 Place = tuple[int, int, int]
 """A tap's plane, row and column."""
 Cycle = tuple[tuple[int, int], ...]
-"""The index and the sign of an entry, and of each of its turns until it comes back."""
+"""The index and the sign of an entry, and of each of its rotations until it comes back."""
 
-# The parts that a cycle of each length has. A picture's middle tap is its own turn, and the middle
-# taps of the vector field are each other's.
+# The parts that a cycle of each length has. A rotation keeps a picture's middle tap in place, and
+# swaps the middle taps of the vector field.
 _PARTS = {4: (0, 1, 2, 3), 2: (2, 3), 1: (0,)}
 
 
 class Cycles(NamedTuple):
-    """An axis of a matrix, as a turn permutes it."""
+    """An axis of a matrix, as a rotation permutes it."""
 
     cycles: tuple[Cycle, ...]
 
@@ -50,8 +50,8 @@ class Cycles(NamedTuple):
         return [parts.count(0), parts.count(1), parts.count(2) + parts.count(3)]
 
 
-def turned(place: Place, planes: int, taps: int) -> tuple[Place, int]:
-    """Where a quarter turn takes a tap, and with which sign. The last two planes are a vector."""
+def rotated(place: Place, planes: int, taps: int) -> tuple[Place, int]:
+    """Where a 90° rotation takes a tap, and with which sign. The last two planes are a vector."""
     (plane, row, column), first, second = place, planes - 2, planes - 1
     plane, sign = {first: (second, 1), second: (first, -1)}.get(plane, (plane, 1))
     return (plane, column, taps - 1 - row), sign
@@ -64,21 +64,21 @@ def of_taps(places: Sequence[Place], planes: int, taps: int) -> Cycles:
         while place in left:
             del left[place]
             cycle.append((places.index(place), sign))
-            place, flip = turned(place, planes, taps)
+            place, flip = rotated(place, planes, taps)
             sign *= flip
         cycles.append(tuple(cycle))
     return Cycles(tuple(cycles))
 
 
 def of_filters(count: int) -> Cycles:
-    """A bank holds the learned filters, then their first turns, and so on."""
-    learned = count // TURNS
+    """A bank holds the learned filters, then their first rotations, and so on."""
+    learned = count // ROTATIONS
     return Cycles(tuple(tuple((n, 1) for n in range(at, count, learned)) for at in range(learned)))
 
 
 def split(values: Sequence[Any]) -> list[Any]:
     """The parts of one cycle's values, which are tensors or a traced routine's vectors."""
-    if len(values) < TURNS:
+    if len(values) < ROTATIONS:
         return list(values)
     a, b, c, d = values
     even, odd = a + c, b + d
@@ -87,7 +87,7 @@ def split(values: Sequence[Any]) -> list[Any]:
 
 def joined(parts: Sequence[Any]) -> list[Any]:
     """The transpose of `split`."""
-    if len(parts) < TURNS:
+    if len(parts) < ROTATIONS:
         return list(parts)
     total, alternating, first, second = parts
     even, odd = total + alternating, total - alternating

@@ -1,6 +1,6 @@
 """Small tables that are made on the CPU and then stay on their device.
 
-A copy to a card on each call would cost the host time, and a CUDA graph could not capture it. They
+A copy to a GPU on each call would cost the host time, and a CUDA graph could not capture it. They
 are never freed, since a graph may still read them.
 """
 

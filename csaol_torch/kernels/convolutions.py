@@ -1,4 +1,4 @@
-"""The stages on the device's own convolutions, for a card or MPS where no fused kernel serves."""
+"""The stages on the device's own convolutions, for a GPU or MPS where no fused kernel serves."""
 
 import functools
 from typing import Any

@@ -14,7 +14,8 @@ from ..core.tensors import working_dtype
 from . import ops, reference
 from .spec import Stage
 
-_SLAB_VALUES, _BAND_VALUES = 2**22, 2**20
+_SLAB_VALUES = 2**22  # held at once when a volume is filtered in depth
+_BAND_VALUES = 2**20  # responses held at once when a picture goes in bands of rows
 
 
 class Grid(NamedTuple):
@@ -162,7 +163,7 @@ def influence_map(
     return _packed_stage(x, weights, matrix, spec, dilation, padding_mode)
 
 
-def _in_bands(through: Map, padded: Tensor, reach: int, filters: int) -> Tensor:
+def _in_bands(through: Map, padded: Tensor, overhang: int, filters: int) -> Tensor:
     """Sum `through` over bands of rows, whose responses stay in the CPU's cache."""
     if torch.compiler.is_compiling() or not padded.numel() or not ops.fused_on_cpu(padded):
         return through(padded)
@@ -171,8 +172,8 @@ def _in_bands(through: Map, padded: Tensor, reach: int, filters: int) -> Tensor:
         return torch.cat([through(part) for part in padded.split(together or len(padded))])
     result = torch.zeros_like(padded)
     for n in range(len(padded)):
-        for start in range(0, padded.shape[1] - reach, rows):
-            band = slice(n, n + 1), slice(start, start + rows + reach)
+        for start in range(0, padded.shape[1] - overhang, rows):
+            band = slice(n, n + 1), slice(start, start + rows + overhang)
             result[band] += through(padded[band])
     return result
 
@@ -190,17 +191,17 @@ def _packed_stage(
     widths = [padding.margins(matrix.shape[1], dilation), (0, 0)]
     padded = padding.pad(x.flatten(3).to(weights.dtype), widths, padding_mode)
     count, _, slices, height, width = x.shape
-    reach = padded.shape[2] - slices
+    overhang = padded.shape[2] - slices
     thickness = max(1, _SLAB_VALUES // max(1, count * len(matrix) * height * width))
-    done, pending = [], padded.new_zeros(count, 1, reach, height * width)
+    done, pending = [], padded.new_zeros(count, 1, overhang, height * width)
     for start in range(0, slices, thickness):
-        slab = ops.correlate(padded[:, :, start : start + thickness + reach], matrix, dilation)
+        slab = ops.correlate(padded[:, :, start : start + thickness + overhang], matrix, dilation)
         size = slab.shape[3]
         stack = slab.transpose(1, 3).reshape(count * size, len(matrix), height, width)
         stack = ops.stage(stack, weights, spec, dilation, padding_mode)
         slab = stack.reshape(count, size, 1, len(matrix), height * width).transpose(1, 3)
         spread = ops.correlate_adjoint(slab, matrix, dilation) + F.pad(pending, (0, 0, 0, size))
-        finished, pending = spread.split([size, reach], 2)
+        finished, pending = spread.split([size, overhang], 2)
         done.append(finished)
     result = padding.pad_adjoint(torch.cat([*done, pending], 2), widths, padding_mode)
     return result.reshape(x.shape).to(x.dtype)

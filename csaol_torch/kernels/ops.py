@@ -38,7 +38,7 @@ def in_plain_torch(backend: str) -> Any:
 def stage(x: Tensor, weights: Tensor, spec: Stage, dilation: int, mode: str) -> Tensor:
     """`reference.stage_forward` on the best backend, in at least single precision."""
     backend = backend_of("stage", spec, x, weights)
-    given = x if backend == "cuda" else x.to(working_dtype(x.dtype))  # a card widens as it reads
+    given = x if backend == "cuda" else x.to(working_dtype(x.dtype))  # a GPU widens as it reads
     if backend in FUSED:
         result = _ops.stage(given, weights, backend, spec.kind, spec.as_integers(), dilation, mode)
     else:

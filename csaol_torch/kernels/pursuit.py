@@ -6,7 +6,8 @@ from torch.nn.functional import softshrink
 
 from ..core.solvers import warn_unconverged
 
-_MOST_ITERATIONS, _CHECK_EVERY = 50_000, 50
+_MOST_ITERATIONS = 50_000  # of the lasso
+_CHECK_EVERY = 50  # iterations between its tests of convergence
 
 
 def pursue(

@@ -33,10 +33,10 @@ def correlate(x: Tensor, filters: Tensor, dilation: int) -> Tensor:
 def correlate_adjoint(responses: Tensor, filters: Tensor, dilation: int) -> Tensor:
     """The transpose of `correlate` in x."""
     first, *shifts = _mix(filters.T, responses).unbind(1)
-    reach = len(shifts) * dilation
-    total = F.pad(first, (0, 0, 0, reach))
+    overhang = len(shifts) * dilation
+    total = F.pad(first, (0, 0, 0, overhang))
     for tap, shift in enumerate(shifts, 1):
-        total = total + F.pad(shift, (0, 0, tap * dilation, reach - tap * dilation))
+        total = total + F.pad(shift, (0, 0, tap * dilation, overhang - tap * dilation))
     return total
 
 
@@ -74,9 +74,9 @@ def dense_stage(x: Tensor, weights: Tensor, stage: DenseStage, dilation: int) ->
     z = _mix(analysis, patches.flatten(2))
     r = 1 / (1 + _mix(mixer, z * z))
     returned = _mix(synthesis.T, z * r * (first + second * r)).view_as(patches)
-    reach, planes = sum(widths[0]), [padded.new_zeros(())] * stage.planes
+    overhang, planes = sum(widths[0]), [padded.new_zeros(())] * stage.planes
     for (n, i, j), part in zip(places, returned.unbind(1), strict=True):
-        planes[n] = planes[n] + F.pad(part, (j, reach - j, i, reach - i))
+        planes[n] = planes[n] + F.pad(part, (j, overhang - j, i, overhang - i))
     return padding.pad_adjoint(torch.stack(planes, 1), widths, "symmetric")
 
 

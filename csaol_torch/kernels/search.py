@@ -12,7 +12,9 @@ import numpy as np
 # the cost evaluations made; and then the window, as a ring.
 STEP, CEILING, COUNT, TOTAL, EVALUATIONS, WINDOW = range(6)
 ACCEPT, REJECT = -1.0, 0.0
-GROW, SHRINK, LARGEST_ANGLE = 1.1, 0.9, 0.3
+GROW = 1.1  # on the step size, after a step that gave over half the promised decrease
+SHRINK = 0.9  # after any other accepted step
+LARGEST_ANGLE = 0.3  # radians: the root mean square of the rows' moves in one step
 
 
 class Rule(NamedTuple):

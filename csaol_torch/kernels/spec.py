@@ -104,7 +104,7 @@ class DenseStage(NamedTuple):
 
     They have `taps` pixels a side on the first plane, and `other_taps` on the others. It serves
     only as a network's step, on pictures. With `in_blocks`, which the CPU's kernel needs, its three
-    matrices commute with a quarter turn and are given as in `turns`.
+    matrices commute with a rotation by 90°, and are given as the blocks of `c4`.
     """
 
     filters: int

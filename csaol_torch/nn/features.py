@@ -11,7 +11,7 @@ from torch import Tensor
 from ..core import cosines
 from ..core.tensors import require_positive
 from ..kernels import c4
-from ..kernels.c4 import TURNS
+from ..kernels.c4 import ROTATIONS
 from ..kernels.choice import backend_for
 from ..kernels.constants import constant
 from ..kernels.spec import DenseStage
@@ -27,16 +27,18 @@ _VECTOR_PLANES = 2
 
 
 class FeatureDenoiser(TunedNetwork):
-    """Stages of x ← x − Ψₜᵀφₜ(Ωₜx) − λₜ(x − y) + βₜ(x − x_previous), on four or five planes.
+    """An unrolled denoiser with dense, C4 rotation-equivariant filters and carried feature planes.
 
-    With one channel, the planes are the estimate, a second picture that starts as y, and a vector
-    field that starts at zero. The last three carry whatever the stages learn to tell each other,
-    and each channel of a picture is taken on its own. With three `channels`, the planes are the
-    brightness, two opponent colours and the field.
+    Each of the `stages` is x ← x − Ψₜᵀφₜ(Ωₜx) − λₜ(x − y) + βₜ(x − x_previous), on four or five
+    planes of a 2-D picture. With one channel, the planes are the estimate, a second picture that
+    starts as y, and a vector field that starts at zero. The last three carry learned features from
+    stage to stage, and each channel of a picture is taken on its own. With three `channels`, the
+    planes are the brightness, two opponent colours and the field.
 
-    Ω and Ψ are not separable, so a filter can follow one diagonal. They come in fours, each a
-    quarter turn from the last, which leaves a quarter of the weights to learn. Its call and its
-    `pooling` are those of `AdaptiveDenoiser`. `seed` draws the first weights.
+    Ω and Ψ are not separable, so a filter can follow one diagonal. A stage's `filters` come in
+    fours, each the last one rotated by 90°, which leaves a quarter of the weights to learn (as in
+    Cohen and Welling, 2016). The call, `dilations`, `pooling` and `modes` are those of
+    `AdaptiveDenoiser`. `seed` draws the first weights.
 
     >>> net = FeatureDenoiser(stages=2, filters=8)
     >>> net(torch.rand(4, 1, 32, 32), 0.1).shape
@@ -58,13 +60,13 @@ class FeatureDenoiser(TunedNetwork):
         seed: int = 0,
     ) -> None:
         require_positive(stages=stages, filters=filters)
-        if filters % TURNS:
+        if filters % ROTATIONS:
             raise ValueError(f"the filters come in fours, so there cannot be {filters}")
         if channels not in (1, 3):
             raise ValueError(f"the network has one channel or three, not {channels}")
         pictures = max(channels, 2)
         spec = DenseStage(filters, pictures + _VECTOR_PLANES, TAPS, OTHER_TAPS)
-        base = torch.empty(stages, filters // TURNS * sum(oriented.widths(spec)))
+        base = torch.empty(stages, filters // ROTATIONS * sum(oriented.widths(spec)))
         if not base.is_meta:
             base.copy_(oriented.first_rows(spec, stages, channels - 1, seed).flatten(1))
         super().__init__(base, (TAPS, TAPS), channels, modes, dilations, pooling)
@@ -91,7 +93,7 @@ class FeatureDenoiser(TunedNetwork):
     @property
     def operators(self) -> list[AnalysisOperator]:
         """Copies of each stage's filters of the brightness, for white noise."""
-        banks = oriented.with_turns(self.spec, self.base.detach())[..., :OWN]
+        banks = oriented.with_rotations(self.spec, self.base.detach())[..., :OWN]
         return [AnalysisOperator.from_factors([centred(b)], patch_shape=self.taps) for b in banks]
 
     @property
@@ -117,7 +119,7 @@ class FeatureDenoiser(TunedNetwork):
 
     def _packed(self, spec: DenseStage, spectrum: Tensor | None, dtype: torch.dtype) -> Tensor:
         """The gates are tuned as in `Layout.pack`."""
-        row = oriented.fields(spec, oriented.with_turns(spec, self._rows(spectrum, dtype)))
+        row = oriented.fields(spec, oriented.with_rotations(spec, self._rows(spectrum, dtype)))
         scalars = oriented.named_scalars(row.scalars.mean(2) * oriented.SCALAR_UNIT)
         seen, returned = self._by_channel(row.analysis), self._by_channel(row.synthesis)
         mixer, gains = row.roots.square(), row.gains

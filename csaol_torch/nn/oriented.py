@@ -1,4 +1,4 @@
-"""The weights of a `FeatureDenoiser`: filters in fours, each a quarter turn from the last."""
+"""The weights of a `FeatureDenoiser`: filters in fours, for C4 rotation equivariance."""
 
 import math
 from typing import NamedTuple
@@ -7,12 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..kernels.c4 import TURNS, turned
+from ..kernels.c4 import ROTATIONS, rotated
 from ..kernels.constants import constant
 from ..kernels.spec import DenseStage
 from .response_variance import FIRST_EXPONENTS
 
-TAPS, OTHER_TAPS = 5, 3
+TAPS = 5  # pixels a side of a filter on the first plane
+OTHER_TAPS = 3  # and on the others
 OWN, OTHER = TAPS**2, OTHER_TAPS**2
 # Each row holds these for its stage, which takes their mean. The planes fall into three groups:
 # the estimate of the brightness, the other pictures, and the vector field.
@@ -48,45 +49,45 @@ def centred(filters: Tensor) -> Tensor:
     return filters - filters.mean(-1, keepdim=True)
 
 
-def with_turns(spec: DenseStage, weights: Tensor) -> Tensor:
-    """A stage's flat weights as (filters, row): the learned rows, then their three turns."""
-    sources = constant(_turn_sources, spec, like=weights)
-    signs = constant(_turn_signs, spec, like=weights)
-    turns = [weights.unflatten(-1, (-1, len(sources)))]
-    for _ in range(TURNS - 1):
-        turns.append((turns[-1] * signs).index_select(-1, sources))
-    return torch.cat(turns, -2)
+def with_rotations(spec: DenseStage, weights: Tensor) -> Tensor:
+    """Flat weights as (filters, row): a stage's learned rows, then their three rotations."""
+    sources = constant(_rotation_sources, spec, like=weights)
+    signs = constant(_rotation_signs, spec, like=weights)
+    rotations = [weights.unflatten(-1, (-1, len(sources)))]
+    for _ in range(ROTATIONS - 1):
+        rotations.append((rotations[-1] * signs).index_select(-1, sources))
+    return torch.cat(rotations, -2)
 
 
-def _turn_sources(spec: DenseStage) -> Tensor:
-    """For each place of a turned row, the place that its weight comes from."""
+def _rotation_sources(spec: DenseStage) -> Tensor:
+    """For each place of a rotated row, the place that its weight comes from."""
     places, count = spec.places(), spec.filters
-    taps = [places.index(turned(place, spec.planes, TAPS)[0]) for place in places]
-    shares = [2 * len(taps) + (n + count // TURNS) % count for n in range(count)]
+    taps = [places.index(rotated(place, spec.planes, TAPS)[0]) for place in places]
+    shares = [2 * len(taps) + (n + count // ROTATIONS) % count for n in range(count)]
     rest = range(2 * len(taps) + count, sum(widths(spec)))
     targets = [*taps, *(len(taps) + tap for tap in taps), *shares, *rest]
     return torch.tensor(targets, device="cpu").argsort()
 
 
-def _turn_signs(spec: DenseStage) -> Tensor:
-    bank = [turned(place, spec.planes, TAPS)[1] for place in spec.places()]
+def _rotation_signs(spec: DenseStage) -> Tensor:
+    bank = [rotated(place, spec.planes, TAPS)[1] for place in spec.places()]
     signs = [*bank, *bank] + [1] * sum(widths(spec)[2:])
     return torch.tensor(signs, dtype=torch.float64, device="cpu")
 
 
 def first_rows(spec: DenseStage, stages: int, colours: int, seed: int) -> Tensor:
-    """Gabor filters of many frequencies, whose gates listen to those with a similar spectrum.
+    """Gabor filters of many frequencies, whose gates pool the energy of similar ones.
 
     `colours` planes after the first are opponent colours, and get a third of the filters.
     """
-    count = spec.filters // TURNS
+    count = spec.filters // ROTATIONS
     with torch.device("cpu"):
         rows = torch.zeros(stages, count, sum(widths(spec)), dtype=torch.float32)
         row, generator = fields(spec, rows), torch.Generator().manual_seed(seed)
         for bank in row.analysis, row.synthesis:
             bank.normal_(0, 0.1, generator=generator)
             bank[..., :OWN] = F.normalize(centred(_gabors(stages, count).flatten(2)), dim=2)
-        every = with_turns(spec, rows.flatten(1))[..., :OWN].unflatten(2, (TAPS, TAPS))
+        every = with_rotations(spec, rows.flatten(1))[..., :OWN].unflatten(2, (TAPS, TAPS))
         amplitudes = torch.fft.fft2(every, (16, 16)).abs().flatten(2)
         overlaps = F.normalize((amplitudes[:, :count] @ amplitudes.mT) ** 6, 1, 2)
         row.roots.copy_((0.45 * overlaps + 0.15 / spec.filters).sqrt())
@@ -112,8 +113,8 @@ def _gabors(stages: int, count: int) -> Tensor:
 def _move_to_colours(bank: Tensor, colours: int) -> None:
     """Give the middle of every third filter to the colours in turn."""
     bank[..., OWN : OWN + colours * OTHER] *= 0.1
-    for turn, index in enumerate(range(0, bank.shape[1], 3)):
+    for n, index in enumerate(range(0, bank.shape[1], 3)):
         middle = bank[:, index, :OWN].unflatten(1, (TAPS, TAPS))[:, 1:-1, 1:-1].flatten(1)
-        start = OWN + turn % colours * OTHER
+        start = OWN + n % colours * OTHER
         bank[:, index, start : start + OTHER] = F.normalize(centred(middle), dim=1)
         bank[:, index, :OWN] *= 0.01

@@ -1,4 +1,4 @@
-"""The CUDA kernels against the float64 reference, on a card or on the host."""
+"""The CUDA kernels against the float64 reference, on a GPU or on the host."""
 
 import itertools
 

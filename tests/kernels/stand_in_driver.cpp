@@ -1,4 +1,4 @@
-// A libcuda.so.1 with two cards, which holds its caller to the rules in NVIDIA's driver manual and
+// A libcuda.so.1 with two GPUs, which holds its caller to the rules in NVIDIA's driver manual and
 // prints each launch. NVIDIA's real Python bindings are tested against it.
 #include <cstdio>
 #include <cstring>
@@ -9,9 +9,9 @@
 
 enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, INVALID_DEVICE = 101 };
 enum { INVALID_IMAGE = 200, INVALID_CONTEXT = 201, INVALID_HANDLE = 400, NOT_FOUND = 500 };
-constexpr int CARDS = 2, MULTIPROCESSOR_COUNT = 16;
+constexpr int GPUS = 2, MULTIPROCESSOR_COUNT = 16;
 
-// A handle is the number of its card's context. Streams 100·n and up belong to context n.
+// A handle is the number of its GPU's context. Streams 100·n and up belong to context n.
 using Handle = long;
 static int initialised_by;
 static thread_local std::vector<Handle> contexts;
@@ -24,19 +24,19 @@ static int init(unsigned flags) {
   initialised_by = getpid();
   return flags ? INVALID_VALUE : SUCCESS;
 }
-static int device(int* found, int card) {
+static int device(int* found, int gpu) {
   READY;
-  *found = card;
-  return card < CARDS ? SUCCESS : INVALID_DEVICE;
+  *found = gpu;
+  return gpu < GPUS ? SUCCESS : INVALID_DEVICE;
 }
-static int attribute(int* value, int which, int card) {
+static int attribute(int* value, int which, int gpu) {
   READY;
-  *value = 10 * (card + 1);
+  *value = 10 * (gpu + 1);
   return which == MULTIPROCESSOR_COUNT ? SUCCESS : INVALID_VALUE;
 }
-static int retain(Handle* context, int card) {
+static int retain(Handle* context, int gpu) {
   READY;
-  *context = card + 1;
+  *context = gpu + 1;
   return SUCCESS;
 }
 static int get_current(Handle* context) {
@@ -76,7 +76,7 @@ static int launch(Handle kernel, unsigned x, unsigned y, unsigned z, unsigned th
   if (kernel != current() || (stream && stream / 100 != current())) return INVALID_HANDLE;
   if (threads > 1024 || !x || y != 1 || z != 1 || memory || extra) return INVALID_VALUE;
   const long* fields = static_cast<long*>(arguments[0]);
-  dprintf(1, "card %ld: %u x %u on %ld with %ld %ld\n", kernel - 1, x, threads, stream, fields[0], fields[1]);
+  dprintf(1, "GPU %ld: %u x %u on %ld with %ld %ld\n", kernel - 1, x, threads, stream, fields[0], fields[1]);
   return SUCCESS;
 }
 

@@ -1,4 +1,4 @@
-"""What a card or MPS runs where no kernel serves, against the float64 reference."""
+"""What a GPU or MPS runs where no kernel serves, against the float64 reference."""
 
 import pytest
 import torch

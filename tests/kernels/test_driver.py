@@ -20,7 +20,7 @@ def test_the_launch_layer_keeps_the_drivers_rules(tmp_path, cxx):
     assert "5 passed" in python(*run, LD_LIBRARY_PATH=str(tmp_path)).stdout
 
 
-def test_a_known_card_gets_machine_code_a_later_one_ptx_and_an_earlier_one_an_error():
+def test_a_known_gpu_gets_machine_code_a_later_one_ptx_and_an_earlier_one_an_error():
     assert compiler.build(SMALL.constants(), 86).image.startswith(b"\x7fELF")
     later = compiler.build(SMALL.constants(), 990).image
     assert b".entry sweep" in later and later.endswith(b"\0")

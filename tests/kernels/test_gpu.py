@@ -1,4 +1,4 @@
-"""These need a card. A kernel that fails its first-use check fails here, with no fallback."""
+"""These need a GPU. A kernel that fails its first-use check fails here, with no fallback."""
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
@@ -47,12 +47,12 @@ def test_a_graph_captures_a_network_and_follows_its_weights(name):
 
 
 @torch.no_grad()
-def test_side_streams_and_new_threads_on_every_card():
+def test_side_streams_and_new_threads_on_every_gpu():
     y = torch.randn(1, 1, 200, 300)
 
-    def denoised(card):
-        with torch.cuda.stream(torch.cuda.Stream(card)):
-            return cs.load("grey-v2", device=f"cuda:{card}")(y.to(card), 0.5).detach().cpu()
+    def denoised(gpu):
+        with torch.cuda.stream(torch.cuda.Stream(gpu)):
+            return cs.load("grey-v2", device=f"cuda:{gpu}")(y.to(gpu), 0.5).detach().cpu()
 
     with ThreadPoolExecutor(4) as pool:
         for found in pool.map(denoised, [*range(torch.cuda.device_count())] * 4):
@@ -69,11 +69,11 @@ def test_training_kernels_and_their_graph():
 
 def test_layers_in_float32_with_the_default_tf32_flags():
     op, x = cs.load("operator-v1"), torch.randn(2, 3, 131, 77)
-    on_card, exact = copy.deepcopy(op).cuda(), op.double()
+    on_gpu, exact = copy.deepcopy(op).cuda(), op.double()
     assert cs.backend_for(x.cuda()) == "cuda"
-    assert_near(cs.AnalysisConv(on_card)(x.cuda()), cs.AnalysisConv(exact)(x.double()))
+    assert_near(cs.AnalysisConv(on_gpu)(x.cuda()), cs.AnalysisConv(exact)(x.double()))
     with torch.no_grad():
-        priors = [cs.AnalysisPrior(bank, potential="huber") for bank in (on_card, exact)]
+        priors = [cs.AnalysisPrior(bank, potential="huber") for bank in (on_gpu, exact)]
         assert_near(priors[0].grad(x.cuda()), priors[1].grad(x.double()))
 
 
@@ -89,7 +89,7 @@ def test_cuda_graphs_replay_the_prior():
 def test_a_network_trains_and_denoises_as_on_the_cpu(photograph):
     nets, options = (network(), network().cuda()), {"steps": 120, "crop": 24, "progress": False}
     gains = [cs.train_denoiser(net, photograph, **options).validation[-1][1] for net in nets]
-    assert gains[1] == pytest.approx(gains[0], abs=0.5)  # a card draws noise of its own
+    assert gains[1] == pytest.approx(gains[0], abs=0.5)  # a GPU draws noise of its own
     noisy = cs.add_noise(photograph, 25)
     for name in ("grey-v1", "grey-v2", "grey-large-v2"):
         result = cs.denoise(noisy.cuda(), 25, name)

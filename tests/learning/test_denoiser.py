@@ -40,12 +40,12 @@ def test_resuming_gives_the_unbroken_result(tmp_path, patch, channels):
 
 
 def test_each_validation_is_told_as_it_comes(photograph):
-    heard = []
+    reported = []
     options = {"init": "grey-v1", "steps": 100, "crop": 16, "batch_size": 1, "progress": False}
     result = cs.learn_denoiser(
-        photograph, on_validation=lambda *pair: heard.append(pair), **options
+        photograph, on_validation=lambda *pair: reported.append(pair), **options
     ).result
-    assert [step for step, _ in heard] == [0, 100] and heard[1:] == result.validation
+    assert [step for step, _ in reported] == [0, 100] and reported[1:] == result.validation
 
 
 def test_mistakes_are_named(photograph):

@@ -1,4 +1,4 @@
-"""What a call costs the host. On a card each operation is a launch, and each read a wait."""
+"""What a call costs the host. On a GPU each operation is a launch, and each read a wait."""
 
 import threading
 
@@ -24,7 +24,7 @@ class Operations(TorchDispatchMode):
 
 
 @pytest.fixture
-def resizing_as_on_a_card(monkeypatch):
+def resizing_as_on_a_gpu(monkeypatch):
     """Only the CPU has kernels of its own for the way to a pooled stage and back."""
     monkeypatch.setattr("csaol_torch.kernels.ops._only_evaluated", lambda *_: False)
 
@@ -46,7 +46,7 @@ def test_a_training_step_makes_few_operations_and_reads_nothing_back(
     assert sum(name in reads for name in seen.names[ends[0] : ends[3]]) == (3 if noise else 0)
 
 
-@pytest.mark.usefixtures("resizing_as_on_a_card")
+@pytest.mark.usefixtures("resizing_as_on_a_gpu")
 @pytest.mark.parametrize("shape", [(64, 64), (3, 64, 64), (1, 3, 512, 512)])
 def test_denoising_at_a_given_level_makes_few_operations(shape):
     noisy = cs.add_noise(torch.zeros(shape), 25.0)
@@ -92,7 +92,7 @@ def test_packed_weights_are_reused_until_anything_changes(monkeypatch):
     assert_near(net(y.double(), 1.0, spectrum), net(y, 1.0, spectrum))
 
 
-@pytest.mark.usefixtures("resizing_as_on_a_card")
+@pytest.mark.usefixtures("resizing_as_on_a_gpu")
 @pytest.mark.parametrize("name", ["grey-v1", "grey-v2", "rgb-v2", "volume-v2", "grey-large-v2"])
 @torch.no_grad()
 def test_a_second_forward_pass_does_only_what_a_graph_can_capture(monkeypatch, name):

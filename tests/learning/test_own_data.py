@@ -47,7 +47,7 @@ def test_a_network_learns_a_labs_noise_and_then_needs_no_options(tmp_path, scene
         "frames": "noisy",
         "alone": None,
     }.get(kind, "clean")
-    rescaled = cs.denoise(257 * noisy, model=path) / 257  # its law is fitted again, blind
+    rescaled = cs.denoise(257 * noisy, model=path) / 257  # its level is fitted again, blind
     assert cs.psnr(rescaled, clean) > cs.psnr(report.image, clean) - 1
 
 

@@ -25,12 +25,12 @@ def test_split_counts_measure_the_error(photons):
 
 
 @pytest.mark.slow
-def test_training_records_the_counts_law_and_passes_over_an_empty_channel(clean):
+def test_training_records_the_counts_gain_and_passes_over_an_empty_channel(clean):
     learned = cs.learn_denoiser(
         [torch.poisson(clean)], init="grey-v1", noisy=True, steps=0, progress=False
     )
-    (law,) = cs.NoiseModel.from_dict(learned.model.provenance["noise"]).laws
-    assert law.photon == pytest.approx(1, rel=0.1)
+    (level_function,) = cs.NoiseModel.from_dict(learned.model.provenance["noise"]).laws
+    assert level_function.photon == pytest.approx(1, rel=0.1)
 
 
 @pytest.mark.slow

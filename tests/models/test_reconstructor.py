@@ -55,8 +55,8 @@ def test_it_is_useful_untrained(net, clean, physics):
     found = net(y, physics, 4.0)
     assert found.dtype == physics.A_adjoint(y).dtype
     assert cs.psnr(found.real, clean) > cs.psnr(linear.real, clean) + 0.7
-    light = [physics.A_adjoint(each).real.sum() for each in (physics.A(found), y)]
-    assert_near(*light, 0.005)
+    flux = [physics.A_adjoint(each).real.sum() for each in (physics.A(found), y)]
+    assert_near(*flux, 0.005)
 
 
 @torch.no_grad()

@@ -36,7 +36,7 @@ def test_the_fused_result_and_gradients_are_those_of_plain_float64(shape, option
 
 
 @pytest.mark.parametrize("pooling, height, seam", [((1,), 61, 1e-5), (POOLED, 62, 5e-3)])
-def test_units_turns_and_tiles_do_not_matter(pooling, height, seam):
+def test_units_rotations_and_tiles_do_not_matter(pooling, height, seam):
     net, y = features(pooling=pooling), torch.rand(1, 1, height, 70)
     result = net(y, 0.2)
     assert (result - y).abs().max() > 0.05
@@ -46,7 +46,7 @@ def test_units_turns_and_tiles_do_not_matter(pooling, height, seam):
     assert_near(cs.denoise(y, 0.2, net, tile=21), result, seam)
 
 
-def test_a_flat_picture_stays_flat_beside_an_edge_that_is_out_of_reach():
+def test_a_flat_picture_stays_flat_beside_an_edge_beyond_the_receptive_field():
     net, y = features(), torch.zeros(1, 1, 9, 50)
     y[..., 40:] = 100
     assert net(y, 1.0)[..., : 40 - net.reach].abs().max() < 1e-3

@@ -26,4 +26,4 @@ def demo(add: Add) -> None:
 
 
 def doctor(add: Add) -> None:
-    add("--device", type=text, help="the one to try; the CPU and every card if unset")
+    add("--device", type=text, help="the one to try; the CPU and every GPU if unset")

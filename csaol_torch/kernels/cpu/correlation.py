@@ -15,7 +15,8 @@ from . import compiler, threads
 from .simd import Code
 from .symbols import Index, Pointer
 
-_RUN, _TOGETHER = 1024, 4
+_RUN = 1024  # the length of the pieces that a row is cut into
+_TOGETHER = 4  # filters that one loop applies
 
 
 class _Arguments(NamedTuple):
@@ -42,7 +43,7 @@ def _run(trace: Any, signal: Tensor, filters: Tensor, responses: Tensor, dilatio
         signal.shape[2] * inner, length * inner, dilation * inner,
     )  # fmt: skip
     shares = threads.share_count(30 * responses.numel(), lines)
-    threads.Job(compiler.routine(trace, width, machine), arguments, shares)()
+    threads.BoundRoutine(compiler.routine(trace, width, machine), arguments, shares)()
 
 
 def correlate(x: Tensor, filters: Tensor, dilation: int) -> Tensor:

@@ -17,7 +17,8 @@ from .products import Matrix, matrices, outer_products, product
 from .simd import Code, Machine
 from .symbols import Index, Offset, Pointer, Vector
 
-_WIDEST_KEPT_ROW, _WIDEST_ROW = 128, 1024
+_WIDEST_KEPT_ROW = 128  # pixels: a strip's width in the backward pass
+_WIDEST_ROW = 1024  # pixels, in the forward pass
 
 
 class Buffers(NamedTuple):
@@ -188,9 +189,9 @@ class PatchTracer:
 
     def _fours(self) -> Iterator[list[Offset]]:
         """A loop over the cycles of filters, whose parts lie where their values do."""
-        learned = self.stage.filters // c4.TURNS
+        learned = self.stage.filters // c4.ROTATIONS
         for first in self.code.loop(learned):
-            yield [first + turn * learned for turn in range(c4.TURNS)]
+            yield [first + rotation * learned for rotation in range(c4.ROTATIONS)]
 
     def _analyse(self, kept: Kept, inside: Index) -> None:
         """The responses, and their split energies. Lanes past `inside` have none."""

@@ -125,10 +125,12 @@ class Penalties:
         """weight · r. A cosine of two filters is the product of those of their factors' rows."""
         code, grams, squares, slopes = self.code, [], [], []
         for factor, (rows, taps) in zip(self.factors, self.shapes, strict=True):
-            turned = self._table(taps, rows)
+            transposed = self._table(taps, rows)
             for i, k in self._entries(rows, taps):
-                turned[k, i] = factor[i, k]
-            grams.append(gram := self._product(lambda i, k, f=factor: f[i, k], turned, rows, taps))  # type: ignore[misc]
+                transposed[k, i] = factor[i, k]
+            grams.append(
+                gram := self._product(lambda i, k, f=factor: f[i, k], transposed, rows, taps)
+            )  # type: ignore[misc]
             square, slope = (self._table(1, rows * rows // 2 + 1 + _RUN).start for _ in range(2))
             code.clear(slope, rows * rows // 2 + 1 + _RUN)
             square[0] = 1

@@ -134,7 +134,7 @@ def _pursue(
     values, wanted, signs = np.empty(most), np.empty(most), np.empty(most)
     for sample in range(start, stop):
         given, scale, count, floor = codes[sample], scales[sample % len(scales)], 0, penalty
-        for turn in range(20 * most):
+        for iteration in range(20 * most):
             if count == most:
                 break
             for j in range(atoms):
@@ -148,7 +148,7 @@ def _pursue(
             for i in range(count):
                 scores[chosen[i]] = 0
             atom = _largest(scores)
-            if turn == 0:
+            if iteration == 0:
                 floor += rounding * scores[atom]
             if scores[atom] <= floor:
                 break

@@ -106,7 +106,7 @@ def _run(
         source.numel() // (planes * source_width), source_width, lines, width,
     )  # fmt: skip
     routine = compiler.routine(trace, edge, compiler.host(source.itemsize))
-    threads.Job(routine, arguments, shares)()
+    threads.BoundRoutine(routine, arguments, shares)()
 
 
 def _blended_lines(code: Code, given: _Arguments) -> Iterator[tuple[Index, Pointer]]:

@@ -157,8 +157,8 @@ class RowTracer:
 
     def begin_strip(self, width: Index) -> None:
         self.width, self.blocks = width, (width + (self.size - 1)) // self.size
-        reach = self.dilation * (self.stage.horizontal_taps - 1)
-        self.padded_blocks = (width + reach + (self.size - 1)) // self.size
+        overhang = self.dilation * (self.stage.horizontal_taps - 1)
+        self.padded_blocks = (width + overhang + (self.size - 1)) // self.size
         self.code.clear(
             self.buffers.spread, self.row.buffers(self.code.machine, self.pitch, 0).spread
         )

@@ -12,7 +12,8 @@ from . import compiler, threads
 from .simd import Code
 from .symbols import Index, Offset, Pointer
 
-_AHEAD, _WIDEST = 8, 16
+_AHEAD = 8  # how many patches ahead the pixels are prefetched
+_WIDEST = 16  # values of a patch's row in one vector
 
 
 class _Arguments(NamedTuple):
@@ -35,7 +36,7 @@ def sample(pool: Pool, key: int, first: int, count: int) -> Tensor:
         (images - 1).bit_length(), counter, patches, pool.ends.new_empty(count, 2), count,
     )  # fmt: skip
     routine = compiler.routine(_trace, tuple(pool[3:]), compiler.host(4))
-    threads.Job(routine, arguments, threads.share_count(50 * patches.numel(), count))()
+    threads.BoundRoutine(routine, arguments, threads.share_count(50 * patches.numel(), count))()
     return patches
 
 

@@ -107,10 +107,10 @@ class Code:
         """Cover `range(count)` with a loop for each width, by default a register and one number."""
         done: Any = 0
         for width in widths or (self.machine.lanes, 1):
-            turns = (count + done * -1) // width
-            for turn in self.loop(turns):
-                yield done + turn * width, width
-            done = done + turns * width
+            iterations = (count + done * -1) // width
+            for iteration in self.loop(iterations):
+                yield done + iteration * width, width
+            done = done + iterations * width
 
     def clear(self, start: Pointer, count: Offset) -> None:
         for offset, width in self.runs(count):

@@ -132,5 +132,5 @@ def _run(
         result, second, sums, x.new_empty(plan.spills), plan.down, plan.across,
         plan.deep, x.new_empty(plan.memory), *plan.sizes,
     )  # fmt: skip
-    threads.Job(plan.routine, arguments, plan.shares)()
+    threads.BoundRoutine(plan.routine, arguments, plan.shares)()
     return result, second, sums

@@ -36,7 +36,7 @@ def share_count(work: float, most: int) -> int:
     return max(1, min(torch.get_num_threads(), most, int(work / 4e6)))
 
 
-class Job:
+class BoundRoutine:
     """A routine with its arguments, to be called. Tensors stand for their addresses."""
 
     def __init__(self, routine: Routine, arguments: Iterable[Any], shares: int = 1) -> None:

@@ -50,14 +50,16 @@ class _Workspace:
         self.data, self.total = {}, {}
         for gradient, point in ((False, vectors[2]), (True, vectors[0])):
             shape, scratch = Sparsity(shapes, gradient), doubles(penalties.scratch_size(shapes))
-            self.data[gradient] = threads.Job(
+            self.data[gradient] = threads.BoundRoutine(
                 compiler.routine(sparsity.trace, shape, machine),
                 sparsity.Arguments(point, numbers, 0, size, patches, memory),
                 shares,
             )
             own = _Arguments(numbers, point, vectors[1], vectors[2], scratch, memory, shares)
-            self.total[gradient] = threads.Job(compiler.routine(_trace_total, shape, machine), own)
-        self.move = threads.Job(compiler.routine(_trace_move, shapes, machine), own)
+            self.total[gradient] = threads.BoundRoutine(
+                compiler.routine(_trace_total, shape, machine), own
+            )
+        self.move = threads.BoundRoutine(compiler.routine(_trace_move, shapes, machine), own)
 
     def cost(self, gradient: bool, batch: int = 0) -> float:
         """On the batch at this address, or else on the last one. A gradient comes out tangent."""

@@ -17,8 +17,11 @@ from ..choice import kernels
 from ..spec import AnyStage, DenseStage, Objective, Pool, stage_of
 
 # Beyond these sizes the registers and the shared memory run out, and compiling takes minutes.
-_MOST_PRODUCTS, _MOST_PLANES, _MOST_DENSE = 1400, 8, 64
-_LARGEST_FACTOR, _MOST_TAPS = 64, 256
+_MOST_PRODUCTS = 1400  # a separable stage's filters on one plane, times their longer side
+_MOST_PLANES = 8  # of a separable stage
+_MOST_DENSE = 64  # a dense stage's filters, and the taps of each
+_LARGEST_FACTOR = 64  # rows or taps in a factor of the operator that `fit` learns
+_MOST_TAPS = 256  # of that operator
 _TOLERANCE = 1e-3
 Pairs = Iterator[tuple[Tensor, Tensor]]
 

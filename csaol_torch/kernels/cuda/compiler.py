@@ -1,4 +1,4 @@
-"""From the CUDA source in `source/` to a card's machine code, by NVRTC. That needs no card."""
+"""From the CUDA source in `source/` to a GPU's machine code, by NVRTC. That needs no GPU."""
 
 import functools
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ def program(constants: Mapping[str, int], main: str) -> str:
 
 
 def build(constants: Mapping[str, int], architecture: int) -> Built:
-    """The stage for a card of this compute capability, such as 86.
+    """The stage for a GPU of this compute capability, such as 86.
 
     One that is newer than NVRTC gets PTX, which its driver translates.
     """

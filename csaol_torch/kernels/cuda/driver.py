@@ -1,9 +1,9 @@
 """Load and launch kernels through NVIDIA's bindings of the CUDA driver.
 
-Torch works in each card's *primary context*, and its tensors and streams belong to that. A thread
+Torch works in each GPU's *primary context*, and its tensors and streams belong to that. A thread
 may have another context current, or none: autograd's threads start so. Each call here therefore
-makes the card's primary context current, and then puts back what it found. Nothing touches the
-driver before the first launch, so a process that has not used a card can still fork.
+makes the GPU's primary context current, and then puts back what it found. Nothing touches the
+driver before the first launch, so a process that has not used a GPU can still fork.
 """
 
 import ctypes
@@ -27,15 +27,15 @@ def _call(function: Any, *arguments: Any) -> Any:
 
 
 @functools.cache
-def _primary_context(card: int) -> Any:
+def _primary_context(device_index: int) -> Any:
     """It is retained for the life of the process, as the modules in it are."""
     _call(driver.cuInit, 0)
-    return _call(driver.cuDevicePrimaryCtxRetain, _call(driver.cuDeviceGet, card))
+    return _call(driver.cuDevicePrimaryCtxRetain, _call(driver.cuDeviceGet, device_index))
 
 
 @contextmanager
-def _on(card: int) -> Iterator[None]:
-    context = _primary_context(card)
+def _on(device_index: int) -> Iterator[None]:
+    context = _primary_context(device_index)
     if int(_call(driver.cuCtxGetCurrent)) == int(context):
         yield
         return
@@ -47,19 +47,21 @@ def _on(card: int) -> Iterator[None]:
 
 
 class Module:
-    """Machine code on one card. It is never unloaded, since a CUDA graph may hold its kernels."""
+    """Machine code on one GPU. It is never unloaded, since a CUDA graph may hold its kernels."""
 
-    def __init__(self, image: bytes, names: tuple[str, ...], card: int) -> None:
-        self.card = card
-        with _on(card):
+    def __init__(self, image: bytes, names: tuple[str, ...], device_index: int) -> None:
+        self.device_index = device_index
+        with _on(device_index):
             module = _call(driver.cuModuleLoadData, image)
             self.kernels = {n: _call(driver.cuModuleGetFunction, module, n.encode()) for n in names}
 
     def resident(self, name: str, threads: int) -> int:
-        """How many of a kernel's blocks the card runs at once."""
+        """How many of a kernel's blocks the GPU runs at once."""
         count = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
-        processors = _call(driver.cuDeviceGetAttribute, count, _call(driver.cuDeviceGet, self.card))
-        with _on(self.card):
+        processors = _call(
+            driver.cuDeviceGetAttribute, count, _call(driver.cuDeviceGet, self.device_index)
+        )
+        with _on(self.device_index):
             occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
             return processors * _call(occupancy, self.kernels[name], threads, 0)
 
@@ -69,7 +71,7 @@ class Module:
         """Queue a kernel of one argument. The driver copies that before it returns."""
         grid, block, dynamic_memory = (blocks, 1, 1), (threads, 1, 1), 0
         values_and_types = (arguments,), (None,)
-        with _on(self.card):
+        with _on(self.device_index):
             _call(
                 driver.cuLaunchKernel, self.kernels[name], *grid, *block, dynamic_memory,
                 driver.CUstream(stream), values_and_types, 0,

@@ -15,9 +15,11 @@ from . import compiler
 # In the order of the enumerations in `shape.cuh`.
 _INFLUENCES = ("l1", "huber", "log", "gate")
 _PIXELS = (torch.float32, torch.float16, torch.bfloat16)
-_MOST_BAND_ROWS, _FOLD_ROWS, _FOLD_COLUMNS = 160, 4, 64
+_MOST_BAND_ROWS = 160  # that one block of threads walks down
+_FOLD_ROWS, _FOLD_COLUMNS = 4, 64  # a block of the kernel that folds the margins back
 _ROWS_TO_START = 2  # loading the weights, counted as rows of work
-_WARP, _LONGEST_AXIS = 32, 2**30
+_WARP = 32  # threads
+_LONGEST_AXIS = 2**30  # samples
 _POINTERS = "x gradient removed previous weights padded result by_previous sums"
 _SIZES = "slices height width dilation mode band_rows bands strips"
 
@@ -111,7 +113,7 @@ def step_backward(
 
 @functools.cache
 def module_for(kernel: Kernel, device: torch.device) -> Any:
-    """The kernel, built for a card or for the host."""
+    """The kernel, built for a GPU or for the host."""
     if device.type == "cpu":
         from . import host
 
@@ -142,7 +144,7 @@ def _plan(
 ) -> _Plan:
     stage, (count, channels, *depth, height, width) = kernel.stage, shape
     if max(height, width) > _LONGEST_AXIS:
-        raise ValueError(f"on a card, an axis has at most 2³⁰ samples, not {max(height, width)}")
+        raise ValueError(f"on a GPU, an axis has at most 2³⁰ samples, not {max(height, width)}")
     slices = math.prod(depth)
     padded_height = height + (stage.vertical_taps - 1) * dilation
     padded_width = width + (stage.horizontal_taps - 1) * dilation
@@ -166,7 +168,7 @@ def _plan(
 def _band_rows(rows: int, strips: int, taps: int, resident: int) -> int:
     """The height of band that ends soonest, if blocks run in waves of `resident`.
 
-    Tall bands repeat less of their neighbours' work, and short ones keep the whole card busy.
+    Tall bands repeat less of their neighbours' work, and short ones keep the whole GPU busy.
     """
 
     def time(band_rows: int) -> int:

@@ -12,7 +12,7 @@ def isolate_triton() -> None:
     """Load Triton's library so that it prefers its own symbols.
 
     On Linux it would else call into Mesa's LLVM, and end the process. Torch imports it for any
-    optimizer, with or without a card.
+    optimizer, with or without a GPU.
     """
     package = importlib.util.find_spec("triton")
     if package and package.origin and hasattr(os, "RTLD_DEEPBIND"):

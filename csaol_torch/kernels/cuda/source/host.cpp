@@ -9,7 +9,7 @@ extern "C" void run(const char* name, unsigned first, unsigned stop, unsigned th
       for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) fold(*given);
       continue;
     }
-    // A card leaves anything in shared memory. These NaNs spoil a result that reads it unwritten.
+    // A GPU leaves anything in shared memory. These NaNs spoil a result that reads it unwritten.
     std::memset(&shared, 0xff, sizeof shared);
     run_block(threads, [&] { sweep(*given); });
   }

@@ -16,7 +16,8 @@ from torch import Tensor
 from ...spec import Objective
 from .launch import launch
 
-_PATCHES, _FILTERS, _MOST_SHARES = 32, 16, 64
+_PATCHES, _FILTERS = 32, 16  # the tile of one program
+_MOST_SHARES = 64  # programs that a batch is split among
 
 
 class Evaluator:

@@ -15,7 +15,8 @@ from ...spec import DenseStage, inertia
 from .launch import launch
 
 _BLOCK = 16  # pixels; more would outgrow the registers and the shared memory of sm_75
-_ENOUGH_PROGRAMS, _SMALLEST_PRODUCT = 1024, 16
+_ENOUGH_PROGRAMS = 1024  # in a launch, over all images
+_SMALLEST_PRODUCT = 16  # the least side of a matrix in Triton's `dot`
 
 
 def step_forward(
