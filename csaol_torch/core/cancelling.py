@@ -15,11 +15,12 @@ class Cancelled(BaseException):
 
 
 def cancellable(stop: threading.Event) -> AbstractContextManager[Any]:
-    """A block that raises `Cancelled` soon after any thread has set `stop`.
+    """Cooperative cancellation: a block that raises `Cancelled` soon after `stop` is set.
 
-    It serves every function of the library. A function given as `progress` or `callback` is heard
-    only between tiles or iterations, but this ends the block at its next operation on a tensor.
-    Only the thread that entered the block is stopped, so Dask's workers are not.
+    Any thread may set the event `stop`, and it serves every function of the library. A `progress`
+    or `callback` function is called only between tiles or iterations, but this ends the block at
+    its next operation on a tensor. Only the thread that entered the block is stopped, so Dask's
+    workers are not.
 
     >>> import torch
     >>> from csaol_torch import denoise

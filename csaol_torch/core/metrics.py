@@ -17,7 +17,11 @@ def _pair(image: Array, reference: Array, peak: float) -> tuple[torch.Tensor, to
 
 
 def psnr(image: Array, reference: Array, *, peak: float = 255.0) -> float:
-    """10·log₁₀(peak² / mean squared error), in dB, over the whole array.
+    """Peak signal-to-noise ratio in dB: 10·log₁₀(peak² / mean squared error).
+
+    `image` and `reference` have one shape, and may be complex. `peak` is the range of the data in
+    their units: 255 for 8 bits, or 1 for values from 0 to 1. The mean is over the whole array,
+    batch included, and nothing is clipped.
 
     >>> round(psnr(torch.full((4, 4), 25.5), torch.zeros(4, 4)), 3)
     20.0
@@ -27,7 +31,12 @@ def psnr(image: Array, reference: Array, *, peak: float = 255.0) -> float:
 
 
 def ssim(image: Array, reference: Array, *, peak: float = 255.0, spatial_dims: int = 2) -> float:
-    """Structural similarity with a Gaussian window of width 1.5, averaged over the channels."""
+    """Structural similarity (SSIM), averaged over images and channels; 1 if they are equal.
+
+    `image` and `reference` have one shape, with `spatial_dims` spatial axes of at least 11 pixels.
+    `peak` is the range of the data in their units. The window is a Gaussian of σ = 1.5 pixels, as
+    in Wang, Bovik, Sheikh and Simoncelli (2004).
+    """
     from skimage.metrics import structural_similarity
 
     first, second = (
@@ -57,9 +66,11 @@ def _unit_rows(filters: Any, name: str) -> torch.Tensor:
 
 
 def matched_cosines(learned: Any, truth: Any) -> torch.Tensor:
-    """|cos| between each row of `truth` and its partner in the best one-to-one matching.
+    """Cosine similarity of each row of `truth` to its partner under the optimal assignment.
 
-    Both are operators or matrices. A row that is left without a partner gets 0.
+    `learned` and `truth` are operators, or matrices with a filter or an atom in each row. Rows are
+    matched one to one so that the sum of |cos| is greatest, so their order, sign and length do not
+    count. A row that is left without a partner gets 0.
     """
     from scipy.optimize import linear_sum_assignment
 
@@ -76,7 +87,10 @@ def matched_cosines(learned: Any, truth: Any) -> torch.Tensor:
 
 
 def recovery_error(learned: Any, truth: Any) -> float:
-    """H(C): the sum of 1 − |cos| over `matched_cosines`, so order and signs do not count.
+    """The paper's recovery error H(C): the sum of 1 − |cos| over `matched_cosines`.
+
+    `learned` and `truth` are operators or matrices. It is 0 if they have the same rows up to order
+    and sign, and at most the number of rows of `truth`.
 
     >>> recovery_error(-torch.eye(3).flip(0), torch.eye(3))
     0.0

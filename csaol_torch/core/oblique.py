@@ -28,8 +28,8 @@ def exponential(point: Tensor, tangent: Tensor) -> Tensor:
 
 
 def transport(point: Tensor, tangent: Tensor, vector: Tensor) -> Tensor:
-    """Carry a tangent `vector` without turning to `exponential(point, tangent)`."""
+    """Parallel transport of a tangent `vector` to `exponential(point, tangent)`."""
     angle = torch.linalg.vector_norm(tangent, dim=-1, keepdim=True)
     along = (vector * tangent).sum(-1, keepdim=True)
-    bend = torch.sinc(angle / (2 * math.pi)).square() / 2  # (1 − cos θ)/θ²
-    return vector - along * (torch.sinc(angle / math.pi) * point + bend * tangent)
+    versine = torch.sinc(angle / (2 * math.pi)).square() / 2  # (1 − cos θ)/θ²
+    return vector - along * (torch.sinc(angle / math.pi) * point + versine * tangent)

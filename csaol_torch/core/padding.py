@@ -11,8 +11,8 @@ MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 
 def margins(taps: int, dilation: int = 1) -> tuple[int, int]:
     """The samples added before and after an axis to keep its size; an odd one goes last."""
-    reach = (taps - 1) * dilation
-    return reach // 2, reach - reach // 2
+    overhang = (taps - 1) * dilation
+    return overhang // 2, overhang - overhang // 2
 
 
 def sources(positions: Tensor, size: int, mode: str) -> Tensor:

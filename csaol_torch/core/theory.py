@@ -18,11 +18,12 @@ class _Operator(Protocol):
 
 
 def generalization_bound(op: _Operator, samples: float, lipschitz: float, delta: float) -> float:
-    """With probability 1 − δ, the expected cost exceeds the training cost by at most this.
+    """The sample-complexity bound of Theorem 9 on the expected cost less the training cost.
 
-    It is λ·(√(2π)·C + 3·√(2m·ln(2/δ))) / √N for N samples in the unit ball and a sparsity measure
-    that is λ-Lipschitz; `CosparseLoss`'s has λ = √(ν·m). C is Σ mᵢ·√pᵢ over the factors, which is
-    m·√p for a non-separable operator.
+    It holds with probability 1 − `delta`, for N = `samples` independent patches in the unit ball
+    and a sparsity measure with the Lipschitz constant λ = `lipschitz`; `CosparseLoss`'s is √(ν·m).
+    The bound is λ·(√(2π)·C + 3·√(2m·ln(2/δ))) / √N, where C is Σ mᵢ·√pᵢ over the factors of `op`,
+    or m·√p for a non-separable operator (Seibert, Wörmann, Gribonval and Kleinsteuber, 2016).
 
     The separable constant is as the paper states it, but its proof has a gap: it takes the
     Kronecker product to be 1-Lipschitz in each factor, whereas ‖(A − A′) ⊗ B‖ = √m₂·‖A − A′‖.
@@ -41,7 +42,10 @@ def generalization_bound(op: _Operator, samples: float, lipschitz: float, delta:
 
 
 def samples_needed(op: _Operator, gap: float, lipschitz: float, delta: float) -> int:
-    """The fewest samples for which `generalization_bound` is at most `gap`."""
+    """Sample complexity: the fewest samples for which `generalization_bound` is at most `gap`.
+
+    `gap` is in the units of the cost. The other arguments and the assumptions are the bound's.
+    """
     require_positive(gap=gap)
     return math.ceil((generalization_bound(op, 1, lipschitz, delta) / gap) ** 2)
 
@@ -58,10 +62,12 @@ class Diagnostics(NamedTuple):
 def diagnose(
     op: _Operator, patches: Tensor | None = None, *, threshold: float = 0.1
 ) -> Diagnostics:
-    """The largest |cos| between two filters, and Ω's largest singular value over its smallest.
+    """An operator's mutual coherence and condition number, and the co-sparsity of `patches`.
 
-    With `patches`, also their mean co-sparsity: how many of a patch's responses are at most
-    `threshold` times its root mean square. All are computed from the factors, without building Ω.
+    The coherence is the largest |cos| between two filters of `op`, and the condition number is Ω's
+    largest singular value over its smallest. The co-sparsity is the mean number of a patch's
+    responses that are at most `threshold` times its root mean square, for `patches` of shape (...,
+    *patch_shape). All are computed from the factors, without building Ω.
 
     >>> from csaol_torch import AnalysisOperator
     >>> diagnose(AnalysisOperator.from_factors([torch.eye(3)]), torch.tensor([[1.0, 0.0, 0.0]]))

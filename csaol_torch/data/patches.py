@@ -16,7 +16,8 @@ from ..kernels.choice import backend_for, confirmed, kernels
 from ..kernels.spec import Pool
 from .sources import bounded_share, images_of, pieces_of
 
-_MOST_WORKERS, _FEWEST_WHOLE = 1024, 1e-3
+_MOST_WORKERS = 1024  # of a `DataLoader`, each with a counter of its epochs
+_FEWEST_WHOLE = 1e-3  # an image is left out if a smaller share of its patches miss no pixel
 
 
 def derived_seed(*parts: object) -> int:
@@ -25,20 +26,18 @@ def derived_seed(*parts: object) -> int:
 
 
 class PatchStream(IterableDataset[Tensor]):
-    """Random patches, uniform over all positions, as batches of shape (batch_size, *patch_shape).
+    """Sample patches uniformly over all positions, in endless batches (batch_size, *patch_shape).
 
     `source` is a folder, a file, a list of paths or tensors, a tensor of images, or a dataset of
-    images or (image, label) pairs. `center` removes each patch's mean; `normalize` scales it to
-    unit length and skips flat patches. A patch comes from one channel, or with `span_channels`
-    from all of them, which adds a channel axis before `patch_shape`. Patches with a missing pixel,
-    which is NaN, infinite or a file's nodata, are left out.
+    images or (image, label) pairs. `patch_shape` is in pixels. `center` removes each patch's mean;
+    `normalize` scales it to unit length and skips flat patches. A patch comes from one channel, or
+    with `span_channels` from all of them, which adds a channel axis before `patch_shape`. Patches
+    with a missing pixel, which is NaN, infinite or a file's nodata, are left out.
 
     The images are read once and held as float32. If they exceed `max_bytes`, a random share of them
     is kept. With `skip_unreadable`, a bad file is a warning and an entry of `skipped`, not an
-    error.
-
-    Every `DataLoader` worker, in every epoch and on every rank, draws patches of its own that
-    depend on `seed` alone.
+    error. Every `DataLoader` worker, in every epoch and on every rank, draws patches of its own
+    that depend on `seed` alone.
 
     >>> stream = PatchStream(torch.rand(3, 1, 32, 32), patch_shape=(5, 5), batch_size=10)
     >>> next(iter(stream)).shape

@@ -32,12 +32,12 @@ def photographed(image: np.ndarray, random: Random) -> np.ndarray:
 def glowing(image: np.ndarray, random: Random) -> np.ndarray:
     """The image's brightest or finest parts, on a dark ground, as under fluorescence."""
     if random.random() < 0.5:
-        light = (image - blurred(image, log_uniform(random, 2, 8))).clip(min=0)
+        flux = (image - blurred(image, log_uniform(random, 2, 8))).clip(min=0)
     else:
-        light = (image - np.quantile(image, random.uniform(0, 0.8))).clip(min=0)
-    light = blurred(light, random.uniform(0.6, 2))
-    light = light / (np.quantile(light, 0.999) + 1e-3) * log_uniform(random, 0.15, 0.9)
-    return (light + log_uniform(random, 0.003, 0.15)).clip(0, 1).astype(np.float32)
+        flux = (image - np.quantile(image, random.uniform(0, 0.8))).clip(min=0)
+    flux = blurred(flux, random.uniform(0.6, 2))
+    flux = flux / (np.quantile(flux, 0.999) + 1e-3) * log_uniform(random, 0.15, 0.9)
+    return (flux + log_uniform(random, 0.003, 0.15)).clip(0, 1).astype(np.float32)
 
 
 def tinted(image: np.ndarray, random: Random) -> np.ndarray:

@@ -20,10 +20,12 @@ class _Operator(Protocol):
 def cosparse_signals(
     op: _Operator, count: int, *, cosparsity: int = 15, noise: float = 0.05, seed: int = 0
 ) -> Tensor:
-    """`count` signals of shape `op.patch_shape`, each orthogonal to `cosparsity` random filters.
+    """Draw signals of the co-sparse analysis model, each orthogonal to `cosparsity` filters.
 
-    Each is a Gaussian vector projected on those filters' null space and scaled to unit length, plus
-    white noise of level `noise` in every entry. A seed gives the same signals on every device.
+    There are `count` of them, of shape `op.patch_shape`, and each has its own random filters of
+    `op`. A signal is a Gaussian vector, projected on those filters' null space and scaled to unit
+    length, plus white noise of standard deviation `noise` in every entry. A `seed` gives the same
+    signals on every device.
 
     >>> from csaol_torch import AnalysisOperator
     >>> op = AnalysisOperator()

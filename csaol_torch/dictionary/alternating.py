@@ -8,7 +8,10 @@ from tqdm.auto import tqdm
 from .coding import encode
 from .samples import Rows
 
-_FORGETTING, _REVIEWS, _SAME, _RARE = 12, 8, 0.98, 0.05
+_FORGETTING = 12  # at step t, the earlier batches' statistics decay by (1 − 1/t) to this power
+_REVIEWS = 8  # searches for idle atoms in a run, about
+_SAME = 0.98  # an atom with a larger |cos| to an earlier one repeats it
+_RARE = 0.05  # an atom with a smaller share of the median atom's energy is idle
 
 
 def alternate(
@@ -44,9 +47,9 @@ def alternate(
     for step in tqdm(range(1, steps + 1), "learning atoms", unit=" steps", disable=not progress):
         batch = draw(batch_size)
         codes = encode(batch, atoms, None, 0, weight)
-        memory = (1 - 1 / step) ** _FORGETTING
-        usage.addmm_(codes.T, codes, beta=memory)
-        pull.addmm_(codes.T, batch, beta=memory)
+        decay = (1 - 1 / step) ** _FORGETTING
+        usage.addmm_(codes.T, codes, beta=decay)
+        pull.addmm_(codes.T, batch, beta=decay)
         atoms = _improved(atoms, usage, pull)
         if step % max(25, steps // _REVIEWS) == 0 and step <= 0.8 * steps:
             idle = _idle(atoms, usage.diagonal())[:batch_size]

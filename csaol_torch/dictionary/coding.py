@@ -20,11 +20,13 @@ def sparse_code(
     penalty: float | None = None,
     mask: Array | None = None,
 ) -> Tensor:
-    """Codes (..., m) such that `codes @ atoms` is near `samples` (..., n), for `atoms` (m, n).
+    """Sparse coding by orthogonal matching pursuit (OMP) or by the lasso.
 
-    Give `sparsity` for orthogonal matching pursuit, which uses at most that many atoms, or
-    `penalty` for the lasso, which minimises ‖y − xD‖²/2 + penalty·‖x‖₁. `mask` is True at the known
-    entries; the others do not count, and may be NaN.
+    It returns codes (..., m) such that `codes @ atoms` is near the real `samples` (..., n), for
+    `atoms` (m, n). Give `sparsity` for OMP, which uses at most that many atoms (Pati, Rezaiifar and
+    Krishnaprasad, 1993). Or give `penalty` for the lasso, which minimises ‖y − xD‖²/2 +
+    penalty·‖x‖₁; for unit atoms it is in the samples' units. `mask` is True at the known entries;
+    the others do not count, and may be NaN.
 
     >>> sparse_code(torch.tensor([3.0, -1.0, 0.2]), torch.eye(3), sparsity=2)
     tensor([ 3., -1.,  0.])

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from .symmetric import Pairs
 
-_BLOCK, _CHUNK_VALUES, _NO_VARIANCE = 8, 2**20, 1e-9
+_BLOCK = 8  # coordinates whose products go into one matrix product
+_CHUNK_VALUES = 2**20  # products of two coordinates that are held at once
+_NO_VARIANCE = 1e-9  # of the largest: a direction with less variance is dropped
 
 
 class Cumulant(NamedTuple):

@@ -22,11 +22,13 @@ class Decomposition(NamedTuple):
 def decompose_tensor(
     tensor: Array, rank: int, *, method: str = "moments", seed: int = 0
 ) -> Decomposition:
-    """Weights wᵢ and unit vectors aᵢ such that Σ wᵢ·aᵢ⊗⁴ is near an (n, n, n, n) `tensor`.
+    """Symmetric CP decomposition: weights wᵢ and unit vectors aᵢ with Σ wᵢ·aᵢ⊗⁴ ≈ `tensor`.
 
-    Only the tensor's symmetric part counts. "moments" takes up to n(n − 1)/2 components and noise
-    well below their weights. "sos" takes up to n orthogonal ones with positive weights, and noise
-    whose spectral norm exceeds those. Fewer than `rank` come back if no more are found.
+    `tensor` is real and (n, n, n, n), and only its symmetric part counts. The `method` "moments" is
+    a subspace power method with a least-squares refinement. It takes up to n(n − 1)/2 components,
+    and noise well below their weights. "sos" solves the degree-4 sum-of-squares program. It takes
+    up to n orthogonal components with positive weights, and noise whose spectral norm exceeds
+    those. Fewer than `rank` come back if no more are found. `seed` draws the starting vectors.
 
     >>> a = torch.eye(3, dtype=torch.float64)
     >>> tensor = torch.einsum("m,mi,mj,mk,ml->ijkl", a.new_tensor([3, -2, 1]), a, a, a, a)

@@ -33,15 +33,18 @@ def learn_dictionary(
     device: torch.device | str | None = None,
     progress: bool = False,
 ) -> Tensor:
-    """Unit atoms, (m, n), such that each of the (N, n) `samples` is a sparse combination of them.
+    """Dictionary learning by the method of moments, sum of squares, or alternating minimisation.
 
-    "moments" decomposes the samples' fourth cumulant, and "sos" does so by a sum-of-squares
-    program, for m ≤ n. Both read the samples once, so these can be a memory-mapped array or an
-    iterable of batches. If the data do not show m atoms, both give a `SpectralGapWarning` and
-    return only those that they can confirm, which may be none.
+    It returns m = `atoms` unit rows, (m, n), such that each of the (N, n) `samples` is a sparse
+    combination of them. The `method` "moments" decomposes the samples' fourth cumulant, and "sos"
+    does so by a sum-of-squares program, for m ≤ n. Both assume independent codes that are not
+    Gaussian. Both read the samples once, so these can be a memory-mapped array or an iterable of
+    batches. If the data do not show m atoms, both give a `SpectralGapWarning` and return only those
+    that they can confirm, which may be none.
 
-    "alternating" takes `steps` mini-batches to lower ‖y − xD‖²/2 + `penalty`·‖x‖₁; the default
-    penalty is 0.5 times the root mean square of the samples' values. It starts from `init`:
+    "alternating" is online dictionary learning (Mairal, Bach, Ponce and Sapiro, 2010). It takes
+    `steps` batches of `batch_size` to lower ‖y − xD‖²/2 + `penalty`·‖x‖₁. The penalty is in the
+    samples' units, and by default 0.5 times their root mean square. It starts from `init`:
     "moments", "sos", an array of atoms, or by default some samples.
 
     `max_samples` ends a stream; a `PatchStream` gives 200,000 by default. The work is done on

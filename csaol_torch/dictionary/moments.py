@@ -1,4 +1,4 @@
-"""A dictionary's atoms from the fourth cumulant of its samples, and whether to believe them."""
+"""A dictionary's atoms from the fourth cumulant of its samples, with a significance test."""
 
 import warnings
 from typing import NamedTuple
@@ -11,7 +11,10 @@ from . import sos, subspace
 from .cumulant import Cumulant
 from .symmetric import Pairs, random_units
 
-_CLEAR_GAP, _AGREEMENT, _DEVIATIONS, _MOST = 1.25, 0.9, 7, 0.8
+_CLEAR_GAP = 1.25  # the atoms' least eigenvalue over the noise's largest
+_AGREEMENT = 0.9  # the |cos| at which a half of the samples confirms an atom
+_DEVIATIONS = 7  # standard errors by which an atom's weight must exceed zero
+_MOST = 0.8  # if both halves confirm this share of the atoms, one half is enough for the rest
 
 
 class SpectralGapWarning(UserWarning):
@@ -79,7 +82,7 @@ def atoms_of(cumulant: Cumulant, count: int, method: str, seed: int, checked: bo
         if len(units) and not (clear and len(units) == count):
             others = [search(spectrum(pairs, half, count))[1] for half in halves]
             votes = torch.stack([(units @ o.T).abs().amax(1) > _AGREEMENT for o in others])
-            # Once most atoms are beyond doubt, a half that misses one has only too few samples.
+            # Once most atoms are confirmed, a half that misses one has only too few samples.
             units = units[votes.any(0) if votes.all(0).sum() >= _MOST * count else votes.all(0)]
         if len(units) < count:
             warnings.warn(

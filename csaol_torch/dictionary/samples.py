@@ -12,7 +12,9 @@ from torch import Tensor
 from ..core.tensors import as_float, require_finite, require_positive
 from ..data.patches import PatchStream
 
-_BATCH_VALUES, _PILOT, _PATCHES = 2**20, 20_000, 200_000
+_BATCH_VALUES = 2**20
+_PILOT = 20_000  # samples for a first estimate of the mean and the covariance
+_PATCHES = 200_000  # drawn from an endless stream
 
 
 class Rows:

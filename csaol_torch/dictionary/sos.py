@@ -6,18 +6,22 @@ from torch.nn.functional import normalize
 
 from .symmetric import Pairs, distinct, random_units
 
-_MOST_STEPS, _TOLERANCE = 500, 1e-3
-_ROUNDS, _TRIALS, _POWER_STEPS, _OVERLAP = 4, 10, 5, 0.5
+_MOST_STEPS = 500  # of ADMM
+_TOLERANCE = 1e-3  # on its residuals, relative to the solution's norm
+_ROUNDS = 4  # of rounding the solution to vectors
+_TRIALS = 10  # random reweightings for each component, in a round
+_POWER_STEPS = 5  # that polish each candidate
+_OVERLAP = 0.5  # candidates with a larger |cos| are one component
 
 
 def components(pairs: Pairs, matrix: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """Up to `count` unit vectors with large positive weights in the tensor `matrix`."""
     moments = pseudo_moments(pairs, matrix, count)
     found = moments.new_empty(0, pairs.size)
-    for turn in range(_ROUNDS):
+    for attempt in range(_ROUNDS):
         # Reweighting by ⟨g, u⟩² favours one component. Later rounds aim g away from the best found.
         g = random_units(_TRIALS * count, moments, pairs.size, generator)
-        known = torch.linalg.qr(found[: count - max(1, count >> turn + 1)].T).Q
+        known = torch.linalg.qr(found[: count - max(1, count >> attempt + 1)].T).Q
         reweighted = pairs.unpack(pairs.lift(g - g @ known @ known.T) @ moments)
         units = torch.linalg.eigh(reweighted).eigenvectors[..., -1]
         for _ in range(_POWER_STEPS):

@@ -6,7 +6,10 @@ from torch.nn.functional import normalize
 
 from .symmetric import Pairs, distinct, random_units
 
-_STARTS, _RESCUES, _POWER_STEPS, _FIT_STEPS = 3, 4, 100, 100
+_STARTS = 3  # random starts for each component
+_RESCUES = 4  # further searches, in the part of the subspace that is still unexplained
+_POWER_STEPS = 100
+_FIT_STEPS = 100  # of L-BFGS
 
 
 def components(pairs: Pairs, basis: Tensor, generator: torch.Generator) -> Tensor:
@@ -22,8 +25,8 @@ def components(pairs: Pairs, basis: Tensor, generator: torch.Generator) -> Tenso
     found = best(_ascend(pairs, basis, starts(_STARTS * count + 16)))
     for rescue in range(_RESCUES):
         # What the best vectors leave of the subspace leads to those with small basins.
-        trusted = found[: count - max(1, count // 5 >> rescue)]
-        rest = torch.linalg.qr((pairs.lift(trusted) @ basis).T, "complete").Q[:, len(trusted) :]
+        kept = found[: count - max(1, count // 5 >> rescue)]
+        rest = torch.linalg.qr((pairs.lift(kept) @ basis).T, "complete").Q[:, len(kept) :]
         hints = _ascend(pairs, basis @ rest, starts(_STARTS * rest.shape[1] + 16))
         found = best(torch.cat([found, _ascend(pairs, basis, hints)]))
     return found.double()

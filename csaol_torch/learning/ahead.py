@@ -1,4 +1,4 @@
-"""Batches that worker threads prepare while a card runs the steps before them."""
+"""Batches that worker threads prepare while a GPU runs the steps before them."""
 
 import os
 from collections.abc import Callable

@@ -11,16 +11,16 @@ from torch import Tensor, nn
 class Best:
     """`scores` has each step after the start, and what `score()` gave there.
 
-    `tell` hears each such pair as it comes, and that of the start too.
+    `on_score` is called with each such pair, and with that of the start too.
     """
 
     def __init__(
         self,
         net: nn.Module,
         score: Callable[[], float],
-        tell: Callable[[int, float], Any] | None = None,
+        on_score: Callable[[int, float], Any] | None = None,
     ) -> None:
-        self.net, self.score, self.tell = net, score, tell
+        self.net, self.score, self.on_score = net, score, on_score
         self.scores: list[tuple[int, float]] = []
         self.step, self.value = 0, -math.inf
         self.weights: list[Tensor] = []
@@ -28,8 +28,8 @@ class Best:
     def consider(self, step: int) -> float:
         value = self.score()
         self.scores += [(step, value)] * (step > 0)
-        if self.tell:
-            self.tell(step, value)
+        if self.on_score:
+            self.on_score(step, value)
         if value >= self.value:
             self.step, self.value = step, value
             self.weights = [tensor.clone() for tensor in self.net.state_dict().values()]

@@ -13,8 +13,11 @@ from ..data.patches import PatchStream, derived_seed
 from ..models.protocol import traits_of
 from .run import device_of
 
-_CROP_EDGE, _BATCH_SIZE = {1: 1024, 2: 64, 3: 32}, {1: 6, 2: 6, 3: 1}
-_HOLD_OUT_EVERY, _MOST_HELD_OUT, _HELD_OUT_VALUES = 20, 20, 2**18
+_CROP_EDGE = {1: 1024, 2: 64, 3: 32}  # pixels, by the number of axes
+_BATCH_SIZE = {1: 6, 2: 6, 3: 1}  # crops, likewise
+_HOLD_OUT_EVERY = 20  # images
+_MOST_HELD_OUT = 20  # images
+_HELD_OUT_VALUES = 2**18  # pixels of each that are scored
 # The stream would pass over every crop with a NaN, so there this stands for one.
 _MISSING = torch.finfo(torch.float32).max
 
@@ -96,7 +99,7 @@ class Crops:
         stream.position = step
         crops = stream.take(1).reshape(-1, self.channels, *stream.patch_shape)
         crops = torch.where(crops == _MISSING, torch.nan, crops) if self.holed else crops
-        return _turned(crops, generator).to(self.dtype), generator
+        return _augmented(crops, generator).to(self.dtype), generator
 
 
 def _padded(images: Iterable[Tensor], edge: int) -> Iterator[Tensor]:
@@ -131,7 +134,7 @@ def uniform(generator: torch.Generator, *shape: int) -> Tensor:
 
 
 def normal(like: Tensor, generator: torch.Generator) -> Tensor:
-    """Drawn on the device of `like`. A card's numbers are not the CPU's, but as repeatable."""
+    """Drawn on the device of `like`. A GPU's numbers are not the CPU's, but as repeatable."""
     if not like.is_cpu:
         seed = int(torch.randint(2**62, (), generator=generator, device="cpu"))
         generator = torch.Generator(like.device).manual_seed(seed)
@@ -140,11 +143,11 @@ def normal(like: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def sent(values: Tensor, like: Tensor) -> Tensor:
-    """`values.to(like)`. A CUDA card need not first finish its earlier work."""
+    """`values.to(like)`. A CUDA device need not first finish its earlier work."""
     return values.to(like, non_blocking=like.is_cuda)
 
 
-def _turned(crops: Tensor, generator: torch.Generator) -> Tensor:
+def _augmented(crops: Tensor, generator: torch.Generator) -> Tensor:
     """Flip and transpose at random. A signal keeps its direction, and a volume its depth axis."""
     if crops.ndim == 3:
         return crops

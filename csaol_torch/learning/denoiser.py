@@ -21,7 +21,8 @@ from .objectives import Objective, choose_objective
 from .run import Run
 from .supervised import Range
 
-LR, FINE_TUNING_LR = 0.1, 5e-3
+LR = 0.1  # for a new network
+FINE_TUNING_LR = 5e-3
 
 
 def train_denoiser(
@@ -50,27 +51,29 @@ def train_denoiser(
     resume: bool = False,
     process_group: Any = None,
 ) -> DenoiserResult:
-    """Train `net` in place on random crops of `source`, which is as for `PatchStream`.
+    """Train a denoiser in place: supervised, by Noise2Noise, or by Stein's unbiased risk estimate.
 
-    `net` is any module of (x, sigma). Clean images get Gaussian noise of level `sigma`, a number or
-    a range (low, high) in their units; by default 0.08 to 0.9 times their standard deviation. Or
-    they get `noise`: a `NoiseModel`, or "sensors" for the mixture that the shipped networks saw.
+    `net` is any module of (x, sigma), and learns from random crops of `source`, which is as for
+    `PatchStream`. Clean images get Gaussian noise of standard deviation `sigma`, a number or a
+    range (low, high) in their units; by default 0.08 to 0.9 times their own. Or they get `noise`: a
+    `NoiseModel`, or "sensors" for the mixture that the shipped networks saw.
 
-    With `targets`, or if the items of `source` are pairs of images, the images are noisy and the
-    targets are clean or are second exposures. Files are paired by name. With `frames`, each frame
-    of a movie is the target of its neighbours. With `noisy` alone, the loss is Stein's unbiased
-    estimate of the error. In these cases the noise is measured, unless `noise` gives it as for
-    `denoise`, and is recorded in the network for `denoise` to use. Missing pixels count for
-    nothing.
+    With `targets`, or if the items of `source` are pairs of images, the images are noisy. The
+    targets are clean, or are second exposures with independent noise (Lehtinen et al., 2018). Files
+    are paired by name. With `frames`, each frame of a movie is the target of its neighbours, so
+    little may move. With `noisy` alone, the loss is Monte Carlo SURE (Ramani, Blu and Unser, 2008),
+    which is only as good as the noise model. In these cases the noise is measured, unless `noise`
+    gives it as for `denoise`, and is recorded in the network for `denoise` to use. Missing pixels
+    count for nothing.
 
     A step takes `batch_size` crops of `crop` pixels a side: by default six of 64, or for volumes
     one of 32. The learning rate falls linearly to zero over `steps`, from `lr`: by default 0.1, or
     0.005 for a network that was trained before, or 0.001 for a module of another kind. Unless
-    `validation` gives other images or pairs, every twentieth is held out, and the weights
-    that do best on them are kept. `minutes` fits the whole schedule into that time if `steps` would
-    take longer. `callback(step, loss)` ends training by returning True, and
-    `on_validation(step, gain)` hears each held-out gain in dB, at step 0 too where the start may be
-    kept. The run is saved to `checkpoint` as it goes, and `resume` continues from there. With a
+    `validation` gives other images or pairs, every twentieth is held out, and the weights that do
+    best on them are kept. `minutes` fits the whole schedule into that time if `steps` would take
+    longer. `callback(step, loss)` ends training by returning True, and `on_validation(step, gain)`
+    gets each held-out gain in dB, at step 0 too where the start may be kept. The run is saved to
+    `checkpoint` every `checkpoint_seconds`, and `resume` continues from there. With a
     `process_group`, every rank draws `batch_size` crops of its own.
 
     >>> from csaol_torch import AnalysisOperator, UnrolledDenoiser

@@ -11,7 +11,9 @@ from ..core.padding import pad
 from ..core.tensors import Array, as_batch, as_float, require_finite
 from ..data.sources import images_of
 
-_HOLD_OUT_EVERY, _MOST_HELD_OUT, _FEWEST_TO_SPARE_ONE = 20, 12, 4
+_HOLD_OUT_EVERY = 20  # images
+_MOST_HELD_OUT = 12
+_FEWEST_TO_SPARE_ONE = 4  # of fewer images, none is held out
 
 
 def clean_images(

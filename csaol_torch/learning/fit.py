@@ -25,9 +25,10 @@ _MOST_STEPS = 100_000
 
 @dataclass(frozen=True)
 class FitResult:
-    """`costs` has each batch's cost before its step.
+    """The record of a `fit`: its `steps`, its wall time in `seconds`, and the `backend` that ran.
 
-    `stop_reason` is "converged", "stop_rule", "max_steps", "callback" or "exhausted".
+    `costs` has each batch's cost before its step. `stop_reason` is "converged", "stop_rule",
+    "max_steps", "callback" or "exhausted".
     """
 
     steps: int
@@ -58,17 +59,18 @@ def fit(
     resume: bool = False,
     process_group: Any = None,
 ) -> FitResult:
-    """Train `op` in place on batches of shape (..., *patch_shape).
+    """Learn an analysis operator in place, by Riemannian SGD on batches of patches.
 
-    A finite loader is repeated, and a generator is used up. The default is geodesic SGD on
-    `CosparseLoss()`: its step size follows the curvature, is lowered whenever the filters only
-    jitter, and training ends when they have settled. Any `loss(op, batch)` and any torch optimizer
-    can take their places. `stop(cost)` replaces the test for convergence; with an `optimizer` that
-    has no `converged`, it defaults to the paper's rule unless `max_steps` is given. `callback(step,
-    cost)` runs after every step, and ends training by returning True.
+    Each of the `batches` has the shape (..., *patch_shape) of `op`. A finite loader is repeated,
+    and a generator is used up. The default `loss` is `CosparseLoss()`, which assumes patches of
+    unit length. The default step size follows the curvature, is lowered whenever the filters only
+    jitter, and training ends when they have settled. Any `loss(op, batch)` and any torch
+    `optimizer` can take their places. `stop(cost)` replaces the test for convergence; with an
+    `optimizer` that has no `converged`, it defaults to the paper's rule unless `max_steps` is
+    given. `callback(step, cost)` runs after every step, and ends training by returning True.
 
-    The run is saved to `checkpoint` as it goes, and `resume` continues from there. With a
-    `process_group`, every rank brings its own batches and all take the same steps.
+    The run is saved to `checkpoint` every `checkpoint_seconds`, and `resume` continues from there.
+    With a `process_group`, every rank brings its own batches and all take the same steps.
 
     >>> from csaol_torch import PatchStream
     >>> op = AnalysisOperator((3, 3), (4, 4))

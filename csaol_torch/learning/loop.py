@@ -15,19 +15,24 @@ from .best import Best
 from .losses import Losses
 from .run import Run, load_optimizer
 
-_ADAM_LR, _WARM_UP, _LARGEST_GRADIENT, _VALIDATIONS, _FEWEST_STEPS = 1e-3, 50, 0.1, 10, 100
+_ADAM_LR = 1e-3  # for a module that names no blocks
+_WARM_UP = 50  # steps over which the learning rate rises
+_LARGEST_GRADIENT = 0.1  # the norm that gradients are clipped to
+_VALIDATIONS = 10  # in a run
+_FEWEST_STEPS = 100  # between two validations, unless `minutes` sets the pace
 _REPORT_EVERY = 50  # `WhitenedAdam` waits for the device as often
 
 
 @dataclass(frozen=True)
 class DenoiserResult:
-    """`losses` has each batch's squared error: in units of σ², or for a reconstructor in dB.
+    """The record of a run of `train_denoiser` or `train_reconstructor`.
 
+    `losses` has each batch's squared error: in units of σ², or for a reconstructor in dB.
     `validation` has pairs of a step and the gain in dB over the noisy held-out images; on noisy
     data it is Stein's estimate, or for whole counts of few photons the gain at half the exposure.
-    For a reconstructor it is over a smooth linear fit.
-    `stop_reason` is "max_steps", "minutes" or "callback". `skipped` names the files that could not
-    be used, and `kept` the step whose weights the network has.
+    For a reconstructor it is over a smooth linear fit. `stop_reason` is "max_steps", "minutes" or
+    "callback". `skipped` names the files that could not be used, and `kept` the step whose weights
+    the network has.
     """
 
     steps: int

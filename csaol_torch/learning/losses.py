@@ -1,4 +1,4 @@
-"""The losses of a run. They stay on their device until they are wanted, so a card never waits."""
+"""The losses of a run. They stay on their device until they are wanted, so a GPU never waits."""
 
 import math
 

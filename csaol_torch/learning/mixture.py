@@ -19,7 +19,8 @@ from .ahead import Ahead, workers_for
 from .crops import Crops, closed, sent
 from .supervised import Range, WhiteNoise
 
-_WHITE_EVERY, _LEAST_CROP = 4, 16
+_WHITE_EVERY = 4  # steps
+_LEAST_CROP = 16  # pixels a side, so that every frequency bin has a DCT coefficient
 # Without it, the flattest crops would rule the logarithmic loss.
 _LEAST_ERROR = 0.06
 
@@ -82,9 +83,11 @@ class SensorNoise(WhiteNoise):
 def _spectrum_of(noise: Tensor) -> Tensor:
     """`cosines.spectrum_of` for a batch, with the matrices kept on its device."""
     sizes = noise.shape[2:]
-    waves = multilinear.multiply(noise, [constant(cosines.basis, n, like=noise) for n in sizes])
-    cells = [constant(cosines.averages, size, like=noise) for size in sizes]
-    return multilinear.multiply(waves.square(), cells)
+    coefficients = multilinear.multiply(
+        noise, [constant(cosines.basis, n, like=noise) for n in sizes]
+    )
+    bins = [constant(cosines.averages, size, like=noise) for size in sizes]
+    return multilinear.multiply(coefficients.square(), bins)
 
 
 def _task_for(crops: Crops, levels: Range, step: int) -> Callable[[], list[Tensor]]:
@@ -126,11 +129,11 @@ def _white(image: np.ndarray, random: Random, low: float, high: float) -> tuple[
 
 def _coloured(image: np.ndarray, random: Random, low: float, high: float) -> tuple[np.ndarray, ...]:
     """A noisy image, its target, and the factors by which a fit might miss its spectrum."""
-    cells = (len(image), *[cosines.CELLS] * (image.ndim - 1))
+    bins = (len(image), *[cosines.CELLS] * (image.ndim - 1))
     if image.ndim == 3 and random.random() < (0.7 if len(image) == 3 else 0.25):
         image = scenes.photographed(image, random)
         noisy, image = sensors.camera(image, log_uniform(random, 2, 14) / 255, random)
-        doubt = 0.35
+        log_error = 0.35
     else:
         image = scenes.softened(image, random) if random.random() < 0.55 else image
         sigma = log_uniform(random, max(low, high / 15), high)
@@ -139,6 +142,6 @@ def _coloured(image: np.ndarray, random: Random, low: float, high: float) -> tup
         noisy = image + noise * sensors.uneven(image, random, 0.1 * random.random())
         if random.random() < 0.15 and np.mean(noisy < 0) < 0.05:
             noisy = sensors.saved(noisy, random, compress=False)
-        doubt = 0.12
-    rough = ndimage.gaussian_filter(random.normal(0, 1, cells), (0.5, *[1.2] * (image.ndim - 1)))
-    return noisy, image, np.exp(doubt * (random.normal() + 0.7 * rough / rough.std()))
+        log_error = 0.12
+    rough = ndimage.gaussian_filter(random.normal(0, 1, bins), (0.5, *[1.2] * (image.ndim - 1)))
+    return noisy, image, np.exp(log_error * (random.normal() + 0.7 * rough / rough.std()))

@@ -38,7 +38,7 @@ class Paired:
         self.kinds: list[Kind] = []
 
     def images(self, pairs: Any) -> Iterator[tuple[str, Tensor]]:
-        """Each stabilised pair, with the target's channels after the noisy image's."""
+        """Each variance-stabilised pair, with the target's channels after the noisy image's."""
         pairs = self._by_channel(pairs)
         first = list(itertools.islice(pairs, _FITTED_PAIRS))
         if not first and not self.kinds:

@@ -58,11 +58,13 @@ def learn_operator(
     device: torch.device | str = "cpu",
     **running: Any,
 ) -> Learned:
-    """Learn an operator from `source`, which is as for `PatchStream`, as `csaol train` does.
+    """Learn a co-sparse analysis operator from images, as `csaol train` does.
 
-    Patches are 7×7, or 5×5×5 if all the files are volumes. `nu`, `kappa` and `mu` are those of
-    `CosparseLoss`. With `lr`, the paper's line search starts from that step and averages `window`
-    costs, and the paper's rule stops it. Other keywords go to `fit`.
+    `source`, `batch_size`, `center`, `seed`, `max_bytes` and `skip_unreadable` are as for
+    `PatchStream`. `patch_shape` is by default 7×7 pixels, or 5×5×5 if all the files are volumes,
+    and `filters` is as for `AnalysisOperator`. `nu`, `kappa` and `mu` are those of `CosparseLoss`.
+    With `lr`, the paper's line search starts from that step and averages `window` costs, and the
+    paper's rule stops it. Other keywords go to `fit`.
 
     >>> learned = learn_operator(torch.rand(64, 64).cumsum(0), patch_shape=(3, 3), progress=False)
     >>> learned.model.filters, learned.result.stop_reason
@@ -96,14 +98,14 @@ def learn_denoiser(
     device: torch.device | str = "cpu",
     **training: Any,
 ) -> Learned:
-    """Train a network on `source`, as `csaol train-denoiser` does.
+    """Fine-tune or build an unrolled denoiser for `source`, as `csaol train-denoiser` does.
 
     `init` is a network to fine-tune or an operator to start every stage from, or the name or file
     of one; it is left as it is. By default, or with "fast" or "best", it is the shipped network
-    that suits the files. With "scratch", or any of the sizes, an operator is learned first, of 5×5
-    taps, or 3×3×3 if all the files are volumes. With `coarse`, or for `noise="sensors"`, an
-    `UnrolledDenoiser` becomes an `AdaptiveDenoiser` with that many pooled stages. Other keywords go
-    to `train_denoiser`.
+    that suits the files. With "scratch", or any of the sizes of `AnalysisOperator` and
+    `UnrolledDenoiser`, an operator is learned first, of 5×5 taps, or 3×3×3 if all the files are
+    volumes. With `coarse`, or for `noise="sensors"`, an `UnrolledDenoiser` becomes an
+    `AdaptiveDenoiser` with that many pooled stages. Other keywords go to `train_denoiser`.
 
     >>> images = torch.rand(64, 64).cumsum(0)
     >>> learn_denoiser(images, init="grey-v1", steps=2, crop=16, progress=False).result.steps

@@ -25,10 +25,12 @@ from .supervised import Range
 
 LR = 0.01
 CROP_EDGES = {1: 512, 2: 64, 3: 32}
-_BATCH_VALUES, _LARGEST_BATCH = 2**13, 8
+_BATCH_VALUES = 2**13  # that a default batch aims at
+_LARGEST_BATCH = 8  # crops in a default batch
 _USUAL_NOISE = 0.005, 0.15  # of the images' standard deviation
 _LEAST_ERROR = 1e-3  # of the variance; without it, flat crops would rule the logarithm
-_SHOWN_SHARE, _SIGNED_DRAWS = 0.8, 4
+_SHOWN_SHARE = 0.8  # of a measurement, from which the network predicts the rest
+_SIGNED_DRAWS = 4  # physics whose signatures give the range that the network was trained for
 
 
 def train_reconstructor(
@@ -54,16 +56,19 @@ def train_reconstructor(
     resume: bool = False,
     process_group: Any = None,
 ) -> DenoiserResult:
-    """Train `net` in place to undo `physics`, under white noise of level `sigma`, or of a range.
+    """Train an unrolled reconstructor in place: supervised, or by splitting its measurements.
 
-    `sigma` is by default 0.005 to 0.15 times the images' standard deviation. `source` has clean
-    images, as for `PatchStream`; arrays may be complex. They are cut into crops of `crop` pixels a
-    side: by default the size that the physics is for, or if it takes any, 64, and for volumes 32.
-    `physics` takes batches (B, C, *spatial). It may also be a function that draws one for each
-    batch, from torch's generator; if it has an argument, it gets the batch.
+    `net` learns to undo `physics` under white Gaussian noise of standard deviation `sigma`, a
+    number or a range in the measurements' units; by default 0.005 to 0.15 times the images'
+    standard deviation. `source` has clean images, as for `PatchStream`; arrays may be complex. They
+    are cut into crops of `crop` pixels a side: by default the size that the physics is for, or if
+    it takes any, 64, and for volumes 32. `physics` is linear, and takes batches (B, C, *spatial).
+    It may also be a function that draws one for each batch, from torch's generator; if it has an
+    argument, it gets the batch.
 
     With `measured`, `source` is a batch or a list of measurements of that one physics, which have
-    their noise already. The network sees a random four fifths of each, and predicts the rest.
+    their noise already. The network sees a random four fifths of each, and predicts the rest, as in
+    SSDU (Yaman et al., 2020). That assumes independent noise in each entry.
 
     The learning rate falls from `lr`, by default 0.01. The other keywords are as for
     `train_denoiser`.

@@ -1,4 +1,4 @@
-"""Train on single noisy images, by Stein's unbiased estimate of the error."""
+"""Train on single noisy images, by Stein's unbiased risk estimate (SURE)."""
 
 import itertools
 import warnings
@@ -15,12 +15,14 @@ from ..noise.recorded import UNLIKE, RecordedNoise
 from .crops import Crops, Named, closed, known_mean, normal
 from .supervised import Range, at_unit_level, denoised_under
 
-_PROBE, _FITTED_IMAGES = 0.02, 16
-_FEW_PHOTONS, _DIM_SHARE = 2.5, 0.1
+_PROBE = 0.02  # in σ: the finite difference that measures the divergence
+_FITTED_IMAGES = 16  # the first ones, which the noise is fitted to
+_FEW_PHOTONS = 2.5  # a pixel with fewer is far from Gaussian, even after the transform
+_DIM_SHARE = 0.1  # an image with a larger share of such pixels takes `split_risk`
 
 
 class UnbiasedRisk:
-    """Each image is stabilised under `noise`, or under its own fit of that family."""
+    """SURE, after the variance-stabilising transform of `noise` or of each image's own fit."""
 
     def __init__(self, net: nn.Module, noise: NoiseModel | str, sigma: Range | None) -> None:
         if sigma and noise not in ("gaussian", "rician", "auto"):
@@ -34,7 +36,7 @@ class UnbiasedRisk:
         self.recorded: RecordedNoise | None = None
 
     def images(self, images: Named) -> Named:
-        """Stabilised. The first ones give the spectrum that all are taken to have."""
+        """Variance-stabilised. The first ones give the spectrum that all are taken to have."""
         images = iter(images)
         first = list(itertools.islice(images, _FITTED_IMAGES * (self.recorded is None)))
         if first and self.noise not in choice.WHITE_NAMES:
@@ -108,14 +110,14 @@ def _photons(stable: Tensor) -> Tensor:
 
 
 def _has_few_photons(stable: Tensor) -> Tensor:
-    """For each image of a batch, whether it is stabilised whole counts, of which many are small."""
+    """For each image of a batch, whether it is Anscombe-transformed counts, many of them small."""
     photons = _photons(stable).flatten(1)
     fractions = (photons - photons.round()).abs() > 1e-3 * (1 + photons)
     return ~fractions.any(1) & ((photons < _FEW_PHOTONS).float().mean(1) > _DIM_SHARE)
 
 
 def split_risk(net: nn.Module, noisy: Tensor, generator: torch.Generator) -> Tensor:
-    """The error on stabilised counts, which are too far from Gaussian for Stein's estimate.
+    """The error on transformed counts that are too far from Gaussian for Stein's estimate.
 
     A coin for each photon splits them into two independent exposures, and one is the other's
     target. The target's own noise, which is half their difference's, is taken off.
@@ -133,7 +135,7 @@ def split_risk(net: nn.Module, noisy: Tensor, generator: torch.Generator) -> Ten
 def unbiased_risk(
     net: nn.Module, noisy: Tensor, generator: torch.Generator, noise: NoiseModel | None = None
 ) -> Tensor:
-    """Stein's estimate of the mean squared error for stabilised noise: (f − y)² + 2·tr(ΣJ) − 1.
+    """Stein's estimate of the mean squared error for unit variance: (f − y)² + 2·tr(ΣJ) − 1.
 
     J is the network's Jacobian and Σ the noise's covariance. One random probe of that covariance
     measures the trace. Flat parts, such as a masked background, have no noise and are not probed.

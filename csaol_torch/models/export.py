@@ -138,10 +138,12 @@ def _advance(
 
 
 def export_onnx(model: nn.Module | PathLike, path: PathLike) -> int:
-    """Write a network of `noisy`, (B, C, *spatial), and `sigma`, (B,), as an ONNX file.
+    """Export an unrolled network to ONNX, as plain convolutions.
 
-    The batch and the spatial sizes are free. It returns the least length of a spatial axis, which
-    is also in the file's metadata. The noise's fit and its stabilisation are not part of the file.
+    `model` is a network, or a name or file of one. The file at `path` takes `noisy`, (B, C,
+    *spatial), and `sigma`, (B,), in the same units; the batch and the spatial sizes are free. It
+    returns the least length of a spatial axis in pixels, which is also in the file's metadata. The
+    noise fit and the variance-stabilising transform are not part of the file.
     """
     for module in ("onnx", "onnxscript"):
         needed(module, "onnx", "an export")

@@ -26,8 +26,9 @@ def save(
     training: Mapping[str, Any] | None = None,
     state: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write an operator, a network or a module of a registered class, whole or not at all.
+    """Write a model to a safetensors file, atomically and with a checksum.
 
+    `model` is an operator, a network or a module of a registered class, with finite weights.
     `training` says how it was trained, and defaults to its `provenance`. `state` makes the file a
     checkpoint: it holds what a training run needs to resume, as nested tensors and JSON values.
     """
@@ -35,9 +36,11 @@ def save(
 
 
 def load(path_or_name: PathLike, *, device: torch.device | str = "cpu") -> Any:
-    """Read a model file, a checkpoint or a shipped model. `model.provenance` tells its training.
+    """Read a model from a safetensors file or a checkpoint, or a shipped model by its name.
 
-    "fast" and "best" are the shipped models for grey pictures.
+    "fast" and "best" are the shipped models for grey pictures. The weights go to `device`, and
+    `model.provenance` says how they were trained. No code is unpickled or imported, so a class of
+    your own must be registered first.
 
     >>> load("operator-v1").matrix().shape
     torch.Size([64, 49])

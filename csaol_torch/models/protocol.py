@@ -13,10 +13,12 @@ from ..noise.recorded import RecordedNoise
 
 
 class Denoiser(Protocol):
-    """Any module or function that takes (B, C, *spatial) and the level of its white noise.
+    """The protocol of a Gaussian denoiser: any module or function of `(noisy, sigma)`.
 
-    `sigma` has the shape (B, 1, 1, …), or (B, C, 1, …) if the channels' levels differ. A denoiser
-    may say more about itself, through attributes with the names of `Traits`.
+    `noisy` is (B, C, *spatial), and so is the result. `sigma` is the standard deviation of its
+    white noise in the same units, with the shape (B, 1, 1, …), or (B, C, 1, …) if the channels'
+    levels differ. A denoiser may say more about itself, through attributes with the names of
+    `Traits`.
     """
 
     def __call__(self, noisy: Tensor, sigma: Tensor, /) -> Tensor: ...
@@ -32,7 +34,7 @@ class Traits(NamedTuple):
     """How many it sees at once. With 1 it gets each on its own, and with None as they come."""
 
     reach: int | None = None
-    """How far away an input can change an output. Only with it are large images tiled."""
+    """The receptive field's radius, in pixels. Only with it are large images tiled."""
 
     alignment: int = 1
     """Tiles start at multiples of this."""
@@ -53,7 +55,7 @@ class Traits(NamedTuple):
     """Whether it has the keyword `spectrum`, as `AdaptiveDenoiser` has."""
 
     reach_margin: float = 1.0
-    """A factor on its measured reach, if it sees further in its own data than on the probe."""
+    """A factor on its measured receptive field, if that is larger on its own data."""
 
 
 def traits_of(model: Any) -> Traits:

@@ -34,34 +34,36 @@ from .registry import ARCHITECTURES, architecture_of, arguments_of, register_arc
 
 # Before training: each number from the first iteration to the last. They were chosen around
 # grey-v2, for downsampling, MRI, inpainting and plain noise together.
-_SHARES = 1.2, 0.7, 0.4, 0.25, 0.12
-_NOISE_FACTORS = 1.5, 1.0
-_WEIGHTS = 0.7, 1.0
-_LEAST_WEIGHTS = 0.01, 0.01
+_SHARES = 1.2, 0.7, 0.4, 0.25, 0.12  # aₖ, as in the class's docstring
+_NOISE_FACTORS = 1.5, 1.0  # bₖ
+_WEIGHTS = 0.7, 1.0  # cₖ
+_LEAST_WEIGHTS = 0.01, 0.01  # dₖ
 _RELAXATIONS = 1.4, 1.1, 1.0, 1.0
-_MEMORIES = 0.8, 0.55, 0.55, 0.7
+_MEMORIES = 0.8, 0.55, 0.55, 0.7  # the damping of the dual variable u: 1 is ADMM, and 0 is HQS
 _MOMENTA = 0.55, 0.55, 0.4, 0.5, 0.4, 0.0
 _REDNESS = 0.4, 0.0, 0.0  # the power of `_RED` that the error's spectrum has along each axis
-_RED = 4.0, 3.7, 3.2, 2.4, 1.2, 0.4, 0.15
-_START_STEPS = 15
+_RED = 4.0, 3.7, 3.2, 2.4, 1.2, 0.4, 0.15  # a power spectrum, by frequency bin
+_START_STEPS = 15  # of the smooth fit that the iterations start from
 _UNLIKE = 1.5  # a factor between two physics' signatures
 _MOST_KEPT_VALUES = 2**20  # over all iterations; beyond, each denoiser runs again backward
 
 
 @register_architecture
 class UnrolledReconstructor(Recorded):
-    """`net(y, physics, sigma)` recovers x from y = `physics.A(x)` + noise of level `sigma`.
+    """Unrolled plug-and-play ADMM with learned steps, for any linear inverse problem.
+
+    `net(y, physics, sigma)` recovers x from y = `physics.A(x)` + white Gaussian noise of standard
+    deviation `sigma`, in the units of y. `denoiser` is a network, an `AnalysisPrior`, an operator,
+    or a name or file of one; by default the shipped network for grey pictures. One for pictures
+    takes a volume slice by slice. Each of the `iterations` fits the data by at most `data_steps`
+    conjugate gradients.
 
     Iteration k fits the data near z − u, with the weight ρₖ, and denoises the fit plus u at the
-    level sₖ, which gives the next z; u keeps a share of what was removed. The fit is over-relaxed,
-    z has momentum, and a last fit follows. Here sₖ² = (aₖ·contrast)² + (bₖ·σ)² and
-    ρₖ = cₖ·(σ/sₖ)² + dₖ, for an A of norm 1, so neither the data's units nor the physics' scale
-    matter. Each iteration's numbers are learned, with the denoiser. So is the spectrum of its
-    error, if the denoiser can follow one.
-
-    `denoiser` is a network, an `AnalysisPrior`, an operator, or a name or file of one; by default
-    the shipped network for grey pictures. One for pictures takes a volume slice by slice. A fit
-    takes at most `data_steps` conjugate gradients.
+    level sₖ, which gives the next z; the dual variable u is what was removed, damped. The fit is
+    over-relaxed, z has momentum, and a last fit follows. Here sₖ² = (aₖ·contrast)² + (bₖ·σ)² and ρₖ
+    = cₖ·(σ/sₖ)² + dₖ, for an A of norm 1, so neither the data's units nor the physics' scale
+    matter. Each iteration's numbers are learned, with the denoiser. So is the power spectrum of its
+    error, if the denoiser takes one.
 
     >>> from csaol_torch import Downsampling
     >>> net = UnrolledReconstructor("fast", iterations=2)
@@ -77,8 +79,8 @@ class UnrolledReconstructor(Recorded):
         self.channels = traits_of(self.denoiser).channels
         like = next(self.denoiser.parameters(), torch.ones(()))
 
-        def learned(course: Any, count: int) -> nn.Parameter:
-            values = np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(course)), course)
+        def learned(schedule: Any, count: int) -> nn.Parameter:
+            values = np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(schedule)), schedule)
             return nn.Parameter(like.new_tensor(values))
 
         fits = iterations + 1
@@ -88,7 +90,7 @@ class UnrolledReconstructor(Recorded):
         self.log_least_weights = learned(np.log(_LEAST_WEIGHTS), fits)
         self.relaxations = learned(_RELAXATIONS, iterations)
         self.memories = learned(_MEMORIES, iterations)
-        # Many iterations get there without haste, and with it they would swing.
+        # Many iterations need less momentum, and would oscillate with all of it.
         self.momenta = learned(
             np.multiply(_MOMENTA, min(1, len(_MOMENTA) / iterations)), iterations
         )

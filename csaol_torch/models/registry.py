@@ -30,11 +30,12 @@ ARCHITECTURES: dict[str, Architecture] = {}
 
 
 def register_architecture(kind: Kind, *, name: str | None = None, version: int = 1) -> Kind:
-    """Let `save` and `load` handle a class of modules. It also serves as a decorator.
+    """Register a class of modules, so that `save` and `load` handle it. It is also a decorator.
 
-    The module's `arguments()` returns JSON values, which its class method `from_arguments`, or else
-    its constructor, takes as keywords. Files name it by `name`, the class's own by default, and
-    those of a later `version` are refused. Loading never imports: register the class first.
+    An instance's `arguments()` returns JSON values, which the class method `from_arguments` of
+    `kind`, or else its constructor, takes as keywords. Files name it by `name`, the class's own by
+    default, and those of a later `version` are refused. Loading never imports: register the class
+    first.
 
     >>> import torch
     >>> @register_architecture

@@ -18,13 +18,15 @@ _COARSE = ((2, 1), (4, 1), (2, 2), (4, 2), (2, 1), (4, 1))
 
 
 class AdaptiveDenoiser(TunedNetwork):
-    """The stages of an `UnrolledDenoiser`, for noise of any spectrum.
+    """An unrolled denoiser conditioned on the noise power spectrum, for correlated noise.
 
-    `net(noisy, sigma)` removes white noise with the weights `base`. Given a `spectrum`, each gate's
-    threshold follows the noise that its filter lets through, and the weights move along `modes`
-    learned directions, by amounts that a small layer reads off the spectrum. A stage whose entry
-    in `pooling` is above 1 works on an image that many times smaller, and so reaches blotches that
-    are wider than a filter. `net(a*y + b, a*sigma) == a*net(y, sigma) + b`.
+    It has the stages of an `UnrolledDenoiser`, and its `op`, `stages`, `channels` and `dilations`.
+    `net(noisy, sigma)` removes white Gaussian noise with the weights `base`. Given a `spectrum`,
+    each gate's threshold follows the variance of its filter's response, and the weights move along
+    `modes` learned directions, by amounts that a small layer computes from the spectrum. A stage
+    whose entry in `pooling` is above 1 works on an image that many times smaller, and so removes
+    noise that is correlated over more than a filter's width.
+    `net(a*y + b, a*sigma) == a*net(y, sigma) + b`.
 
     >>> net = AdaptiveDenoiser(AnalysisOperator((3, 3)), stages=3, pooling=(1, 2, 1))
     >>> net(torch.rand(4, 1, 32, 32), 0.1, spectrum=torch.ones(1, 7, 7)).shape
@@ -89,7 +91,7 @@ class AdaptiveDenoiser(TunedNetwork):
         ]
 
     def packed(self, spectrum: Tensor | None, dtype: torch.dtype) -> Packed:
-        """The stages' weights for white noise, or for spectra (items, channels, *cells)."""
+        """The stages' weights for white noise, or for spectra (items, channels, *bins)."""
         rows = self._rows(spectrum, dtype)
         return self.layout.named(self.layout.pack(rows, spectrum, self.spacings))
 

@@ -20,12 +20,12 @@ def require_padding_mode(mode: str) -> None:
 
 
 class AnalysisConv(nn.Module):
-    """Correlate each channel with every filter of `op`, one axis at a time.
+    """Separable convolution layer: correlate each channel with every filter of `op`.
 
-    (B, C, *spatial) becomes (B, C·m, *spatial), with filter k on channel c at `c*m + k`. `stride`,
-    `dilation`, `padding` and `padding_mode` are as in `torch.nn.Conv2d`; "same" with a stride s
-    keeps every s-th response, from the first. `zero_mean` subtracts each filter's mean. The layer
-    shares `op`, so training one trains the other.
+    (B, C, *spatial) becomes (B, C·m, *spatial), with filter k on channel c at `c*m + k`. `stride`
+    and `dilation`, in pixels, and `padding` and `padding_mode` are as in `torch.nn.Conv2d`; "same"
+    with a stride s keeps every s-th response, from the first. `zero_mean` subtracts each filter's
+    mean. The layer shares `op`, so training one trains the other.
 
     >>> conv = AnalysisConv(AnalysisOperator((7, 7), (8, 8)))
     >>> responses = conv(torch.rand(2, 3, 20, 30))

@@ -68,9 +68,9 @@ class Layout(NamedTuple):
     def pack(self, rows: Tensor, spectrum: Tensor | None, spacings: Sequence[Spacing]) -> Tensor:
         """Rows (B, stages, weights) as `reference.step_forward` takes them.
 
-        The gates are tuned to spectra (B, channels, *cells) by the rule of `tuning`. `spacings` has
-        each stage's dilation and pooling. The pieces stay flat where they can, since on a card each
-        operation costs the host more than its work costs the card.
+        The gates are tuned to spectra (B, channels, *bins) by the rule of `tuning`. `spacings` has
+        each stage's dilation and pooling. The pieces stay flat where they can, since on a GPU each
+        operation costs the host more than its work costs the device.
         """
         filters, gains, log_sensitivity, roots, colours, pull, momentum, exponents = rows.split(
             self._piece_sizes(), -1
@@ -121,7 +121,7 @@ class Layout(NamedTuple):
         spectrum: Tensor,
         spacings: Sequence[Spacing],
     ) -> tuple[Tensor, Tensor]:
-        """What each gate hears of white noise, and of the spectrum's: (B, stages, responses)."""
+        """Each gate's mean energy under white noise and under `spectrum`: (B, stages, gates)."""
         matrices = [f.unflatten(2, (-1, taps)) for f, taps in zip(factors, self.taps, strict=True)]
         pieces = zip(mixers.split([size**2 for size in self.bank], 2), self.bank, strict=True)
         by_axis = [piece.unflatten(2, (size, size)) for piece, size in pieces]

@@ -11,11 +11,13 @@ from .operator import AnalysisOperator
 
 
 class CosparseLoss(nn.Module):
-    """Equation (18): the mean over patches of Σ log(1 + ν·α²), plus κ·h(Ω) + μ·r(Ω).
+    """The cost of co-sparse analysis operator learning: log-sparsity, and two penalties on Ω.
 
-    h keeps Ω at full rank and r keeps its filters apart; see `csaol_torch.core.cost`. For m filters
-    with p taps, `nu=None` is 10·p and `kappa=None` is 0.8·m·ln p, which suit patches of unit
-    length. With 16 to 35 taps, `kappa=None` is 0.5·m·ln p.
+    It is the mean over patches of Σ log(1 + ν·α²) for the responses α, plus κ·h(Ω) + μ·r(Ω):
+    equation (18) of Seibert, Wörmann, Gribonval and Kleinsteuber (2016). h keeps Ω at full rank and
+    r keeps its filters apart; see `csaol_torch.core.cost`. For m filters with p taps, `nu=None` is
+    10·p and `kappa=None` is 0.8·m·ln p, or 0.5·m·ln p with 16 to 35 taps. These defaults and that
+    of `mu` assume patches of unit length.
 
     >>> loss = CosparseLoss()(AnalysisOperator(), torch.randn(500, 7, 7) / 7)
     >>> loss.backward()

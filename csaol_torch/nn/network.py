@@ -38,7 +38,7 @@ class Network(Recorded):
         return len(self.taps)
 
     def packed_stages(self, spectrum: Tensor | None, dtype: torch.dtype) -> Stages:
-        """For white noise, or for spectra (items, channels, *cells)."""
+        """For white noise, or for spectra (items, channels, *bins)."""
         raise NotImplementedError
 
     def planes_of(self, y: Tensor) -> Tensor:

@@ -13,11 +13,12 @@ from ..core.tensors import Array, as_float, by_parts, require_finite
 
 
 class AnalysisOperator(Recorded):
-    """Ω = Ω₁ ⊗ … ⊗ Ωₜ, applied to patches with one to three axes.
+    """A separable analysis operator Ω = Ω₁ ⊗ … ⊗ Ωₜ: a bank of unit-norm filters on patches.
 
-    `filters` gives the rows of each factor, or as one integer the rows of a single dense factor.
-    By default each axis has one filter more than it has taps. The parameters are plain matrices and
-    `factors` normalises their rows, so any optimizer can train them.
+    `patch_shape` gives the taps along each of one to three axes. `filters` gives the rows of each
+    factor, or as one integer the rows of a single dense factor. By default each axis has one filter
+    more than it has taps. The parameters are plain matrices and `factors` normalises their rows, so
+    any optimizer can train them.
 
     >>> op = AnalysisOperator(patch_shape=(7, 7), filters=(8, 8))
     >>> op(torch.randn(500, 7, 7)).shape, op.matrix().shape

@@ -30,13 +30,15 @@ from .potentials import Potential
 
 
 class AnalysisPrior(nn.Module):
-    """R(x) = Σ ψ(z) over the responses z of every filter of `op` at every pixel.
+    """The analysis-sparsity regulariser R(x) = Σ ψ(z), with its gradient and proximal map.
 
-    With s = `scale` in the image's units, ψ is |z| for "l1"; z²/2s up to s and |z| − s/2 beyond for
-    "huber"; and log(1 + z²/s²) for "log". `zero_mean` subtracts each filter's mean, so that the
-    prior leaves brightness alone. `scale` is a number, or a tensor or parameter with one value or
-    one for each filter. The prior shares `op`, and all three methods are differentiable in x, in
-    its filters and in the scale. It can stand in for a deepinv prior.
+    The sum is over the responses z of every filter of `op` at every pixel. With s = `scale` in the
+    image's units, the `potential` ψ is |z| for "l1"; z²/2s up to s and |z| − s/2 beyond for
+    "huber"; and log(1 + z²/s²), which is not convex, for "log". `scale` is a number, or a tensor or
+    parameter with one value or one for each filter. `zero_mean` subtracts each filter's mean, so
+    that the prior leaves brightness alone, and `padding_mode` is as for `AnalysisConv`. The prior
+    shares `op`, and all three methods are differentiable in x, in its filters and in the scale. It
+    can stand in for a deepinv prior.
 
     `potential` may also be a function or a module f, for ψ(z) = f(z/s). It gets responses of the
     shape (B, C, filters, pixels), and runs on plain torch, which stores them.

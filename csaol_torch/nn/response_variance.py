@@ -1,4 +1,4 @@
-"""How much of a noise each gate hears, and the rule that tunes the gate to it."""
+"""The variance of each filter's response to a noise, and the rule that tunes its gate to that."""
 
 import functools
 from collections.abc import Sequence

@@ -22,7 +22,7 @@ class TunedNetwork(Network):
     """Each stage's weights are a row of `base`, which serves for white noise.
 
     For a spectrum they move along `modes` learned directions, by amounts that a small layer, the
-    `reader`, takes from the spectrum's shape.
+    `reader`, computes from the spectrum's shape.
     """
 
     takes_spectrum = True
@@ -47,7 +47,7 @@ class TunedNetwork(Network):
         ]
         self.base = nn.Parameter(base)
         self.modes = nn.Parameter(base.new_zeros(len(base), modes, base.shape[1]))
-        # Cosines, so that building a network draws no random numbers.
+        # A DCT basis, so that building a network draws no random numbers.
         self.reader = nn.ParameterList(
             cosines.basis(max(shape))[: shape[0], : shape[1]].to(base).contiguous()
             for shape in ((_HIDDEN, cosines.CELLS * channels + 1), (modes - 1, _HIDDEN))
@@ -55,7 +55,7 @@ class TunedNetwork(Network):
 
     @property
     def reach(self) -> int:
-        """How many pixels away an input can be and still change an output."""
+        """The receptive field's radius, in pixels."""
         span = max(self.taps) - 1
         return sum(span * d * p + 2 * (p - 1) for d, p in self.spacings)
 
@@ -75,10 +75,10 @@ class TunedNetwork(Network):
     ) -> Tensor:
         """Denoise (B, C, *spatial); `sigma` is a number, or one for each image or channel.
 
-        `spectrum` is the noise's power over σ², as (C, *cells) or (B, C, *cells); see
-        `NoiseModel.spectrum`. For a network with several channels it is that of their cosine
-        transform: for RGB, of brightness and two opponent colours. Other arguments are as for
-        `UnrolledDenoiser`.
+        `spectrum` is the noise power spectrum over σ², as (C, *bins) or (B, C, *bins), with seven
+        frequency bins along each axis; see `NoiseModel.spectrum`. For a network with several
+        channels it is that of their DCT: for RGB, of brightness and two opponent colours. Other
+        arguments are as for `UnrolledDenoiser`.
         """
         return self._denoised(noisy, x, sigma, spectrum)
 
@@ -96,18 +96,18 @@ class TunedNetwork(Network):
         raise NotImplementedError
 
     def _for_each_item(self, spectrum: Tensor, leading: torch.Size) -> Tensor:
-        """(items or 1, channels, *cells), where an item is what the stages take at once."""
-        cells = (cosines.CELLS,) * self.spatial_dims
+        """(items or 1, channels, *bins), where an item is what the stages take at once."""
+        bins = (cosines.CELLS,) * self.spatial_dims
         if spectrum.shape not in (
-            (leading[1], *cells), (1, leading[1], *cells), (*leading, *cells),
+            (leading[1], *bins), (1, leading[1], *bins), (*leading, *bins),
         ):  # fmt: skip
             raise ValueError(
                 f"the spectrum has shape {tuple(spectrum.shape)}, but must be "
-                f"{(leading[1], *cells)}, with or without the batch axis"
+                f"{(leading[1], *bins)}, with or without the batch axis"
             )
-        if spectrum.numel() > self.channels * math.prod(cells):
-            spectrum = spectrum.expand(*leading, *cells)
-        return spectrum.reshape(-1, self.channels, *cells)
+        if spectrum.numel() > self.channels * math.prod(bins):
+            spectrum = spectrum.expand(*leading, *bins)
+        return spectrum.reshape(-1, self.channels, *bins)
 
     def _adapted(self, spectrum: Tensor) -> Tensor:
         """The rows of weights for each spectrum. They are `base` for white noise."""
@@ -121,7 +121,7 @@ class TunedNetwork(Network):
         return self.base.to(spectrum) + (amounts @ self.modes.to(spectrum)).transpose(0, 1)
 
     def _rows(self, spectrum: Tensor | None, dtype: torch.dtype) -> Tensor:
-        """(items or 1, stages, weights), for white noise or spectra (items, channels, *cells)."""
+        """(items or 1, stages, weights), for white noise or spectra (items, channels, *bins)."""
         return self.base.to(dtype)[None] if spectrum is None else self._adapted(spectrum)
 
     def extra_repr(self) -> str:

@@ -99,12 +99,17 @@ def _first_exponents() -> Tensor:
 
 
 class UnrolledDenoiser(Network):
-    """Stages of x ← x − Ωₜᵀφₜ(Ωₜx) − λₜ(x − y) + βₜ(x − x_previous), starting at x = y.
+    """Unrolled gradient descent with momentum, on learned separable filters, for white noise.
 
+    Each of the `stages` is x ← x − Ωₜᵀφₜ(Ωₜx) − λₜ(x − y) + βₜ(x − x_previous), starting at x = y,
+    much as in trainable nonlinear reaction diffusion (Chen and Pock, 2017). Every stage starts from
+    a copy of the separable operator `op`, and takes the next of the `dilations`, in pixels. With
+    `channels=1`, the network treats any number of channels one by one; with more, its filters see
+    across them.
+
+    `net(noisy, sigma)` assumes Gaussian noise of standard deviation `sigma`, in the image's units.
     It works on y/σ with zero-mean filters, so one set of weights serves every noise level, and
-    `net(a*y + b, a*sigma) == a*net(y, sigma) + b`. Every stage starts from a copy of the separable
-    operator `op`, and the stages take their `dilations` from that list in turn. With one channel,
-    the network treats any number of channels one by one; with more, its filters see across them.
+    `net(a*y + b, a*sigma) == a*net(y, sigma) + b`.
 
     >>> net = UnrolledDenoiser(AnalysisOperator(), stages=2)
     >>> net(torch.rand(4, 1, 32, 32), 0.1).shape
@@ -145,7 +150,7 @@ class UnrolledDenoiser(Network):
 
     @property
     def reach(self) -> int:
-        """How many pixels away an input can be and still change an output."""
+        """The receptive field's radius, in pixels."""
         return sum((max(s.op.patch_shape) - 1) * s.dilation for s in self.gated_stages)
 
     @property

@@ -10,16 +10,18 @@ from torch import Tensor
 from ..core import oblique
 from ..core.tensors import require_positive
 
-_SLOPE, _FIRST_ANGLE = 1e-2, 0.1
+_SLOPE = 1e-2  # Armijo's constant: the share of the promised decrease that a step must give
+_FIRST_ANGLE = 0.1  # radians: the length of the first trial step
 
 
 class RiemannianCG(torch.optim.Optimizer):
-    """A full-batch optimizer for matrices with unit rows: the closure must not change its data.
+    """Riemannian conjugate gradient on the oblique manifold: matrices with unit rows.
 
-    The direction is −G + β·(the last one, transported along its geodesic), with β = max(0,
-    min(Hestenes-Stiefel, Dai-Yuan)). The first trial step follows from the last step, and shrinks
-    until Armijo's condition holds. `converged` turns True when no step lowers the cost, or one
-    moves the filters by less than `tolerance`.
+    It is a full-batch method, so the closure must not change its data. The direction is −G + β·(the
+    last one, transported along its geodesic), with β = max(0, min(Hestenes-Stiefel, Dai-Yuan)), as
+    in GOAL (Hawe, Kleinsteuber and Diepold, 2013). The first trial step follows from the last step,
+    and shrinks up to `max_trials` times until Armijo's condition holds. `converged` turns True when
+    no step lowers the cost, or one moves the filters by less than `tolerance` radians.
 
     >>> weight = torch.nn.Parameter(torch.tensor([[0.6, 0.8]]))
     >>> optimizer = RiemannianCG([weight])
@@ -72,8 +74,10 @@ class RiemannianCG(torch.optim.Optimizer):
                 weight.copy_(oblique.exponential(x, step * direction))
             gain = before - float(measure())
             # The minimum of the parabola through the two costs, as a share of this step.
-            bend = -step * rate - gain
-            share = -step * rate / (2 * bend) if bend > 0 else 2.0 if bend <= 0 else 0.0
+            curvature = -step * rate - gain
+            share = (
+                -step * rate / (2 * curvature) if curvature > 0 else 2.0 if curvature <= 0 else 0.0
+            )
             if gain >= -_SLOPE * step * rate:
                 for memory, x, d, g in zip(memories, points, directions, gradients, strict=True):
                     memory["direction"] = oblique.transport(x, step * d, d)
@@ -85,7 +89,7 @@ class RiemannianCG(torch.optim.Optimizer):
             distance *= min(max(share, 0.1), 0.5)
         for weight, x in zip(weights, points, strict=True):
             weight.copy_(x)
-        group["converged"] = not memories[0]  # else the plain gradient gets a turn first
+        group["converged"] = not memories[0]  # else the plain gradient is tried first
         self.state.clear()
         return loss
 

@@ -6,10 +6,11 @@ from torch import nn
 
 
 def param_groups(model: nn.Module) -> list[dict[str, Any]]:
-    """An "oblique" group with the factors of every operator in `model`, and a "euclidean" one.
+    """Sort the parameters of `model` into optimizer groups by their manifold.
 
-    A module declares its unit-row matrices with a method `oblique_parameters`. Empty groups are
-    left out.
+    The "oblique" group has the factors of every operator, and the "euclidean" one the rest. A
+    module declares its unit-row matrices with a method `oblique_parameters`. Empty groups are left
+    out.
     """
     unit_rows = {
         id(parameter)

@@ -16,11 +16,12 @@ Cost = Callable[[], Tensor | float]
 
 
 class RiemannianSGD(torch.optim.Optimizer):
-    """Steps along geodesics, with backtracking under a sliding-window Armijo rule.
+    """Riemannian SGD along geodesics, with a backtracking Armijo rule over a sliding window.
 
-    Each step tries a = lr, lr·backtrack, … until the mean of the last `window` costs falls by at
-    least a·slope·‖G‖². After `max_trials` failures the parameters stay as they were, and the next
-    step starts from lr again. Near a minimum about half of the batches fail whatever the step;
+    This is Algorithm 1 of Seibert, Wörmann, Gribonval and Kleinsteuber (2016). Each step tries a =
+    `lr`, lr·`backtrack`, … until the mean of the last `window` costs falls by at least
+    a·`slope`·‖G‖². After `max_trials` failures the parameters stay as they were, and the next step
+    starts from lr again. Near a minimum about half of the batches fail whatever the step;
     `skip_hopeless` departs from the paper by rejecting those without trials.
 
     A group's "manifold" is "oblique" (matrices with unit rows, the default) or "euclidean"; use

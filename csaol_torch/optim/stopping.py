@@ -10,10 +10,11 @@ from ..core.tensors import require_positive
 
 
 class RelativeVariation:
-    """The paper's rule (13): stop when |φ − φ̄| / φ̄ < `threshold`.
+    """The paper's stopping rule (13), on the relative variation of the cost's running mean.
 
-    φ is the mean of all costs so far, and φ̄ the mean of the last `window` values of φ. The rule
-    holds trivially at the first step, so it waits for a full window. Call it with each step's cost.
+    Call it with each step's cost; it returns True when |φ − φ̄| / φ̄ < `threshold`. φ is the mean
+    of all costs so far, and φ̄ the mean of its values in the last `window` steps. The rule holds
+    trivially at the first step, so it waits for a full window.
 
     >>> stop = RelativeVariation(window=3)
     >>> [stop(10.0) for _ in range(3)]

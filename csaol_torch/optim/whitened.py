@@ -45,8 +45,8 @@ class WhitenedAdam(torch.optim.Optimizer):
             if not state:
                 state.update(_fresh_state(gradient, group["refresh"]))
                 if group.get("both_sides"):
-                    turned = _fresh_state(gradient.mT, 0)
-                    state.update({f"left_{n}": turned[n] for n in ("covariance", "basis")})
+                    transposed = _fresh_state(gradient.mT, 0)
+                    state.update({f"left_{n}": transposed[n] for n in ("covariance", "basis")})
             state["history"][state["step"] % group["refresh"]] = gradient
             state["step"] += 1
             if state["step"] % group["refresh"] == 0:
