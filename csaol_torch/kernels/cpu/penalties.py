@@ -128,9 +128,8 @@ class Penalties:
             transposed = self._table(taps, rows)
             for i, k in self._entries(rows, taps):
                 transposed[k, i] = factor[i, k]
-            grams.append(
-                gram := self._product(lambda i, k, f=factor: f[i, k], transposed, rows, taps)
-            )  # type: ignore[misc]
+            gram = self._product(lambda i, k, f=factor: f[i, k], transposed, rows, taps)  # type: ignore[misc]
+            grams.append(gram)
             square, slope = (self._table(1, rows * rows // 2 + 1 + _RUN).start for _ in range(2))
             code.clear(slope, rows * rows // 2 + 1 + _RUN)
             square[0] = 1
