@@ -1,4 +1,4 @@
-"""The architectures that model files can hold, by name."""
+"""The architectures that model files can hold, by name. The reconstructor adds itself."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -12,7 +12,6 @@ from ..nn.operator import AnalysisOperator
 from ..nn.prior import AnalysisPrior
 from ..nn.prior_steps import PriorSteps
 from ..nn.unrolled import UnrolledDenoiser
-from .reconstructor import UnrolledReconstructor
 
 Kind = TypeVar("Kind", bound=type[nn.Module])
 
@@ -31,11 +30,12 @@ ARCHITECTURES: dict[str, Architecture] = {}
 
 
 def register_architecture(kind: Kind, *, name: str | None = None, version: int = 1) -> Kind:
-    """Let `save` and `load` handle a class of modules. It also serves as a decorator.
+    """Register a class of modules, so that `save` and `load` handle it. It is also a decorator.
 
-    The module's `arguments()` returns JSON values, which its class method `from_arguments`, or else
-    its constructor, takes as keywords. Files name it by `name`, the class's own by default, and
-    those of a later `version` are refused. Loading never imports: register the class first.
+    An instance's `arguments()` returns JSON values, which the class method `from_arguments` of
+    `kind`, or else its constructor, takes as keywords. Files name it by `name`, the class's own by
+    default, and those of a later `version` are refused. Loading never imports: register the class
+    first.
 
     >>> import torch
     >>> @register_architecture
@@ -75,6 +75,6 @@ def arguments_of(model: nn.Module) -> dict[str, Any]:
 
 
 _LAYERS = AnalysisOperator, AnalysisConv, AnalysisPrior, PriorSteps
-_NETWORKS = UnrolledDenoiser, AdaptiveDenoiser, FeatureDenoiser, UnrolledReconstructor
+_NETWORKS = UnrolledDenoiser, AdaptiveDenoiser, FeatureDenoiser
 for _kind in (*_LAYERS, *_NETWORKS):
     register_architecture(_kind)
