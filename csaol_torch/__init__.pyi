@@ -61,13 +61,13 @@ from .physics.linear import Physics as Physics
 from .physics.masking import Masking as Masking
 from .physics.mri import CartesianMRI as CartesianMRI
 from .physics.optics import optical_psf as optical_psf
+from .restore.api import deblur as deblur
 from .restore.api import denoise as denoise
+from .restore.api import denoise_to_zarr as denoise_to_zarr
 from .restore.api import denoise_with_report as denoise_with_report
-from .restore.execute.streaming import denoise_to_zarr as denoise_to_zarr
-from .restore.inverse import deblur as deblur
-from .restore.inverse import inpaint as inpaint
-from .restore.inverse import reconstruct as reconstruct
-from .restore.inverse import upscale as upscale
+from .restore.api import inpaint as inpaint
+from .restore.api import upscale as upscale
+from .restore.inverse.reconstruction import reconstruct as reconstruct
 from .restore.pipeline.report import Denoised as Denoised
 
 __version__: str

@@ -14,7 +14,7 @@ from ..models.defaults import default_model, is_speed
 from ..models.files import load
 from ..models.protocol import operators_of
 from ..models.registry import arguments_of
-from ..restore.pipeline.survey import shared_noise
+from ..restore.survey import shared_noise
 from .common import all_files
 from .outputs import JSON, ONNX, PLOT, check_outputs
 

@@ -12,6 +12,7 @@ from ..core.tensors import require_non_negative
 from ..io.folders import contents, image_files
 from ..io.formats import claimant, suffixes
 from ..io.formats.tiff.writing import ONLY_READ
+from ..io.info import ImageInfo
 from ..io.named import Image, open_series
 from ..io.writing import check_format, require_one_file, write_image
 from ..models.defaults import is_speed
@@ -22,12 +23,14 @@ from .messages import report
 from .outputs import IMAGE, Kind, check_outputs, check_store, is_remembered, remember
 
 Restore = Callable[[Image], Image]
+Stream = Callable[[Image, Path], None]
+Header = Callable[[Image], ImageInfo]
 _NOT_WORTH_A_WORD = ("thumbs.db", "desktop.ini", "dicomdir")
 _NO_ROOM = errno.EFBIG, errno.ENOSPC, errno.EDQUOT
 _REPORT_ENDING = len(".99999.residual.png")
 
 
-class Job:
+class FileJobs:
     """A folder keeps its structure; what lies in `--out` is no input."""
 
     def __init__(self, options: Namespace) -> None:
@@ -38,7 +41,7 @@ class Job:
         self.dtype = _dtype(options.dtype)
         named = options.model is not None and not is_speed(options.model)
         self.model = load(options.model, device=self.device) if named else options.model
-        source, out, folder = options.input, options.out, options.get("report")
+        source, out, folder = options.input, options.out, options.report
         files = image_files(source)
         inner = [path.resolve() for path in (out, folder) if path and self._inside(path)]
         skipped = {f for f in files if _lies_in(f, inner)}
@@ -92,6 +95,10 @@ class Job:
     def _inside(self, path: Path) -> bool:
         return self.options.input.resolve() in path.resolve().parents
 
+    @property
+    def all_stores(self) -> bool:
+        return all(map(_names_a_store, self.targets.values()))
+
     def note(self, written: Path) -> None:
         if self._inside(written) and self.options.out.resolve() != self.options.input.resolve():
             for file in [written] if _is_store(written) else _files_of(written):
@@ -101,10 +108,12 @@ class Job:
         """Do this once the present file's result is written, so that a failure cannot cost it."""
         self._pending.append(action)
 
-    def run(self, restore: Restore, stream: Callable[[Image, Path], None] | None = None) -> int:
-        """`stream` serves where the target is a Zarr store."""
+    def run(self, restore: Restore, stream: Stream, header: Header) -> int:
+        """`stream` serves where the target is a Zarr store. `header` foretells a result's."""
         failures = for_each_file(
-            list(self.targets), lambda file: self._one(file, restore, stream), self.options.quiet
+            list(self.targets),
+            lambda file: self._one(file, restore, stream, header),
+            self.options.quiet,
         )
         count = len(self.targets) - len(self.targets.keys() & self.covered.keys())
         if len(self.targets) > 1:
@@ -113,19 +122,19 @@ class Job:
             print(f"wrote {next(iter(self.targets.values()))}")
         return int(failures > 0)
 
-    def _one(self, source: Path, restore: Restore, stream: Any) -> None:
+    def _one(self, source: Path, restore: Restore, stream: Stream, header: Header) -> None:
         if source in self.covered:
             report("note", f"{source} is part of {self.covered[source]}, and is written with it")
             return
         self._pending.clear()
-        images, target = open_series(source, axes=self.options.get("axes")), self.targets[source]
+        images, target = open_series(source, axes=self.options.axes), self.targets[source]
         require_one_file(
-            [check_format(target, like=each.info, dtype=self.dtype) for each in images]
+            [check_format(target, like=header(each), dtype=self.dtype) for each in images]
         )
         members = {file for each in images for file in each.info.members} - {source}
         if not source.is_dir() and not _names_a_store(target):
             check_outputs({target: IMAGE}, self.options.overwrite, (), members)
-        if stream and _names_a_store(target) and images[0].mask() is None:
+        if _names_a_store(target):
             with writing(target, only=_NO_ROOM):
                 stream(images[0], target)
         else:

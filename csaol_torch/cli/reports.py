@@ -1,27 +1,27 @@
-"""What `csaol denoise` tells about each file: one line, or with `--report` pictures and JSON."""
+"""What a command tells of each file: one line, or with `--report` pictures and JSON."""
 
 import json
 from pathlib import Path
 
+from torch import Tensor
+
 from ..core.files import atomic
 from ..io.named import Image
-from ..restore.corrections.mosaic import Mosaic
-from ..restore.pipeline.arrangement import Arrangement
-from ..restore.pipeline.piece import Piece
+from ..models.tiling import repeated_to
 from ..restore.pipeline.report import Denoised
 from .outputs import JSON, PLOT, Kind
 
 _PICTURES = "before", "after", "residual", "noise"
 
 
-def summary(found: Denoised, model: str | None) -> str:
+def summary(found: Denoised, model: str | None) -> list[str]:
     """The first series' plan, and what the run met. `model` is the user's name for it."""
     facts = found.plans[0].words(model or found.model)
     if found.ignored:
         facts.append(f"{found.ignored:,} values left out")
     if found.hot_pixels:
         facts.append(f"{found.hot_pixels:,} hot pixel{'s' * (found.hot_pixels > 1)}")
-    return " | ".join(facts)
+    return facts
 
 
 def paths(stem: Path) -> dict[Path, Kind]:
@@ -29,18 +29,25 @@ def paths(stem: Path) -> dict[Path, Kind]:
     return pictures | {Path(f"{stem}.json"): JSON}
 
 
-def write(files: dict[Path, Kind], image: Image, found: Denoised, model: str | None) -> None:
+def write(
+    files: dict[Path, Kind],
+    image: Image,
+    found: Denoised,
+    before: Tensor,
+    after: Tensor,
+    model: str | None,
+) -> None:
+    """`before` and `after` are (C, *space). The residual is what the result leaves of the data."""
     from .. import plots  # matplotlib takes most of a second
 
     *pictures, fit, record = files
-    layout = Arrangement.named(image.axes, image.shape, image.spacing)
-    noisy, result = (layout.arranged(each.read())[0, 0] for each in (image, found.image))
-    for shades, path in zip(plots.comparison(noisy, result), pictures, strict=True):
-        plots.write_pixels(shades, path)
-    for step in found.plans[0].corrections:
-        if isinstance(step, Mosaic):  # each site has its own noise
-            noisy = step.apply(Piece.whole(noisy[None])).with_nan()[0]
-    plots.write(plots.noise(found.noises[0], noisy), fit)
+    plan, predicted = found.plans[0], found.plans[0].predicted(after)
+    shades = plots.comparison(repeated_to(before, after.shape), after)[:2]
+    shades.append(plots.comparison(before, predicted)[2])
+    for picture, path in zip(shades, pictures, strict=True):
+        plots.write_pixels(picture, path)
+    plots.write(plots.noise(plan.noise, plan.by_fitted_channel(before)[0]), fit)
+    residual = found.residuals[0] if found.residuals else plan.residual(before, predicted)
     entries = {
         "format": "csaol_torch report",
         "input": str(image.info.path),
@@ -49,7 +56,7 @@ def write(files: dict[Path, Kind], image: Image, found: Denoised, model: str | N
         "ignored": found.ignored,
         "hot_pixels": found.hot_pixels,
         **found.plans[0].facts(),
-        "residual": found.residuals[0]._asdict(),
+        "residual": residual._asdict(),
         "noise": found.noises[0].to_dict(),
     }
     if len(found.plans) > 1:  # each position of a stage has its own drift

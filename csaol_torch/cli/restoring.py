@@ -1,7 +1,8 @@
-"""`csaol denoise`, on a file or a folder."""
+"""`csaol denoise`, `deblur`, `inpaint` and `upscale`, on a file or a folder."""
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,79 +13,107 @@ from torch import Tensor
 
 from ..core.tensors import require_positive
 from ..io.images import read_image
+from ..io.info import SPATIAL
 from ..io.named import Image, open_image
 from ..models.defaults import is_speed
 from ..noise.choice import understood
-from ..restore.api import denoise_with_report
+from ..physics.psf_choice import OPTICS
+from ..restore.execute.memory import restore_in_memory
+from ..restore.execute.streaming import stream
 from ..restore.pipeline.arrangement import steps_of
-from ..restore.pipeline.detector import Detector
 from ..restore.pipeline.report import Denoised
 from ..restore.pipeline.request import Align, Request
+from ..restore.tasks.deconvolution import DeconvolutionRequest
+from ..restore.tasks.denoising import DenoisingRequest
+from ..restore.tasks.inpainting import InpaintingRequest
+from ..restore.tasks.upscaling import UpscalingRequest
 from . import reports
-from .jobs import Job
+from .jobs import FileJobs
 from .messages import say
 
 
 def denoise(options: Namespace) -> int:
-    noise, job = noise_of(options), Job(options)
+    own = {"repair": options.repair, "fixed_pattern": not options.no_fixed_pattern}
+    return _restore(
+        DenoisingRequest,
+        options,
+        align=_align(options),
+        spacing=options.spacing,
+        **own,
+        **_detector(options),
+    )
+
+
+def deblur(options: Namespace) -> int:
+    optics = {name: options[name] for name in OPTICS if options[name] is not None}
+    if options.kernel and optics:
+        raise ValueError(f"--kernel is the whole blur, so --{next(iter(optics))} has no use")
+    if len(steps := options.spacing or []) > 3:
+        raise ValueError(f"--spacing takes one number, Y X, or Z Y X, not {len(steps)} numbers")
+    steps = steps * 2 if len(steps) == 1 else steps
+    spacing = steps_of(SPATIAL[3 - len(steps) :], steps)
+    own = {"kernel": options.kernel or optics, "nonnegative": options.nonnegative or None}
+    return _restore(DeconvolutionRequest, options, spacing=spacing, **own, **_detector(options))
+
+
+def inpaint(options: Namespace) -> int:
+    if (options.sigma, options.noise, options.gain) == (None, None, None):
+        options.sigma = [0.0]
+    return _restore(InpaintingRequest, options, nonnegative=options.nonnegative or None)
+
+
+def upscale(options: Namespace) -> int:
+    own = {"factor": options.factor, "nonnegative": options.nonnegative or None}
+    return _restore(UpscalingRequest, options, **own)
+
+
+def _restore(kind: type[Request], options: Namespace, **own: Any) -> int:
+    noise, jobs = noise_of(options), FileJobs(options)
+    shared = {name: options[name] for name in ("strength", "nodata", "tile")}
+    request = kind.of(model=jobs.model, noise=noise, judge=True, **shared, **own)
     known = None if options.mask is None else known_pixels(options.mask)
-    settings = {name: options[name] for name in ("strength", "nodata", "repair", "tile")}
-    settings |= {"noise": noise, "model": job.model, "align": _align(options)}
-    detector = _detector(options)
-    progress = not options.quiet
     model_name = None if is_speed(options.model) else options.model
-    streams = known is None and not options.report
-    stores = all(target.name.lower().endswith(".zarr") for target in job.targets.values())
-    if options.scheduler and not (streams and stores):
-        raise ValueError("--scheduler needs --out X.zarr, and takes no --mask or --report")
+    if options.scheduler and not jobs.all_stores:
+        raise ValueError("--scheduler needs --out X.zarr")
 
-    def spaced(image: Image) -> Image:
-        steps = image.spacing | steps_of(image.axes, options.spacing)
-        return replace(image, info=replace(image.info, spacing=steps))
-
-    def marked(image: Image) -> Image:
-        """With the mosaic of --mosaic in its header."""
-        return replace(image, info=replace(image.info, mosaic=detector.mosaic or image.info.mosaic))
-
-    def tell(image: Image, summary: str, problems: list[str]) -> None:
-        name = f"{image.info.path}" + f", series {image.info.series}" * bool(image.info.series)
-        say(f"{name}: {summary}" + f" | axes: {image.axes}" * (len(image.axes.strip("S")) > 2))
-        for message in problems:
-            warnings.warn(message if name in message else f"{name}: {message}", stacklevel=1)
-
-    def write_report(image: Image, found: Denoised) -> None:
-        stem, series = job.reports[image.info.path], image.info.series
-        files = reports.paths(Path(f"{stem}.{series}") if series else stem)
-        reports.write(files, image, found, model_name)
-        for path in files:
-            job.note(path)
-
-    def restore(image: Image) -> Image:
+    def asked_of(image: Image) -> dict[str, Any]:
         mask = None if known is None else image.unflattened(_spread(known, image))
-        sigma = _sigma(options, image)
-        found = denoise_with_report(
-            spaced(image), sigma, mask=mask, progress=progress, **settings, **vars(detector)
-        )
-        tell(image, reports.summary(found, model_name), found.warnings)
+        own = request.but(sigma=_sigma(options, image))
+        return {"request": own, "mask": mask, "progress": not options.quiet}
+
+    def show(image: Image, found: Denoised, excerpt: Callable[[], Any], *more: str) -> None:
+        name = f"{image.info.path}" + f", series {image.info.series}" * bool(image.info.series)
+        axes = [f"axes: {image.axes}"] * (len(image.axes.strip("S")) > 2)
+        say(f"{name}: {' | '.join([*reports.summary(found, model_name), *more, *axes])}")
+        for message in found.warnings:
+            warnings.warn(message if name in message else f"{name}: {message}", stacklevel=1)
         if options.report:  # after the result, which a report that fails must not cost
-            job.afterwards(lambda: write_report(image, found))
-        return marked(image).with_values(found.image.read())
+            jobs.afterwards(lambda: write_report(image, found, excerpt()))
 
-    def stream(image: Image, target: Path) -> None:
-        from ..restore.execute import streaming
+    def write_report(image: Image, found: Denoised, pair: tuple[Tensor, Tensor]) -> None:
+        stem, series = jobs.reports[image.info.path], image.info.series
+        files = reports.paths(Path(f"{stem}.{series}") if series else stem)
+        reports.write(files, image, found, *pair, model_name)
+        for path in files:
+            jobs.note(path)
 
-        request = Request.of(_sigma(options, image), detector=detector, **settings)
-        found, plans = streaming.stream(
-            spaced(image), target, request, dtype=job.dtype,
-            device=job.device, scheduler=options.scheduler, progress=progress,
-        )  # fmt: skip
-        facts = [*plans[0].words(model_name or found.model), f"{found.blocks} block"]
-        facts[-1] += "s" * (found.blocks > 1)
-        if found.resumed:
-            facts[-1] += f", {found.resumed} of them from an earlier run"
-        tell(image, " | ".join(facts), found.warnings)
+    def in_memory(image: Image) -> Image:
+        found = restore_in_memory(image, **asked_of(image))
+        if kind.fills_holes and known is None and not found.ignored:
+            raise ValueError("no pixel is NaN or nodata; give --mask")
+        layout = found.plans[0].layout
+        show(image, found, lambda: [layout.batched(x.read())[0] for x in (image, found.image)])
+        return found.image
 
-    return job.run(restore, stream if streams else None)
+    def streamed(image: Image, target: Path) -> None:
+        running = {"dtype": jobs.dtype, "device": jobs.device, "scheduler": options.scheduler}
+        found, regions = stream(image, target, **asked_of(image), **running)
+        blocks = f"{found.blocks} block{'s' * (found.blocks > 1)}"
+        blocks += f", {found.resumed} of them from an earlier run" * bool(found.resumed)
+        report = Denoised.of(None, list(regions.plans.values()), [])
+        show(image, replace(report, notes=found.warnings), regions.excerpt, blocks)
+
+    return jobs.run(in_memory, streamed, request.result_header)
 
 
 def _align(options: Namespace) -> Align:
@@ -96,7 +125,7 @@ def _align(options: Namespace) -> Align:
     return False if options.no_align else align
 
 
-def _detector(options: Namespace) -> Detector:
+def _detector(options: Namespace) -> dict[str, Any]:
     """The calibration frames are read once, for all files."""
 
     def word(value: str | None) -> Any:
@@ -106,9 +135,8 @@ def _detector(options: Namespace) -> Detector:
         image = None if path is None else open_image(path)
         return image and image.with_values(image.read())
 
-    dark, flat = frames(options.dark), frames(options.flat)
-    stripes, mosaic = word(options.stripes), word(options.mosaic)
-    return Detector(stripes, dark, flat, mosaic, fixed_pattern=not options.no_fixed_pattern)
+    calibration = {name: frames(options[name]) for name in ("dark", "flat")}
+    return calibration | {name: word(options[name]) for name in ("stripes", "mosaic")}
 
 
 def _sigma(options: Namespace, image: Image) -> Any:

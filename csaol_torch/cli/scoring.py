@@ -17,9 +17,9 @@ from ..io.images import image_info, read_image
 from ..io.named import Image
 from ..models.defaults import is_speed
 from ..models.files import load
+from ..models.tiling import window
 from ..noise.white import add_noise
 from ..restore.api import denoise_with_report
-from ..restore.tiling import region
 from .common import all_files, choose_device, for_each_file
 from .restoring import noise_of
 
@@ -56,7 +56,7 @@ def evaluate(options: Namespace) -> int:
                 raise ValueError(f"{file} holds {own}, but {reference} {info.dtype}")
         peak = options.peak or whole or float(clean.max() - clean.min())
         settings = {"model": model, "spatial_dims": info.spatial_dims, "strength": options.strength}
-        corner = region([slice(16)] * info.spatial_dims)
+        corner = window([slice(16)] * info.spatial_dims)
         denoise_with_report(noisy[corner], peak / 10, **settings)  # compiling is not timed
         image = Image(image_info(file))
         image = image.with_axes(options.axes) if options.axes else image

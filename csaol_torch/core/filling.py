@@ -23,6 +23,23 @@ def filled(values: Tensor, weights: Tensor) -> Tensor:
     return torch.where(weights > 0, values, closed)
 
 
+def closed(batch: Tensor, known: Tensor) -> Tensor:
+    """As `filled`, on a grid that does not depend on the size, so a block agrees with the whole."""
+    result = torch.where(known, batch, 0).contiguous()
+    for image, valid in zip(result.split(1), known.split(1), strict=True):
+        for channel, own in zip(image.split(1, 1), valid.split(1, 1), strict=True):
+            channel.copy_(_closed(channel, own))
+    return result
+
+
+def _closed(values: Tensor, known: Tensor) -> Tensor:
+    if known.all() or max(values.shape) == 1:
+        return values
+    sums, shares = pooled(values * known, 2), pooled(known.to(values), 2)
+    coarse = _closed(sums / shares.clamp(min=1e-30), shares > 0)
+    return torch.where(known, values, enlarged(coarse, 2, values.shape[2:]))
+
+
 def pooled(batch: Tensor, edge: int) -> Tensor:
     """The means of blocks of `edge` pixels a side; the last ones may be cut short."""
     return POOLS[batch.ndim - 2](batch, [min(edge, n) for n in batch.shape[2:]], ceil_mode=True)

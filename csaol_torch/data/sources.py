@@ -35,7 +35,11 @@ def images_of(
         for path in image_files(source):
             try:
                 image = read_image(path, finite=False)
-                if (info := image_info(path)).nodata is not None or "mask" in info.metadata:
+                if (
+                    (info := image_info(path)).nodata is not None
+                    or "mask" in info.metadata
+                    or info.has_alpha
+                ):
                     named = open_image(path)
                     image = torch.where(named.flattened(named.valid()), image, torch.nan)
                 if not image.isfinite().any():

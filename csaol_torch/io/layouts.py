@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,25 +23,27 @@ _SHARED = {
 _OF_VALUES = "scaling", "premultiplied"
 
 
-def enlarged(source: ImageInfo, factor: int) -> ImageInfo:
-    """The header of the same view with `factor` times the pixels along Y and X.
+def enlarged(source: ImageInfo, factors: Mapping[str, int]) -> ImageInfo:
+    """The header of the same view with so many times the pixels along each axis, by its letter.
 
     It is of no format, so a file that is written like it takes over only what any format can.
     """
     if source.mosaic:
         raise ValueError(f"it is a raw {source.mosaic} mosaic; demosaic it first")
     pairs = zip(source.upright(source.stored_shape), source.named, strict=True)
-    steps = {a: step / factor if a in "YX" else step for a, step in source.spacing.items()}
+    steps = {a: step / factors.get(a, 1) for a, step in source.spacing.items()}
     metadata = {k: v for k, v in source.metadata.items() if k in (*_SHARED, *_OF_VALUES)}
     if "dpi" in metadata:
-        metadata["dpi"] = tuple(float(dots) * factor for dots in metadata["dpi"])
+        metadata["dpi"] = tuple(
+            float(n) * factors.get(a, 1) for n, a in zip(metadata["dpi"], "XY", strict=True)
+        )
     return replace(
         source,
         format="",
-        stored_shape=tuple(size * factor if name in "YX" else size for size, name in pairs),
+        stored_shape=tuple(size * factors.get(name, 1) for size, name in pairs),
         orientation=1,
         spacing=steps,
-        metadata=metadata | {"enlarged": (source, factor)},
+        metadata=metadata | {"enlarged": source},
     )
 
 

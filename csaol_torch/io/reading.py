@@ -57,8 +57,10 @@ def decoded(info: ImageInfo) -> tuple[np.ndarray, np.ndarray | None]:
 
 def alpha_of(info: ImageInfo) -> np.ndarray:
     """(alphas, *spatial) of an image that has one, also if its header was enlarged."""
-    original, factor = info.metadata.get("enlarged", (info, 1))
-    return np.asarray(decoded(original)[1]).repeat(factor, -2).repeat(factor, -1)
+    alpha = np.asarray(decoded(info.metadata.get("enlarged", info))[1])
+    for axis, size in enumerate(info.shape[1:], 1):
+        alpha = alpha.repeat(size // alpha.shape[axis], axis)
+    return alpha
 
 
 def values_of(info: ImageInfo, max_values: int = MAX_VALUES) -> Tensor:

@@ -55,7 +55,7 @@ def ruined_by(
     least, most = float(limits.min), float(limits.max)
     for band in _bands(values, channel_axes):
         wanted = _measured(band, nodata)
-        if _loses_peaks(wanted, least, most) or _loses_contrast(wanted):
+        if loses_peaks(wanted, dtype) or _loses_contrast(wanted):
             return True
         if _loses_flux(wanted, np.rint(wanted).clip(least, most)):
             return True
@@ -76,8 +76,10 @@ def _loses_contrast(wanted: np.ndarray) -> bool:
     return bool(error > max(_CONTRAST_ERROR * float(wanted.std()), _LEAST_CONTRAST))
 
 
-def _loses_peaks(wanted: np.ndarray, least: float, most: float) -> bool:
+def loses_peaks(wanted: np.ndarray, dtype: npt.DTypeLike) -> bool:
     """By the flux-weighted mean of the excess, which one stray value in a bright area is not."""
+    limits = np.iinfo(np.dtype(dtype).name)
+    least, most = float(limits.min), float(limits.max)
     excess = (wanted[wanted > most].astype(np.float64) - most) / (most - least)
     return bool(np.square(excess).sum() > _PEAK_EXCESS * excess.sum())
 
@@ -166,9 +168,22 @@ def _z_order(rows: int, columns: int) -> np.ndarray:
     return np.argsort(2 * spread(rows)[:, None] + spread(columns), axis=None)
 
 
+def clipped_to(values: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, int]:
+    """`values` without those that an integer type cannot hold, and how many those were."""
+    if dtype.kind not in "iu" or values.dtype.kind != "f":
+        return values, 0
+    limits, rounded = np.iinfo(dtype), np.rint(values)
+    beyond = np.isfinite(values) & ((rounded < limits.min) | (rounded > limits.max))
+    return np.where(beyond, values.clip(limits.min, limits.max), values), int(beyond.sum())
+
+
+def clipping_note(count: int, least: int, most: int, path: Path) -> str:
+    return f"{count} values were clipped to {least}..{most} in {path}"
+
+
 def warn_of_clipping(count: int, least: int, most: int, path: Path) -> None:
     if count:
-        warnings.warn(f"{count} values were clipped to {least}..{most} in {path}", stacklevel=5)
+        warnings.warn(clipping_note(count, least, most, path), stacklevel=5)
 
 
 def _narrowed(values: np.ndarray, dtype: np.dtype, path: Path) -> np.ndarray:

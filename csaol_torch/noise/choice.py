@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..core.tensors import Level, as_float, noise_levels, require_non_negative
-from . import samples, shrinkage
+from . import samples, shrinkage, under_blur
 from .families.gaussian import Gaussian
 from .families.photons import Photons
 from .family import families, family_named
@@ -37,6 +37,7 @@ def choose_noise(
     takes_spectrum: bool = True,
     screened: bool = False,
     varying: bool = False,
+    blurred: bool = False,
 ) -> NoiseModel:
     """The noise of one image, or of the `parts` of a series: (C, *space), NaN where missing.
 
@@ -49,7 +50,8 @@ def choose_noise(
 
     Channels that are no `colour` are fitted apart. With `frames`, the first axis of space is time,
     along which the noise is independent. `screened` parts have no copies, and their flat fill is
-    NaN already. `varying` adds a map of σ to the blind fit.
+    NaN already. `varying` adds a map of σ to the blind fit. That of screened parts which are
+    `blurred` is checked against their white floor.
     """
     said, dims = understood(noise), parts[0].ndim - 1
     if given := stated(said, sigma, parts[0][None]):
@@ -70,7 +72,9 @@ def choose_noise(
     if frames:
         step = len(parts) * parts[0].shape[1] // _MOST_FRAMES + 1
         parts = [frame for part in parts for frame in part[:, ::step].unbind(1)]
-    fit = functools.partial(_fitted, family=family or "auto", screened=screened, varying=varying)
+    fit = functools.partial(
+        _fitted, family=family or "auto", screened=screened, varying=varying, blurred=blurred
+    )
     if colour or len(parts[0]) == 1:
         found = fit(parts)
     else:
@@ -82,7 +86,9 @@ def choose_noise(
     return found.in_dimensions(dims)
 
 
-def _fitted(parts: Sequence[Tensor], family: str, screened: bool, varying: bool) -> NoiseModel:
+def _fitted(
+    parts: Sequence[Tensor], family: str, screened: bool, varying: bool, blurred: bool
+) -> NoiseModel:
     dims = parts[0].ndim - 1
     if not (parts := list(filter(_has_values, parts))):
         return NoiseModel((Gaussian(0.0),), spatial_dims=dims)
@@ -91,7 +97,9 @@ def _fitted(parts: Sequence[Tensor], family: str, screened: bool, varying: bool)
     masks = [_known(part) for part in parts]
     if parts[0].is_complex():
         parts, masks = [part.real for part in parts] + [part.imag for part in parts], 2 * masks
-    return fit_screened(parts, masks, family)
+    noise = fit_screened(parts, masks, family, blurred)
+    kind = None if family == "auto" else family_named(family)
+    return under_blur.checked(noise, parts, kind) if blurred else noise
 
 
 def _informative(parts: Sequence[Tensor]) -> list[Tensor]:
@@ -152,15 +160,10 @@ def stated(
     return [NoiseModel(row, spatial_dims=dims) for row in laws]
 
 
-def for_each(
-    noise: Noise, sigma: Level | None, batch: Tensor, valid: Tensor | None
-) -> list[NoiseModel]:
+def for_each(noise: Noise, sigma: Level | None, batch: Tensor) -> list[NoiseModel]:
     """Each image's model, as stated or else fitted."""
     said = understood(noise)
-    return stated(said, sigma, batch) or [
-        choose_noise([image if valid is None else torch.where(valid[n], image, torch.nan)], said)
-        for n, image in enumerate(batch)
-    ]
+    return stated(said, sigma, batch) or [choose_noise([image], said) for image in batch]
 
 
 def _mapped(maps: Tensor, batch: Tensor) -> list[NoiseModel]:

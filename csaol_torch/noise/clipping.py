@@ -13,6 +13,9 @@ from .family import Family
 Limits = tuple[float, float]
 UNCLIPPED = -math.inf, math.inf
 _REACH = 3.5  # in σ; clipping farther away leaves no bias
+_FEWEST_SATURATED = 3  # pixels at the very largest value
+_BRIGHT = 6  # σ above the mean; noise does not reach so far
+_KINK = 0.02  # of the height: a blurred flat top is reached by smaller steps
 
 
 def limits_of(values: np.ndarray) -> Limits:
@@ -27,6 +30,19 @@ def limits_of(values: np.ndarray) -> Limits:
         return float(least) if near else -math.inf
 
     return pile(values), -pile(-values)
+
+
+def saturation(values: Tensor, law: Family) -> float:
+    """The level of a plateau that cuts off one channel's brightest peaks, or infinity.
+
+    `limits_of` needs many clipped values, and this only the core of one star. NaN is left out.
+    """
+    top = values.nan_to_num(-math.inf).max()
+    if int((plateau := values == top).sum()) < _FEWEST_SATURATED:
+        return math.inf
+    height, step = top - values.nanmean(), values.diff()[plateau.diff()].abs().nanmedian()
+    cut_off = height > _BRIGHT * law.sigma_at(float(top)) and step > _KINK * height
+    return float(top) if cut_off else math.inf
 
 
 @functools.cache

@@ -59,6 +59,10 @@ class Family(ABC):
     def scaled(self, factor: float) -> Self:
         """The same law with `factor` times the variance."""
 
+    def in_units(self, factor: float) -> Self | None:
+        """The same noise in values that are multiplied by `factor`; None if no member is that."""
+        return None
+
     @property
     def zero(self) -> float:
         """The true value at which the noise vanishes; the law tells nothing about lower ones."""

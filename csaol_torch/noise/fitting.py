@@ -84,8 +84,14 @@ def fit_noise(
     )
 
 
-def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseModel:
-    """`fit_noise` for real (C, *spatial) images without copies, whose fill is marked already."""
+def fit_screened(
+    images: Sequence[Tensor], valid: Masks, family: str, blurred: bool = False
+) -> NoiseModel:
+    """`fit_noise` for real (C, *spatial) images without copies, whose fill is marked already.
+
+    A `blurred` image has no print, dithering or points that could pass for noise, so its fit is
+    not tested for those.
+    """
     kind, dims = None if family == "auto" else family_named(family), images[0].ndim - 1
     if dims == 1:
         return _of_signals(images, valid, kind)
@@ -96,7 +102,9 @@ def fit_screened(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseMo
     if all(counted):
         return NoiseModel(tuple(filter(None, counted)), spatial_dims=dims)
     if any(counted):
-        return _apart(images, valid, family)
+        return _apart(images, valid, family, blurred)
+    if blurred:
+        return _read(tiles, images, valid, kind, cautious=False)[0]
     if goodness_of_fit.is_drawing(tiles):
         return NoiseModel((Gaussian(0.0),), spatial_dims=dims, doubts=(shrinkage.LINES,))
     noise, components = _read(tiles, images, valid, kind)
@@ -129,11 +137,13 @@ def _of_signals(signals: Sequence[Tensor], valid: Masks, kind: type[Family] | No
     return NoiseModel(noise.laws, spatial_dims=1)
 
 
-def _apart(images: Sequence[Tensor], valid: Masks, family: str) -> NoiseModel:
+def _apart(images: Sequence[Tensor], valid: Masks, family: str, blurred: bool) -> NoiseModel:
     fits = []
     for channel in range(len(images[0])):
         masks = [None if mask is None else mask[channel, None] for mask in valid]
-        fits.append(fit_screened([image[channel, None] for image in images], masks, family))
+        fits.append(
+            fit_screened([image[channel, None] for image in images], masks, family, blurred)
+        )
     return shrinkage.joined(fits)
 
 
@@ -143,6 +153,7 @@ def _read(
     valid: Masks,
     kind: type[Family] | None,
     unclipped: Sequence[int] = (),
+    cautious: bool = True,
 ) -> tuple[NoiseModel, dict[int, shrinkage.ShrunkEstimate]]:
     """The noise that the blocks show, and for each noisy channel the component that it has most."""
     dims = images[0].ndim - 1
@@ -155,7 +166,7 @@ def _read(
     laws = _only(laws, live)
     if (parts := components_of(tiles[live] if len(live) < len(tiles) else tiles, laws)) is None:
         return dataclasses.replace(noise, doubts=(shrinkage.FEW,)), {}
-    components = _trusted(parts, cautious=kind in (None, Gaussian))
+    components = _trusted(parts, cautious=cautious and kind in (None, Gaussian))
     spectrum = torch.from_numpy(np.stack([component.spectrum for component in components]))
     if dims == 3:
         spectrum = spectrum[:, None] * _along_depth(images, valid, laws, live)[:, None, None]

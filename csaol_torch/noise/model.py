@@ -19,6 +19,7 @@ from ..core.tables import in_pieces
 from ..core.tensors import Array, as_batch, as_float, working_dtype
 from . import clipping, files
 from .clipping import UNCLIPPED, Limits
+from .families.curve import Curve
 from .families.gaussian import Gaussian
 from .family import Family, family_named
 from .files import FORMAT, VERSION
@@ -131,6 +132,21 @@ class NoiseModel:
         simple = self.mixing is None and set(self.limits) == {UNCLIPPED}
         return plain if simple and len(plain) == len(self.laws) else None
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether each channel has one σ, at every brightness and place."""
+        return self.sigma_map is None and all(isinstance(law, Gaussian) for law in self.laws)
+
+    def as_white(self, share: float) -> Self:
+        """Noise of this share of the variance, independent between pixels and between channels."""
+        each, powers = (
+            self.for_channels(range(self.channels)),
+            self.covariance().diagonal().tolist(),
+        )
+        pairs = zip(each.laws, powers, strict=True)
+        laws = tuple(law.scaled(share * p) if share * p else Gaussian(0.0) for law, p in pairs)
+        return dataclasses.replace(each, laws=laws, spectrum=None, mixing=None, margins=())
+
     def for_channels(self, channels: Sequence[int]) -> Self:
         """The model of an image made of these channels, which may repeat."""
         own = [0 if self.channels == 1 else channel for channel in channels]
@@ -148,6 +164,25 @@ class NoiseModel:
         if self.sigma_map is not None and self.sigma_map.ndim > self.spatial_dims:
             changes["sigma_map"] = self.sigma_map[[c % len(self.sigma_map) for c in channels]]
         return dataclasses.replace(self, **changes)
+
+    def in_units(self, factors: Sequence[float], typical: Sequence[float]) -> Self:
+        """The model for values that are multiplied by a factor for each channel.
+
+        A level function that its family cannot express then is tabulated about the channel's
+        `typical` value.
+        """
+        each, laws, limits = self.for_channels(range(len(factors))), [], []
+        for law, (low, high), factor, value in zip(
+            each.laws, each.limits, factors, typical, strict=True
+        ):
+            if (scaled := law.in_units(factor)) is None:
+                values = value * np.concatenate([[0], np.geomspace(1 / 64, 64, 37)])
+                sigmas = law.deviation(torch.from_numpy(values)).numpy()
+                sigmas = sigmas.clip(min=1e-6 * sigmas.max())
+                scaled = Curve(tuple(values * factor), tuple(sigmas * factor))
+            laws.append(scaled)
+            limits.append((low * factor, high * factor))
+        return dataclasses.replace(each, laws=tuple(laws), limits=tuple(limits))
 
     def spectrum_along(self, basis: Tensor) -> Tensor:
         """(rows, *cells): the spectrum of each mixture of the stabilised channels in `basis`."""

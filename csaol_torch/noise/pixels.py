@@ -12,6 +12,7 @@ from torch import Tensor
 from ..core.tensors import Array, as_float, require_finite
 
 _RUN, _MOST_FILLS, _SAMPLE = 8, 3, 2**14
+_STEEPEST = 5  # from one pixel to the next, a blurred edge's slope grows less than this
 
 
 def mask_for(mask: Array, images: Tensor, batch: Tensor) -> Tensor:
@@ -50,19 +51,16 @@ def valid_pixels(
     return None if valid is None or valid.all() else valid
 
 
-def without_nodata(image: Tensor, nodata: float | None) -> Tensor:
-    return image if nodata is None else torch.where(image == nodata, torch.nan, image)
-
-
 def both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
     return first if second is None else second if first is None else first & second
 
 
-def without_fill(batch: Tensor, valid: Tensor | None) -> Tensor | None:
+def without_fill(batch: Tensor, valid: Tensor | None, blurred: bool = False) -> Tensor | None:
     """`valid`, less each channel's fill: areas of exactly one value that end abruptly.
 
     A masked background and a strip of −9999 are fill. Empty pixels between photons, clipped noise
-    and a JPEG's flat blocks are not, because their neighbours are a small step away.
+    and a JPEG's flat blocks are not, because their neighbours are a small step away. In a `blurred`
+    image, neither is a plateau towards which the values around it slope, as at saturation.
     """
     fill = None
     fetched = batch.real.float() if batch.real.itemsize < 4 else batch.real
@@ -72,7 +70,7 @@ def without_fill(batch: Tensor, valid: Tensor | None) -> Tensor | None:
         values = (
             channels[index] if known is None else np.where(known[index], channels[index], np.nan)
         )
-        for found in _fills(values):
+        for found in _fills(values, blurred):
             fill = torch.zeros_like(batch, dtype=torch.bool) if fill is None else fill
             fill[index] |= torch.from_numpy(found).to(batch.device)
     return valid if fill is None else both(valid, fill.logical_not_())
@@ -84,7 +82,7 @@ def _sampled_places(size: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).integers(size, size=min(_SAMPLE, 4 * size)))
 
 
-def _fills(values: np.ndarray) -> list[np.ndarray]:
+def _fills(values: np.ndarray, blurred: bool) -> list[np.ndarray]:
     flat = values.reshape(-1)
     places = _sampled_places(len(flat))
     sample, runs = flat[places], Counter[float]()
@@ -107,7 +105,21 @@ def _fills(values: np.ndarray) -> list[np.ndarray]:
     common = [value for value, _ in runs.most_common(_MOST_FILLS)]
     abrupt = [value for value in common if not _fades(flat, places[sample == value], gaps.min())]
     areas = (_area(values, value, gaps.min()) for value in abrupt)
-    return [*(values == marker for marker in markers), *(a for a in areas if a is not None)]
+    fills = [*(values == marker for marker in markers), *(a for a in areas if a is not None)]
+    return [area for area in fills if not (blurred and _is_approached(values, area))]
+
+
+def _is_approached(values: np.ndarray, area: np.ndarray) -> bool:
+    """Whether the slope just outside an area accounts for the step into it."""
+    steps, slopes = [], []
+    for axis, way in itertools.product(range(values.ndim), (1, -1)):
+        inside, line = (np.moveaxis(each, axis, 0)[::way] for each in (area, values))
+        edge = inside[:-2] & ~inside[1:-1] & ~inside[2:]
+        steps.append(line[1:-1][edge] - line[:-2][edge])
+        slopes.append((line[2:][edge] - line[1:-1][edge]) * np.sign(steps[-1]))
+    step, slope = np.abs(np.concatenate(steps)), np.concatenate(slopes)
+    known = np.isfinite(slope)
+    return bool(known.any() and np.median(step[known]) < _STEEPEST * np.median(slope[known]))
 
 
 def _fades(flat: np.ndarray, places: np.ndarray, step: float) -> bool:

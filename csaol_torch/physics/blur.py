@@ -1,5 +1,6 @@
 """A convolution, seen through a frame."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,10 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from ..core import padding
+from ..core.smoothing import blurred
 from ..core.solvers import Map
 from ..core.tensors import Array, as_float, by_parts, require_finite
+from .likelihood import Measurements
 from .linear import Physics
 
 
@@ -58,6 +61,27 @@ class Blur(Physics):
     def preconditioner(self, rho: Tensor) -> Map:
         gains = 1 / (self._spectrum.abs().square().to(rho.device) + rho + 1e-3)
         return lambda residual: self._filtered(residual, gains)[self._scene]
+
+    def with_flux_of(
+        self, data: Measurements, scene: Tensor, least: Tensor, everywhere: bool
+    ) -> Tensor:
+        """Cutting a scene off at `least` adds flux. A smooth factor on what lies above that bound
+        restores the data's own sums: `everywhere`, or only around where the bound holds."""
+        above, dims = scene - least, len(self.taps)
+        width = 2 * max(6, *(math.ceil(taps / 3) for taps in self.taps[-2:])) + 1
+
+        def smooth(values: Tensor) -> Tensor:
+            return blurred(values, width, dims)
+
+        shares = torch.ones(())
+        if not everywhere:
+            if not (held := (above <= 0)[self.frame]).any():
+                return scene
+            shares = (width * smooth(held.to(scene))).clamp_(max=1)
+        seen = self.A(above) if data.weights is None else self.A(above) * data.weights
+        have, missing = smooth(seen).clamp_(min=0), smooth(data.residual(self.A(scene)))
+        factors = (shares * missing / have).nan_to_num_(0, 0, 0).clamp_(-1, 1)
+        return scene + above * padding.pad(factors, self.margins, "replicate")
 
 
 def unit_kernel(kernel: Tensor, dims: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Data terms for light: the likelihood of photon counts, and results that are never negative.
+"""Data terms for intensities: the likelihood of photon counts, and results that are never negative.
 
 Each proximal step runs a few accelerated iterations of a bound that separates the pixels, and so
 takes a lower limit exactly. It starts where the step before it ended.
@@ -11,7 +11,10 @@ import torch
 from torch import Tensor
 
 from ..core.solvers import Map
+from .likelihood import Measurements
 from .terms import LeastSquares
+
+_FAINTEST = 1e-4  # photons a pixel; the cost's scale must not vanish with the mean
 
 
 def _accelerated(
@@ -26,10 +29,9 @@ def _accelerated(
 
 @dataclass
 class NonNegative:
-    """A least-squares term on images of at least `least`; `curvature` bounds its `normal`."""
+    """A least-squares term on images that are not negative; `curvature` bounds its `normal`."""
 
     term: LeastSquares
-    least: Tensor | float = 0.0
     curvature: Tensor | float = 1.0
     iterations: int = 20
     latest: Tensor | None = None
@@ -37,7 +39,7 @@ class NonNegative:
     def prox(self, z: Tensor, rho: Tensor) -> Tensor:
         def step(x: Tensor) -> Tensor:
             pulled = self.curvature * x + self.term.right - self.term.normal(x) + rho * z
-            return (pulled / (self.curvature + rho)).clamp(min=self.least)
+            return (pulled / (self.curvature + rho)).clamp(min=0)
 
         start = z if self.latest is None else self.latest
         self.latest = _accelerated(step, start, lambda _, ahead: ahead, self.iterations)
@@ -48,41 +50,52 @@ class PoissonGaussian:
     """Measurements y with the variance `gain`·A(x) + `variance`, for A without negative entries.
 
     With c = variance/gain, (y + c)/gain is taken to be a Poisson count. The cost is 2σ² times its
-    negative log-likelihood, where `sigma`² is the mean variance, and so scales as least squares do.
-    The bound is that of Richardson and Lucy, which keeps the light. The first proximal step, which
-    starts far from its goal, takes `more_at_first` further iterations.
+    negative log-likelihood, where `sigma`² is the variance at the value `mean`, by default y's own,
+    and so scales as least squares do. The bound is that of Richardson and Lucy, which keeps the
+    flux. No x is below `least`, or below −c. The first proximal step, which starts far from its
+    goal, takes `more_at_first` further iterations.
     """
 
     def __init__(
         self,
         A: Map,
         A_adjoint: Map,
-        y: Tensor,
-        gain: Tensor | float,
-        variance: Tensor | float = 0.0,
+        measurements: Measurements,
+        gain: Tensor,
+        variance: Tensor,
         *,
-        nonnegative: bool = True,
+        mean: Tensor | None = None,
+        least: Tensor | float = 0.0,
         iterations: int = 8,
         more_at_first: int = 0,
     ) -> None:
-        self.A, self.A_adjoint, self.iterations = A, A_adjoint, iterations
-        self.more_at_first = more_at_first
-        self.seen = A_adjoint(torch.ones_like(y)).clamp(min=0)
-        through = A(torch.ones_like(self.seen)).amax().clamp(min=1e-30)
-        offset = torch.as_tensor(variance / gain).to(y)
+        self.A, self.A_adjoint, self.measurements = A, A_adjoint, measurements
+        self.iterations, self.more_at_first = iterations, more_at_first
+        y = measurements.values
+        self.offset = (variance / gain).to(y)
+        self._observe(None)
+        through = A(torch.ones_like(self.sensitivity)).amax().clamp(min=1e-30)
         # The iterates are x + shift, whose measurements are the counts' means.
-        self.shift = offset / through
-        self.rest = offset - A(self.shift * torch.ones_like(self.seen))
-        self.counts = (y + offset).clamp(min=0)
-        self.weight = self.counts.mean(tuple(range(2, y.ndim)), keepdim=True).clamp(min=1e-30)
-        self.sigma = (self.weight * gain).sqrt()
+        self.shift = self.offset / through
+        self.rest = self.offset - A(self.shift * torch.ones_like(self.sensitivity))
+        mean = y.mean(tuple(range(2, y.ndim)), keepdim=True) if mean is None else mean
+        self.weight = (mean + self.offset).maximum(_FAINTEST * gain.to(y))
+        self.sigma = (self.weight * gain.to(y)).sqrt()
         self.floor = 1e-6 * self.weight / through
-        self.least = torch.maximum(self.shift * nonnegative, self.floor)
+        self.least = torch.maximum(self.shift + least, self.floor)
         self.latest: Tensor | None = None
 
+    def _observe(self, prediction: Tensor | None) -> None:
+        data = self.measurements.linearised(prediction)
+        weights = torch.ones_like(data.values) if data.weights is None else data.weights
+        self.sensitivity = self.A_adjoint(weights).clamp(min=0)
+        self.counts = (data.values + self.offset).clamp(min=0) * weights
+
     def prox(self, z: Tensor, rho: Tensor) -> Tensor:
+        if self.latest is not None and self.measurements.clipped is not None:
+            self._observe(self.A(self.latest - self.shift))
         z = z + self.shift
-        linear = self.weight * self.seen - rho * z
+        linear = self.weight * self.sensitivity - rho * z
         # What the steps share is computed once, since each pass over a volume counts.
         half, rising, per_rho = linear.abs() / 2, linear > 0, 1 / (rho + 1e-30)
         square, least_mean = half.square() + 1e-30, 1e-6 * self.weight
@@ -90,10 +103,10 @@ class PoissonGaussian:
 
         def step(x: Tensor) -> Tensor:
             ratio = weighted / (self.A(x) + self.rest).clamp(min=least_mean)
-            light = x * self.A_adjoint(ratio).clamp(min=0)
-            # The positive root of ρu² + linear·u = light, in the form that does not cancel.
-            both = torch.addcmul(square, rho, light).sqrt() + half
-            return torch.where(rising, light / both, both * per_rho).clamp(min=self.least)
+            flux = x * self.A_adjoint(ratio).clamp(min=0)
+            # The positive root of ρu² + linear·u = flux, in the form that does not cancel.
+            both = torch.addcmul(square, rho, flux).sqrt() + half
+            return torch.where(rising, flux / both, both * per_rho).clamp(min=self.least)
 
         start, count = self.latest, self.iterations
         if start is None:
@@ -117,10 +130,10 @@ class InRoots:
     def of(self, x: Tensor) -> Tensor:
         return 2 * (self.scale * (x + self.base).clamp(min=0)).sqrt()
 
-    def light(self, u: Tensor) -> Tensor:
+    def intensity(self, u: Tensor) -> Tensor:
         return u.clamp(min=0).square() / (4 * self.scale) - self.base
 
     def prox(self, z: Tensor, rho: Tensor) -> Tensor:
-        x = self.light(z)
+        x = self.intensity(z)
         slope = self.scale / (x.clamp(min=0) + self.base)
         return self.of(self.term.prox(x, rho * slope))

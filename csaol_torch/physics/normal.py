@@ -14,7 +14,7 @@ from ..core.solvers import Map, conjugate_gradient, inner, largest_eigenvalue
 from ..core.tensors import as_batch, as_float, by_parts, working_dtype
 from .linear import Physics
 
-_POWER_STEPS, _TOLERANCE = 4, 0.03
+_TOLERANCE = 0.03  # of the conjugate gradients' residual
 _DOUBTFUL_ADJOINT, _WRONG_ADJOINT = 0.02, 0.3
 _NEARLY_A_PROJECTION, _LEAST_GAIN = 0.9, 1e-3
 _SIGNED_VALUES, _MOST_PROBES = 1024, 16  # one probe of a small image is too much a matter of chance
@@ -35,33 +35,36 @@ def back_projected(physics: Any, y: Any) -> Tensor:
 class Normal:
     """N = AᵀA/‖A‖² on batches (B, C, *spatial), and the right side Aᵀy/‖A‖² of measurements y.
 
-    `image` is Aᵀy in the physics' own shape, and `gain` is ‖A‖² for each image of the batch.
+    `image` is Aᵀy in the physics' own shape, and `gain` is ‖A‖² for each image of the batch, from
+    `power_steps` of the power method. Unless `strict`, a wrong adjoint only gets a warning.
     """
 
-    def __init__(self, physics: Any, y: Any, spatial_dims: int) -> None:
+    def __init__(
+        self, physics: Any, y: Any, spatial_dims: int, *, power_steps: int = 4, strict: bool = True
+    ) -> None:
         self.physics, self.image = physics, back_projected(physics, y)
         batch = as_batch(self.image, spatial_dims, "what physics.A_adjoint returns")
         batch = batch.to(working_dtype(batch.dtype))
         self._shape, self._dtype = batch.shape, batch.dtype
         with torch.no_grad():
             with _fitting(y):
-                self._probe, measured, returned = check_adjoint(self._forth, self._back, batch)
-            if isinstance(y, Tensor) and measured.shape != y.shape:
+                self._probe, measured, returned = _check_adjoint(
+                    self.forth, self.back, batch, strict
+                )
+            if strict and isinstance(y, Tensor) and measured.shape != y.shape:
                 raise ValueError(f"{_misfit(y)}, which gives {tuple(measured.shape)}")
-            self.gain = largest_eigenvalue(
-                lambda x: self._back(self._forth(x)), batch, _POWER_STEPS
-            )
+            self.gain = largest_eigenvalue(lambda x: self.back(self.forth(x)), batch, power_steps)
             self._returned = returned / self.gain
         self.right = batch / self.gain
 
-    def _forth(self, x: Tensor) -> Any:
+    def forth(self, x: Tensor) -> Any:
         return self.physics.A(x.reshape(self.image.shape).to(self.image.dtype))
 
-    def _back(self, measurements: Any) -> Tensor:
+    def back(self, measurements: Any) -> Tensor:
         return self.physics.A_adjoint(measurements).reshape(self._shape).to(self._dtype)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._back(self._forth(x)) / self.gain
+        return self.back(self.forth(x)) / self.gain
 
     def signature(self) -> Tensor:
         """What tells one kind of physics from another, whatever its class and its scale.
@@ -173,8 +176,8 @@ def _fitting(y: Any) -> Iterator[None]:
         raise ValueError(f"{_misfit(y)}: {error}") from error
 
 
-def check_adjoint(
-    forth: Callable[[Tensor], Any], back: Map, like: Tensor, *, strict: bool = True
+def _check_adjoint(
+    forth: Callable[[Tensor], Any], back: Map, like: Tensor, strict: bool
 ) -> tuple[Tensor, Any, Tensor]:
     """Test ‖Ax‖² = ⟨x, AᵀAx⟩, and return x, Ax and AᵀAx. Unless `strict`, it only warns.
 

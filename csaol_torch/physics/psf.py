@@ -35,7 +35,7 @@ def cleaned(kernel: Tensor) -> Tensor:
     if kernel.is_complex() or not kernel.numel() or not kernel.isfinite().all():
         return kernel  # `Blur` refuses it
     # Zeros around a measured kernel would hide its offset.
-    return _trimmed(without_offset(_trimmed(_recentred(kernel))))
+    return trimmed(without_offset(trimmed(_recentred(kernel))))
 
 
 def _recentred(kernel: Tensor) -> Tensor:
@@ -207,7 +207,7 @@ def _denoised(values: np.ndarray, rim: _Rim) -> np.ndarray:
     return result.clip(min=0)
 
 
-def _trimmed(kernel: Tensor) -> Tensor:
+def trimmed(kernel: Tensor) -> Tensor:
     """Without outer slices of negligible flux. The centre stays at size // 2."""
     shape = kernel.shape
     for axis, size in enumerate(shape):
@@ -215,7 +215,7 @@ def _trimmed(kernel: Tensor) -> Tensor:
         negligible = (flux + flux.flip(0))[: (size - 1) // 2] < _NEGLIGIBLE * flux.sum()
         empty = int(negligible.cumprod(0).sum())
         kernel = kernel.narrow(axis, empty, size - 2 * empty)
-    return kernel if kernel.shape == shape else _trimmed(kernel)
+    return kernel if kernel.shape == shape else trimmed(kernel)
 
 
 def stacked(kernels: Sequence[Tensor]) -> Tensor:

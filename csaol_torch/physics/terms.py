@@ -1,20 +1,16 @@
 """How well an image explains the measurements, in the form that splitting needs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from ..core import cosines, filling, padding
 from ..core.solvers import Map, conjugate_gradient, inner
-from ..core.tensors import as_batch, by_parts
-from ..noise.families.photons import Photons
 from ..noise.model import NoiseModel
-
-# No pixel and no frequency is trusted more than if it had this share of the mean variance.
-_LEAST_VARIANCE, _MARGIN = 0.15, 8
+from .likelihood import Measurements, local_deviations, precisions
 
 
 class DataTerm(Protocol):
@@ -65,56 +61,58 @@ class LeastSquares:
         ).value
 
 
-def photon_laws(noises: list[NoiseModel] | None, y: Tensor) -> tuple[Tensor, Tensor] | None:
-    """Each channel's gain and variance as (B, C, 1, …), if all have white photon noise."""
-    rows = []
-    for noise in noises or ():
-        laws = [law for law in noise.laws if isinstance(law, Photons)]
-        if len(laws) < len(noise.laws) or not noise.white or noise.sigma_map is not None:
-            return None
-        rows.append([(law.gain, law.variance) for law in laws] * (y.shape[1] // len(laws)))
-    if not rows or y.is_complex():
-        return None
-    pairs = torch.tensor(rows, dtype=torch.float64, device="cpu")
-    gain, variance = pairs.view(*y.shape[:2], *[1] * (y.ndim - 2), 2).unbind(-1)
-    return gain, variance
+@dataclass
+class WeightedLeastSquares:
+    """The least-squares term of `measurements`, each weighted by its entry in `precisions` too.
+
+    Clipped values are linearised anew for each proximal step, where the step before it ended.
+    """
+
+    A: Map
+    A_adjoint: Map
+    preconditioner: Callable[[Tensor], Map]
+    measurements: Measurements
+    precisions: Tensor | None = None
+    latest: Tensor | None = None
+    plain: LeastSquares | None = None
+
+    def prox(self, z: Tensor, rho: Tensor) -> Tensor:
+        if self.plain is None or self.measurements.clipped is not None:
+            self.plain = self._linearised()
+        self.latest = self.plain.prox(z, rho)
+        return self.latest
+
+    def _linearised(self) -> LeastSquares:
+        data = self.measurements.linearised(None if self.latest is None else self.A(self.latest))
+        factors = [each for each in (data.weights, self.precisions) if each is not None]
+        weights = functools.reduce(torch.mul, factors) if factors else None
+
+        def back(y: Tensor) -> Tensor:
+            return self.A_adjoint(y if weights is None else weights * y)
+
+        return LeastSquares(lambda x: back(self.A(x)), back(data.values), self.preconditioner)
 
 
-class Weighting(NamedTuple):
-    """`weigh` applies W = σ²·covariance⁻¹ to measurements, and `sigma` is (B, C, 1, …)."""
+def least_squares(
+    physics: Any, data: Measurements, noises: Sequence[NoiseModel], mean: Tensor, sigma: Tensor
+) -> WeightedLeastSquares:
+    """For white noise of the mean level `sigma`, and a physics that keeps constants.
 
-    weigh: Map
-    sigma: Tensor
-
-
-def weighting(noises: list[NoiseModel], y: Tensor) -> Weighting:
-    """For a batch of measurements and each one's noise, whose law is read at the local mean."""
-    dims, axes = y.ndim - 2, tuple(range(2, y.ndim))
-    pairs = zip(noises, filling.averaged(y.real, 2), strict=True)
-    deviations = torch.stack([noise.deviation(mean) for noise, mean in pairs])
-    largest = deviations.amax(axes, keepdim=True)
-    variances = (deviations / largest).nan_to_num(1).square()
-    typical = variances.mean(axes, keepdim=True)
-    scales = (variances / typical).clamp(min=_LEAST_VARIANCE).rsqrt()
-    sigma = largest * typical.sqrt()
-    if all(noise.white for noise in noises):
-        return Weighting(lambda r: (scales.square() * as_batch(r, dims)).reshape(r.shape), sigma)
-    identity = torch.eye(y.shape[1], dtype=torch.float64, device="cpu")
-    power = torch.stack([noise.spectrum_along(identity) for noise in noises])
-    power = power / ((power * cosines.shares(dims)).sum(axes, keepdim=True) + 1e-30)
-    power = cosines.on_fourier_grid(power, [n + 2 * _MARGIN for n in y.shape[2:]])
-    gains, widths = (
-        power.clamp(min=_LEAST_VARIANCE).reciprocal().to(y.real),
-        [(_MARGIN,) * 2] * dims,
+    It is the term of the scene less `mean`, which keeps the precision under a large offset.
+    """
+    constant = all(noise.is_constant for noise in noises)
+    weights = None if constant else precisions(local_deviations(noises, data.values), sigma)
+    centred = replace(data, values=data.values - mean)
+    return WeightedLeastSquares(
+        physics.A, physics.A_adjoint, physics.preconditioner, centred, weights
     )
 
-    def whiten_twice(r: Tensor) -> Tensor:
-        spectrum = torch.fft.fftn(padding.pad(r, widths, "zeros"), dim=axes)
-        return padding.pad_adjoint(
-            torch.fft.ifftn(spectrum * gains, dim=axes).real, widths, "zeros"
-        )
 
-    def weigh(r: Tensor) -> Tensor:
-        return (scales * by_parts(whiten_twice, scales * as_batch(r, dims))).reshape(r.shape)
+class Normalised(NamedTuple):
+    """A `term` whose A has the squared norm `gain`, as one whose A has the norm 1."""
 
-    return Weighting(weigh, sigma)
+    term: DataTerm
+    gain: float
+
+    def prox(self, z: Tensor, rho: Tensor) -> Tensor:
+        return self.term.prox(z, rho * self.gain)

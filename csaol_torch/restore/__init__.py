@@ -1,1 +1,1 @@
-"""Denoising, inverse problems and large data. The files beside those folders serve all three."""
+"""One pipeline for every restoration: a request becomes a plan, which runs a task inside steps."""

@@ -1,4 +1,4 @@
-"""Remove noise that is even already, under its spectrum, its channels' covariance and its map."""
+"""Remove noise under its power spectrum, its channels' covariance and its map."""
 
 import dataclasses
 import functools
@@ -9,13 +9,26 @@ import torch
 from torch import Tensor
 
 from ..core import cosines, filling
+from ..models.applying import apply
 from ..models.protocol import Denoiser, traits_of
 from ..noise import shrinkage
 from ..noise.model import NoiseModel
-from .applying import apply
 
 
-def stable_levels(batch: Tensor, noises: Sequence[NoiseModel]) -> Tensor:
+def is_white(noises: Sequence[NoiseModel]) -> bool:
+    """Whether both the pixels and the channels are independent."""
+    return all(noise.spectrum is None and noise.mixing is None for noise in noises)
+
+
+def denoised(batch: Tensor, noises: Sequence[NoiseModel], model: Denoiser) -> Tensor:
+    """Stabilise each image's noise, remove it, and invert the transform."""
+    levels = _stable_levels(batch, noises)
+    stable = torch.stack([noise.stabilize(y) for noise, y in zip(noises, batch, strict=True)])
+    pairs = zip(noises, denoise_stable(stable, levels, noises, model), strict=True)
+    return torch.where(levels > 0, torch.stack([noise.invert(x) for noise, x in pairs]), batch)
+
+
+def _stable_levels(batch: Tensor, noises: Sequence[NoiseModel]) -> Tensor:
     """The level after `NoiseModel.stabilize`, as (B, C, 1, …): 1, or 0 where there is no noise."""
     rows = [[float(not law.noiseless) for law in noise.laws] for noise in noises]
     rows = [row * (batch.shape[1] // len(row)) for row in rows]
@@ -28,7 +41,7 @@ def denoise_stable(
     """Denoise a stabilised batch, under its spectra, its channels' covariance and its maps."""
     if any(noise.sigma_map is not None for noise in noises):
         return _under_maps(stable, levels, noises, model, running)
-    if all(noise.spectrum is None and noise.mixing is None for noise in noises):
+    if is_white(noises):
         return apply(model, stable, levels, **running)
     traits, channels = traits_of(model), stable.shape[1]
     dims = traits.spatial_dims or stable.ndim - 2
@@ -42,14 +55,14 @@ def denoise_stable(
         powers = (spectra.flatten(2) @ cosines.rings(dims).T)[..., 2:4].mean(2)
     if not alone:
         powers = (powers.mean(1) if traits.takes_spectrum else powers.amax(1))[:, None]
-    turns = alone and any(noise.mixing is not None for noise in noises) and channels > 1
-    scale = levels.amax(1, keepdim=True) if turns else levels
+    rotates = alone and any(noise.mixing is not None for noise in noises) and channels > 1
+    scale = levels.amax(1, keepdim=True) if rotates else levels
     scale = scale * powers.sqrt().to(levels).view(len(levels), -1, *levels.shape[2:])
     if traits.takes_spectrum:
         running["spectrum"] = (spectra / (powers + 1e-30).view(*powers.shape, *[1] * dims)).to(
             stable
         )
-    if not turns:
+    if not rotates:
         return apply(model, stable, scale, **running)
     basis, turned = (
         torch.stack(bases).to(stable),

@@ -1,14 +1,15 @@
 """The folded rows of the Denoise panel: what the camera and the stage have done to a layer."""
 
+from collections.abc import Callable
 from typing import Any
 
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QWidget
 from superqt import QCollapsible
 
+from ..io.info import ImageInfo
 from .fields import Choice, OptionalLayerChoice
-from .geometry import header_of, levels_of
-from .work.denoising import Camera
+from .geometry import levels_of
 
 _ALIGN = {"Where it helps": "auto", "Always": True, "Never": False}
 _STRIPES = {
@@ -30,7 +31,6 @@ class CameraFields(QCollapsible):
         self.mosaic = QLineEdit(placeholderText="of a raw colour sensor, as RGGB")
         self.dark, self.flat = OptionalLayerChoice(viewer), OptionalLayerChoice(viewer)
         self._stated_mosaic: str | None = None
-        self._nodata: float | None = None
         content = QWidget()
         form = QFormLayout(content)
         form.setContentsMargins(0, 0, 0, 0)
@@ -52,11 +52,8 @@ class CameraFields(QCollapsible):
         ):
             signal.connect(self.changed)
 
-    def follow(self, layer: Any) -> None:
-        """Take what the layer's file says of itself, as the command does."""
-        header = None if layer is None else header_of(layer)
-        self._stated_mosaic = header.info.mosaic if header else None
-        self._nodata = header.info.nodata if header else None
+    def follow(self, header: ImageInfo | None) -> None:
+        self._stated_mosaic = header.mosaic if header else None
         self.mosaic.setText(self._stated_mosaic or "")
         self.changed.emit()
 
@@ -64,26 +61,21 @@ class CameraFields(QCollapsible):
         chosen = {"dark": self.dark.value(), "flat": self.flat.value()}
         return {name: layer for name, layer in chosen.items() if layer is not None}
 
-    def value(self) -> Camera:
+    def keywords(self) -> Callable[[], dict[str, Any]]:
+        """Those of `denoise`, from a function that reads the frames."""
         frames = {name: levels_of(layer)[0] for name, layer in self._frames().items()}
-        return Camera(
-            repair=self.repair.isChecked(),
-            align=self.align.value(),
-            nodata=self._nodata,
-            stripes=self.stripes.value(),
-            mosaic=self.mosaic.text().strip() or None,
-            **frames,
-        )
+        chosen = {"stripes": self.stripes.value(), "mosaic": self.mosaic.text().strip() or False}
+        chosen |= {"repair": self.repair.isChecked(), "align": self.align.value()}
+        return lambda: chosen | {name: each.read(each.whole) for name, each in frames.items()}
 
     def flags(self) -> list[str]:
-        camera = self.value()
-        flags = ["--repair"] * camera.repair
-        if camera.align != "auto":
-            flags += ["--align", str(camera.align).lower()]
-        if camera.stripes:
-            flags += ["--stripes", camera.stripes]
-        if camera.mosaic != self._stated_mosaic:
-            flags += ["--mosaic", camera.mosaic or "none"]
+        flags = ["--repair"] * self.repair.isChecked()
+        if self.align.value() != "auto":
+            flags += ["--align", str(self.align.value()).lower()]
+        if self.stripes.value():
+            flags += ["--stripes", self.stripes.value()]
+        if (mosaic := self.mosaic.text().strip() or None) != self._stated_mosaic:
+            flags += ["--mosaic", mosaic or "none"]
         for name, layer in self._frames().items():
             flags += [f"--{name}", layer.source.path or f"{name}.tif"]
         return flags

@@ -1,25 +1,25 @@
 """The Deconvolve panel."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from qtpy.QtWidgets import QDoubleSpinBox, QLineEdit
 
+from ..core.tensors import as_float
 from ..physics import stated_optics
-from ..physics.optics import IMMERSIONS, KINDS, Optics
-from .fields import Choice, LayerChoice, numbers_in
-from .geometry import geometry_of, header_of, levels_of, spacing_of
+from ..physics.optics import IMMERSIONS, KINDS
+from ..physics.psf_choice import MeasuredPSF
+from ..restore.tasks.deconvolution import DeconvolutionRequest
+from .fields import Choice, LayerChoice, numbers_in, paragraph
+from .geometry import geometry_of, levels_of, spacing_of
 from .layers import view_of
-from .panel import Task
+from .panel import Action
 from .restoring import RestoringPanel
-from .work import deconvolving
-from .work.sources import Source
+from .work import restoring
 
-_NOISES = {
-    "Even at every brightness": None,
-    "Photon counts": "poisson-gaussian",
-    "Fit the camera's": "auto",
-}
+_NOISES = {"Fit the camera's": None, "Photon counts": "poisson-gaussian", "Gaussian": "gaussian"}
 
 
 class DeconvolvePanel(RestoringPanel):
@@ -34,7 +34,6 @@ class DeconvolvePanel(RestoringPanel):
         self.immersion = Choice({"The file's, or the NA's usual": None} | media)
         self.pinhole = QDoubleSpinBox(value=1.0, singleStep=0.1, suffix=" Airy units")
         self.noise = Choice(_NOISES)
-        self.noise.setToolTip("“Photon counts” suits dim fluorescence, and forbids negative light.")
         rows = {
             "PSF": self.blur,
             "PSF layer": self.psf,
@@ -48,30 +47,25 @@ class DeconvolvePanel(RestoringPanel):
         for label, field in rows.items():
             self.form.addRow(label, field)
         self.add_model_rows()
+        self.found = paragraph()
+        self.findings.addWidget(self.found)
         for choice in (self.blur, self.psf, self.kind, self.immersion, self.noise):
             choice.currentIndexChanged.connect(self._fields_changed)
         for changed in (self.na.textChanged, self.wavelength.textChanged, self.pinhole.textChanged):
             changed.connect(self._fields_changed)
         self.blur.currentIndexChanged.connect(self._suggest_psf)
         self.input.layer.changed.connect(self._follow_file)
-        self._stated: list[dict[str, Any]] = [{}]
-        self._is_mosaic = False
         self._follow_file()
 
     def _follow_file(self) -> None:
-        """Take what the layer's file says of its optics, as the command does."""
-        layer = self.input.layer.value()
-        header = None if layer is None else header_of(layer)
-        self._stated, self._is_mosaic = [{}], bool(header and header.info.mosaic)
-        if header:
-            channels = dict(zip(header.axes, header.shape, strict=True)).get("C", 1)
-            self._stated = stated_optics.of_each_channel(header.info.metadata, channels)
-        known = [stated_optics.arguments(each) for each in self._stated]
+        """Show what the layer's file says of its optics."""
+        stated = self.input.header.metadata.get("optics", [{}]) if self.input.header else [{}]
+        known = [stated_optics.arguments(each) for each in stated]
         if known[0]["na"]:
             self.na.setText(f"{known[0]['na']:g}")
         if all(each["wavelength"] for each in known):
             self.wavelength.setText(" ".join(f"{each['wavelength']:g}" for each in known))
-        if mode := self._stated[0].get("mode"):
+        if mode := stated[0].get("mode"):
             if kind := known[0]["kind"]:
                 self.kind.setCurrentText(kind.capitalize())
             else:
@@ -93,60 +87,52 @@ class DeconvolvePanel(RestoringPanel):
         if layers := self.psf.values:
             self.psf.setCurrentText(min(layers, key=lambda name: layers[name].data.size))
 
-    def _optics(self) -> list[Optics]:
+    def _optics(self) -> dict[str, Any]:
         apertures = numbers_in(self.na.text(), "the NA")
         wavelengths = numbers_in(self.wavelength.text(), "the emission")
         if len(apertures) != 1 or not wavelengths:
             raise ValueError("type the objective's NA and the wavelength of the emitted light")
-        kind, optics = self.kind.value(), []
-        for channel in range(len(wavelengths) if len(wavelengths) > 1 else len(self._stated)):
-            known = stated_optics.arguments(self._stated[channel % len(self._stated)], kind)
-            typed = {
-                "na": apertures[0],
-                "wavelength": wavelengths[channel % len(wavelengths)],
-                "index": self.immersion.value() or known["index"],
-                "pinhole": self.pinhole.value() if kind == "confocal" else None,
-            }
-            optics.append(Optics(**(known | typed)))
-        return optics[:1] if len(wavelengths) == len(set(optics)) == 1 else optics
+        typed = {"na": apertures[0], "wavelength": wavelengths, "index": self.immersion.value()}
+        typed["pinhole"] = self.pinhole.value() if self.kind.value() == "confocal" else None
+        return {name: value for name, value in typed.items() if value is not None}
 
-    def _measured(self, source: Source) -> Source:
-        layer = self.psf.layer()
-        if layer == self.input.layer.layer():
+    def _kernel(self) -> Callable[[], Any]:
+        """From a function that reads the PSF's layer."""
+        if self.blur.value() == "optics":
+            return (self._optics() | {"kind": self.kind.value()}).copy
+        if (layer := self.psf.layer()) == self.input.layer.layer():
             raise ValueError("the PSF layer is the image itself; choose another")
-        axes, spacing, guessed = geometry_of(layer, self.viewer)
-        if guessed and len(axes) == 3 and source.size("Z") > 1:  # however few its slices are
-            axes, spacing = "ZYX", spacing_of(layer, "ZYX") or spacing
-        return Source(levels_of(layer), axes, spacing)
+        level, (axes, spacing, guessed) = levels_of(layer)[0], geometry_of(layer, self.viewer)
+        if guessed and len(axes) == 3:  # it may be a volume, however few its slices are
+            spacing = spacing_of(layer, "ZYX") or spacing
+        return lambda: MeasuredPSF(as_float(level.read(level.whole)), axes, spacing, guessed)
 
     def command(self) -> list[str]:
         source, flags = self.input.source(), self.input.flags()
         if self.blur.value() == "layer":
             flags += ["--kernel", self.psf.layer().source.path or "psf.tif"]
         else:
-            optics = self._optics()
-            flags += ["--na", f"{optics[0].na:g}", "--kind", optics[0].kind]
-            flags += ["--wavelength", *(f"{each.wavelength:g}" for each in optics)]
-            for name in ("index", "pinhole"):
-                if (value := getattr(optics[0], name)) is not None:
-                    flags += [f"--{name}", f"{value:g}"]
+            flags += ["--kind", self.kind.value()]
+            for name, values in self._optics().items():
+                flags += [f"--{name}", *(f"{value:g}" for value in np.ravel(values))]
         if steps := [f"{source.spacing[letter]:g}" for letter in "ZYX" if letter in source.spacing]:
             flags += ["--spacing", *steps]
         if self.noise.value():
             flags += ["--noise", self.noise.value()]
         return ["deblur", "FOLDER", "--out", "deconvolved", *flags, *self.model_flags()]
 
-    def task(self) -> Task:
-        layer, source = self.input.layer.layer(), self.input.source()
-        if self._is_mosaic:
-            raise ValueError("the layer is a raw colour mosaic, which only the command deconvolves")
-        measured = self.blur.value() == "layer"
-        blur = self._measured(source) if measured else self._optics()
-        model, view = self.model.value().value, view_of(layer, self.viewer)
-        options = deconvolving.Options(model, self.chosen_strength(), self.noise.value())
-        return Task(
-            "Deconvolving",
-            functools.partial(deconvolving.deconvolved, source, blur, options, view),
-            lambda levels: self.add_result(layer, levels, "deconvolved", source.lazy),
-            [layer, self.psf.layer()] if measured else [layer],
+    def task(self) -> Action:
+        layer, source, model = self.input.layer.layer(), self.input.source(), self.model.value()
+        kernel, chosen = self._kernel(), (None, model.value, self.noise.value())
+        request = functools.partial(
+            DeconvolutionRequest.of, *chosen, strength=self.chosen_strength()
         )
+        order = restoring.Order(source, lambda: request(kernel=kernel()), model.name)
+
+        def finish(outcome: restoring.Outcome) -> None:
+            self.add_result(layer, outcome.result, "deconvolved", source.lazy)
+            self.found.setText(outcome.facts.text)
+
+        work = functools.partial(restoring.restored, order, view_of(layer, self.viewer))
+        layers = [layer, self.psf.layer()] if self.blur.value() == "layer" else [layer]
+        return Action("Deconvolving", work, finish, layers)

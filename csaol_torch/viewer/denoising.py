@@ -6,13 +6,14 @@ from typing import Any
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QCheckBox
 
+from ..restore.tasks.denoising import DenoisingRequest
 from .camera_fields import CameraFields
 from .charts import NoiseChart
 from .fields import PREVIEW, Model, paragraph
 from .layers import add_like, add_residual, translation_of, view_of
-from .panel import Task
+from .panel import Action
 from .restoring import RestoringPanel
-from .work import denoising
+from .work import restoring
 from .work.noise_facts import NoiseFacts
 
 _SETTLING_MS = 150  # after the view has moved
@@ -31,7 +32,7 @@ class DenoisePanel(RestoringPanel):
         self.findings.addWidget(self.chart)
 
         self.preview_layer: Any = None
-        self._previews: dict[Model, denoising.Previews] = {}
+        self._previews: dict[Model, restoring.Previews] = {}
         self._previewed: Any = None
         self._facts: NoiseFacts | None = None
         self._timer = QTimer(self, singleShot=True, timeout=lambda: self.start(self._preview_task))
@@ -47,9 +48,10 @@ class DenoisePanel(RestoringPanel):
             moved.connect(self._view_moved)
         self._layer_changed()
 
-    def _options(self) -> denoising.Options:
-        model = self.model.value()
-        return denoising.Options(model.value, model.name, self.camera.value())
+    def _order(self, strength: float) -> restoring.Order:
+        model, camera = self.model.value(), self.camera.keywords()
+        request = functools.partial(DenoisingRequest.of, model=model.value, strength=strength)
+        return restoring.Order(self.input.source(), lambda: request(**camera()), model.name)
 
     def command(self) -> list[str]:
         source, flags = self.input.source(), self.input.flags()
@@ -58,11 +60,11 @@ class DenoisePanel(RestoringPanel):
         flags += self.model_flags() + self.camera.flags()
         return ["denoise", "FOLDER", "--out", "denoised", *flags]
 
-    def task(self) -> Task:
+    def task(self) -> Action:
         layer, source = self.input.layer.layer(), self.input.source()
         self.preview.setChecked(False)
 
-        def finish(outcome: denoising.Outcome) -> None:
+        def finish(outcome: restoring.Outcome) -> None:
             self.add_result(layer, outcome.result, "denoised", source.lazy)
             result = self.viewer.layers[-1]
             add_residual(self.viewer, layer, outcome.residual)
@@ -73,8 +75,8 @@ class DenoisePanel(RestoringPanel):
             )
             self._show_facts(outcome.facts)
 
-        given = source, self._options(), self.chosen_strength(), view_of(layer, self.viewer)
-        return Task("Denoising", functools.partial(denoising.denoised, *given), finish, [layer])
+        given = self._order(self.chosen_strength()), view_of(layer, self.viewer)
+        return Action("Denoising", functools.partial(restoring.restored, *given), finish, [layer])
 
     def _show_facts(self, facts: NoiseFacts | None) -> None:
         if facts is not self._facts:
@@ -86,7 +88,7 @@ class DenoisePanel(RestoringPanel):
                 self.chart.hide()
 
     def _layer_changed(self) -> None:
-        self.camera.follow(self.input.layer.value())
+        self.camera.follow(self.input.header)
 
     def _source_changed(self) -> None:
         self._previews.clear()
@@ -116,25 +118,25 @@ class DenoisePanel(RestoringPanel):
             self.cancel("")
         self._remove_preview()
 
-    def _preview_task(self) -> Task | None:
-        layer, source = self.input.layer.layer(), self.input.source()
+    def _preview_task(self) -> Action | None:
+        layer = self.input.layer.layer()
         model, strength = self.model.value(), self.chosen_strength()
         view = view_of(layer, self.viewer)
         if self._previewed == (model, strength, view.region):
             return None
         self._previewed = model, strength, view.region
-        previews = self._previews.setdefault(model, denoising.Previews(source, self._options()))
+        previews = self._previews.setdefault(model, restoring.Previews(self._order(1.0)))
 
-        def finish(glimpse: denoising.Glimpse) -> None:
+        def finish(glimpse: restoring.Glimpse) -> None:
             self._show_preview(layer, glimpse)
             self._show_facts(glimpse.facts)
             part = "" if glimpse.region == view.region else "the middle of "
             self.status.setText(f"This previews {part}the view. Press Denoise for the whole layer.")
 
         work = functools.partial(previews.of, view, strength)
-        return Task("Previewing", work, finish, [layer], casual=True)
+        return Action("Previewing", work, finish, [layer], casual=True)
 
-    def _show_preview(self, source: Any, glimpse: denoising.Glimpse) -> None:
+    def _show_preview(self, source: Any, glimpse: restoring.Glimpse) -> None:
         """The layer is reused while it can be, since napari takes long to add one."""
         translate, layer = translation_of(source, glimpse.region), self.preview_layer
         if layer is not None and layer.metadata[PREVIEW] == source.unique_id:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..io.named import Image, open_image
-from .work.sources import Level
+from .work.sources import PyramidLevel
 
 _WORDS = {
     "T": ("t", "time", "frame", "frames"),
@@ -27,10 +27,10 @@ class Geometry(NamedTuple):
     guessed: bool
 
 
-def levels_of(layer: Any) -> list[Level]:
+def levels_of(layer: Any) -> list[PyramidLevel]:
     arrays = list(layer.data) if layer.multiscale else [layer.data]
     colours = (3,) if layer.rgb else ()
-    return [Level(array, (*array.shape[: layer.ndim], *colours)) for array in arrays]
+    return [PyramidLevel(array, (*array.shape[: layer.ndim], *colours)) for array in arrays]
 
 
 def geometry_of(layer: Any, viewer: Any) -> Geometry:

@@ -21,7 +21,7 @@ _POLL_MS, _BAR_STEPS, _LEAST_WIDTH = 10, 1000, 370
 _ALERT = "border-left: 3px solid #e6a23c; padding-left: 6px;"
 
 
-class Task(NamedTuple):
+class Action(NamedTuple):
     """`work` runs on the thread, and `finish` takes its result on the interface's.
 
     It is cancelled if one of its `layers` is removed. The fields are locked unless it is `casual`.
@@ -35,7 +35,7 @@ class Task(NamedTuple):
 
 
 class _Running(NamedTuple):
-    task: Task
+    task: Action
     job: Job
     future: Future[Any]
 
@@ -77,7 +77,7 @@ class Panel(QtWidgets.QScrollArea):
         self._show_state()
         self.alert([])
 
-    def task(self) -> Task:
+    def task(self) -> Action:
         """What the button does. Raises a `ValueError` if a field is wrong."""
         raise NotImplementedError
 
@@ -134,7 +134,7 @@ class Panel(QtWidgets.QScrollArea):
         self.status.setText("That did not work.")
         self.alert([message])
 
-    def start(self, make: Callable[[], Task | None]) -> None:
+    def start(self, make: Callable[[], Action | None]) -> None:
         """Run the task that `make` gives, if any, in place of the one that is running."""
         try:
             task = make()

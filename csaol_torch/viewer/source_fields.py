@@ -7,9 +7,10 @@ from qtpy.QtCore import QObject, Signal
 from qtpy.QtWidgets import QFormLayout, QLineEdit
 
 from ..core.axes import checked
+from ..io.info import ImageInfo
 from ..restore.pipeline.arrangement import steps_of
 from .fields import LayerChoice, numbers_in, paragraph
-from .geometry import geometry_of, levels_of, spacing_of
+from .geometry import geometry_of, header_of, levels_of, spacing_of
 from .work.sources import Source
 
 _NAMES = {"T": "frames", "Z": "slices", "C": "channels", "S": "colours", "P": "separate images"}
@@ -28,6 +29,7 @@ class SourceFields(QObject):
         super().__init__(form)
         self.viewer, self.guessed = viewer, False
         self._watched: list[Any] = []
+        self.header: ImageInfo | None = None
         self.layer, self.axes, self.spacing = LayerChoice(viewer), QLineEdit(), QLineEdit()
         self.meaning = paragraph()
         self.axes.setToolTip(_AXES_HELP)
@@ -49,13 +51,9 @@ class SourceFields(QObject):
         if not np.issubdtype(levels[0].array.dtype, np.number):
             raise ValueError(f"the layer holds {levels[0].array.dtype} values, not intensities")
         steps = numbers_in(self.spacing.text(), "the pixel size")
-        if len(steps) in (1, 2):
-            in_plane = [letter for letter in axes if letter in "YX"]
-            return Source(
-                levels, axes, steps_of(axes, dict(zip(in_plane, steps * 2, strict=False)))
-            )
-        spacing = steps_of(axes, steps or None)
-        return Source(levels, axes, {a: step for a, step in spacing.items() if a in "ZYX"})
+        in_plane = dict(zip((a for a in axes if a in "YX"), steps * 2, strict=False))
+        spacing = steps_of(axes, in_plane if len(steps) < 3 else steps)
+        return Source(levels, axes, {a: n for a, n in spacing.items() if a in "ZYX"}, self.header)
 
     def flags(self) -> list[str]:
         """`--axes`, unless a picture leaves no doubt."""
@@ -74,7 +72,9 @@ class SourceFields(QObject):
         self._follow_layer()
 
     def _follow_layer(self) -> None:
-        if (layer := self.layer.value()) is None:
+        layer = self.layer.value()
+        self.header = image.info if layer is not None and (image := header_of(layer)) else None
+        if layer is None:
             self.axes.clear()
             self.spacing.clear()
         elif self.axes.isModified():

@@ -13,7 +13,7 @@ from ..models.files import save
 from .charts import TrainingChart
 from .fields import MODEL_FILES, Choice, LayerChoice, own_models, paragraph
 from .geometry import levels_of
-from .panel import MISTAKES, Panel, Task
+from .panel import MISTAKES, Action, Panel
 from .work import training
 from .work.sources import Source
 
@@ -74,7 +74,7 @@ class TrainPanel(Panel):
         time = ["--minutes", f"{self.minutes.value():g}", "--steps", str(training.STEPS)]
         return ["train-denoiser", "FOLDER", *_FLAGS[self.method.value()], *time, "--out", _UNSAVED]
 
-    def task(self) -> Task:
+    def task(self) -> Action:
         layers, source, target = [self.input.layer.layer()], self.input.source(), None
         method, name = self.method.value(), layers[0].name
         if method == "pairs":
@@ -84,7 +84,7 @@ class TrainPanel(Panel):
         self._redraw.start()
         given = source, target, method, self.minutes.value(), self.history
         work = functools.partial(training.trained, *given)
-        return Task("Training", work, lambda learned: self._offer(learned, name), layers)
+        return Action("Training", work, lambda learned: self._offer(learned, name), layers)
 
     def _draw(self) -> None:
         if self.history.losses or self.history.gains:

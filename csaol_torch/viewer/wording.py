@@ -6,6 +6,8 @@ _ADVICE = {
     r"with stripes=.*": "with “Stripes”, under “More options”",
     r"give --axes (\w+) \(axes='\w+'\)": r"type \1 as the axes",
     r" or give the noise|; give sigma": "",
+    r"give --spacing ([ZYX ]+) in µm.*": r"type it above in µm, as \1",
+    r"--wavelength has (\d+) values": r"there are \1 wavelengths",
     r"; raise max_iterations or tolerance": "",
 }
 

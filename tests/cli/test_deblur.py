@@ -9,7 +9,7 @@ from scipy import ndimage
 
 import csaol_torch as cs
 from csaol_torch.physics.optics import optical_psf
-from csaol_torch.restore import inverse
+from csaol_torch.restore.tasks.deconvolution import Deconvolution
 
 OBJECTIVE = """<Instrument ID="Instrument:0"><Objective ID="Objective:0" LensNA="0.3"/>
 <Objective ID="Objective:1" LensNA="1.1" Immersion="Oil"/></Instrument><Image """
@@ -36,7 +36,11 @@ def kernels_for(csaol, monkeypatch, tmp_path):
 
     def run(source, *flags):
         seen = []
-        monkeypatch.setattr(inverse, "deblur", lambda y, k, **_: seen.extend(k) or y)
+        monkeypatch.setattr(
+            Deconvolution,
+            "run",
+            lambda task, piece, _: seen.extend(task.kernels) or piece.values + 0,
+        )
         csaol("deblur", source, "--out", tmp_path / "out.tif", *flags)
         return seen
 
@@ -58,7 +62,7 @@ def test_frames_get_a_flat_kernel_and_slices_a_deep_one_that_fits(tmp_path, kern
     flags = "--na", 0.8, "--wavelength", 520
     path = write(tmp_path / "a.tif", np.ones((5, 20, 64)), "ZYX", Z=0.3, Y=0.1, X=0.1)
     assert_near(kernels_for(path, *flags)[0], optical_psf(0.8, 520, (0.3, 0.1, 0.1), (9, 19, 63)))
-    assert kernels_for(path, *flags, "--axes", "TYX")[0].shape == (1, 19, 53)
+    assert kernels_for(path, *flags, "--axes", "TYX")[0].shape == (19, 53)
 
 
 def test_ome_metadata_needs_no_flag_and_flags_win(tmp_path, kernels_for):
@@ -71,9 +75,9 @@ def test_ome_metadata_needs_no_flag_and_flags_win(tmp_path, kernels_for):
     values, steps = np.ones((2, 2, 14, 96, 96)), {"Z": 0.3, "Y": 0.1, "X": 0.1}
     path = with_objective(write(tmp_path / "a.tif", values, "TCZYX", channels=channels, **steps))
     found, spacing = kernels_for(path), list(steps.values())
-    assert len(found) == 4
-    assert_near(found[2], optical_psf(1.1, 450, spacing, index=1.515))
-    assert_near(found[3], optical_psf(1.1, 600, spacing, None, "confocal", 1.515, excitation=561))
+    assert len(found) == 2
+    assert_near(found[0], optical_psf(1.1, 450, spacing, index=1.515))
+    assert_near(found[1], optical_psf(1.1, 600, spacing, None, "confocal", 1.515, excitation=561))
     found = kernels_for(path, "--wavelength", 500, 510, "--kind", "widefield", "--index", 1.4)
     assert_near(found[1], optical_psf(1.1, 510, spacing, index=1.4))
 

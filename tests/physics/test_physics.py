@@ -5,7 +5,7 @@ from scipy.signal import convolve
 
 import csaol_torch as cs
 from csaol_torch.physics.bounded import NonNegative, PoissonGaussian
-from csaol_torch.physics.terms import weighting
+from csaol_torch.physics.likelihood import Measurements, weighting
 
 PHYSICS = {
     "mask": lambda: (cs.Masking(torch.rand(7, 10) < 0.5), (7, 10)),
@@ -44,7 +44,9 @@ def test_the_proximal_steps_for_light_are_stationary_within_their_bounds():
     blur, rho = cs.Blur(torch.rand(3, 3).double(), (7, 10)), torch.full((1, 1, 1, 1), 0.5)
     z = 9 * torch.randn(1, 1, 9, 12, dtype=torch.float64)
     y = 2 * torch.poisson(blur.A(z.clamp(min=0)) / 2)
-    counts = PoissonGaussian(blur.A, blur.A_adjoint, y, 2.0, 3.0, iterations=500)
+    counts = PoissonGaussian(
+        blur.A, blur.A_adjoint, Measurements(y), *y.new_tensor([2.0, 3.0]), iterations=500
+    )
     for term, pull in (
         (counts, lambda mean: (y + 1.5).mean() * (mean - y) / (mean + 1.5)),
         (NonNegative(blur.data_term(y), iterations=500), lambda mean: mean - y),

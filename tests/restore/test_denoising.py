@@ -4,7 +4,7 @@ from helpers import assert_near, network, operator
 
 import csaol_torch as cs
 from csaol_torch.kernels import memory
-from csaol_torch.restore import tiling
+from csaol_torch.models import tiling
 
 MODELS = [None, "operator-v1"]
 

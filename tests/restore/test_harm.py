@@ -55,7 +55,7 @@ def test_a_dim_background_keeps_its_light(random, detector, background):
 def test_faint_light_is_the_same_in_chunks(random):
     noisy = random.gamma(4 * random.poisson(np.tile(0.7 + 9 * discs(64), (1, 6))), 2.5).round()
     report = cs.denoise_with_report(noisy := noisy.astype(np.float32))
-    assert "faint light" in [step.name for step in report.plans[0].corrections]
+    assert "faint flux" in [step.name for step in report.plans[0].corrections]
     lazy = cs.denoise(da.from_array(noisy, (64, 136))).compute()
     assert np.abs(lazy - report.image.numpy()).max() < 0.01 * 10
 

@@ -12,13 +12,13 @@ from helpers import assert_near, correlated
 from stand_ins import Blur
 
 import csaol_torch as cs
+from csaol_torch.models import model_choice
 from csaol_torch.models.defaults import AND, SUITED
 from csaol_torch.models.files import shipped_models
-from csaol_torch.noise import samples
-from csaol_torch.restore import model_choice
-from csaol_torch.restore.corrections import hot_pixels
+from csaol_torch.noise import hot_pixels, samples
 from csaol_torch.restore.corrections.base import Correction
 from csaol_torch.restore.pipeline import planning
+from csaol_torch.restore.tasks import denoising
 
 
 def three_ways(values, axes, folder, *arguments, tolerance=2e-3, **options):
@@ -46,7 +46,7 @@ def test_each_correction_gives_the_same_on_every_way(tmp_path, noisy):
     # A hole's stand-in is a blend of its surroundings, on a grid that moves with the block.
     options = {"noise": (1.0, 20.0), "nodata": -1, "tolerance": 0.1}
     report = three_ways(values, "CYX", tmp_path, None, Blur(), **options)
-    assert "corrections: repeated channels and slices, stabilising" in str(report.plans[0])
+    assert "corrections: repeated channels and slices, variance-" in str(report.plans[0])
     assert report.hot_pixels == 2 and report.image.max() == 500
     assert torch.equal(report.image == -1, values == -1)
 
@@ -88,7 +88,7 @@ class Offsets(Correction):
 
 
 def test_a_new_correction_knows_where_its_block_lies(tmp_path, noisy, monkeypatch):
-    monkeypatch.setattr(planning, "BEFORE_THE_FIT", (Offsets,))
+    monkeypatch.setattr(denoising, "BEFORE_THE_FIT", (Offsets,))
     report = three_ways(noisy, "YX", tmp_path, 10, Blur())
     assert abs(report.image.mean()) < 3 and "corrections: offsets" in str(report.plans[0])
 
@@ -123,8 +123,8 @@ def test_hot_pixels_are_those_of_the_definition():
 
 def test_the_best_colour_model_depends_on_the_noise(colour):
     white = cs.denoise_with_report(colour, 10, "best")
-    blotchy = cs.denoise_with_report(colour, model="best", noise=correlated(10.0))
-    assert (white.model, blotchy.model) == ("rgb-large-v3", "rgb-v3")
+    camera = cs.denoise_with_report(colour, model="best", noise=correlated(10.0))
+    assert (white.model, camera.model) == ("rgb-large-v3", "rgb-v3")
 
 
 def test_the_table_names_shipped_models_and_a_speed_picks_from_it(noisy, tmp_path, csaol):

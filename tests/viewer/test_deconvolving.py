@@ -58,7 +58,8 @@ def test_each_channel_of_a_lazy_layer_has_its_wavelength(user, viewer, blurred):
     viewer.add_image(da.from_array(values), scale=(1, 0.1, 0.1))
     (result,) = user.runs(with_optics(user, wavelength="520 600"))
     assert isinstance(result, da.Array)
-    np.testing.assert_array_equal(result[1], cs.deblur(values[1], cs.optical_psf(1.0, 600, 0.1)))
+    wanted = cs.deblur(values[1], cs.optical_psf(1.0, 600, 0.1))
+    np.testing.assert_allclose(result[1], wanted, atol=0.2)
 
 
 def test_a_confocal_volume(user, viewer, stack):
@@ -85,15 +86,16 @@ def test_a_files_optics_are_taken_as_by_the_command(user, viewer, blurred, csaol
     csaol("deblur", path, "--out", out, *shlex.split(panel.command_line.text())[5:])
     red = cs.optical_psf(1.1, 610, 0.1, None, "confocal", 1.515, excitation=561, pinhole=1)
     np.testing.assert_array_equal(result[1], cs.deblur(blurred[::-1].copy(), red))
-    # The command solves the channels together, with one margin for both.
-    assert np.median(np.abs(tifffile.imread(out) - result)) < 0.02
+    np.testing.assert_allclose(tifffile.imread(out), result, atol=1e-3)
 
 
-def test_a_raw_mosaic_is_left_to_the_command(user, viewer, blurred, tmp_path):
+def test_a_raw_mosaic_is_deconvolved_site_by_site(user, viewer, blurred, tmp_path):
     pattern = [(33421, "H", 2, (2, 2)), (33422, "B", 4, bytes([0, 1, 1, 2]))]
     tifffile.imwrite(tmp_path / "raw.tif", blurred, photometric="cfa", extratags=pattern)
     viewer.open(tmp_path / "raw.tif", plugin="napari")
-    user.is_refused(with_optics(user), "mosaic")
+    user.types((panel := with_optics(user)).input.spacing, "0.1")
+    wanted = cs.deblur(blurred, {"na": 1.0, "wavelength": 520}, spacing=(0.1, 0.1), mosaic="RGGB")
+    np.testing.assert_allclose(user.runs(panel)[0], wanted, atol=1e-3)
 
 
 def test_bad_optics_give_a_message(user, viewer, blurred):

@@ -30,9 +30,9 @@ COMMANDS = {
         "training", training.train_reconstructor, "train a network to deblur or to upscale"
     ),
     "denoise": Command("restoring", denoising.denoise, "remove noise from a file or a folder"),
-    "inpaint": Command("solving", inverse.inpaint, "fill in missing pixels"),
-    "deblur": Command("solving", inverse.deblur, "undo a known blur"),
-    "upscale": Command("solving", inverse.upscale, "restore a picture at 2 to 4 times its size"),
+    "inpaint": Command("restoring", inverse.inpaint, "fill in missing pixels"),
+    "deblur": Command("restoring", inverse.deblur, "deconvolve: undo a known blur"),
+    "upscale": Command("restoring", inverse.upscale, "restore a picture at 2 to 4 times its size"),
     "noise": Command(
         "inspecting", denoising.noise, "fit the noise of images, and print, draw or save it"
     ),

@@ -7,17 +7,13 @@ from .shared import Add, text
 
 
 def denoise(add: Add) -> None:
-    shared.restoring(add, "the noise is fitted if unset")
-    add("--mask", type=Path, help="an image in which white marks what to leave alone")
-    shared.nodata(add)
-    shared.axes(add)
+    shared.restoring(add, "the noise is fitted if unset", "leave alone")
     add(
         "--spacing",
         nargs="+",
         type=float,
         help="the steps along the spatial axes; the file's if unset",
     )
-    add("--scheduler", type=text, help="a dask.distributed cluster's address, for --out X.zarr")
     add("--repair", action="store_true", help="replace hot and dead pixels")
     add(
         "--align",
@@ -29,12 +25,7 @@ def denoise(add: Add) -> None:
     )
     add("--no-align", action="store_true", help="take a movie's frames as they lie")
     add("--no-fixed-pattern", action="store_true", help="keep the grain that all frames share")
-    add("--stripes", type=text, help="remove them: auto, rows or columns; none does not even warn")
-    add("--dark", type=Path, help="a frame taken without light, or a stack of them, to subtract")
-    add("--flat", type=Path, help="a frame of even light, or a stack of them, to divide by")
-    add("--mosaic", type=text, help="a raw sensor's colours, as RGGB, or none; the file's if unset")
-    add("--report", type=Path, help="a folder for before, after and residual pictures, and the fit")
-    add("--tile", type=int | None, help="the edge of a tile; chosen by the size if unset")
+    shared.detector(add)
 
 
 def noise(add: Add) -> None:

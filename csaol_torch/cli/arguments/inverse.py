@@ -9,27 +9,23 @@ from .shared import Add, text
 
 def _solving(add: Add) -> None:
     add("--nonnegative", action="store_true", help="forbid negative values in any case")
-    add("--tile", type=int | None, help="the edge of a tile; chosen by the size if unset")
 
 
 def inpaint(add: Add) -> None:
-    shared.restoring(add, "0 if unset")
-    add("--mask", type=Path, help="an image in which white marks what to fill, besides NaN")
+    shared.restoring(add, "0 if unset", "fill, besides NaN")
     _solving(add)
-    shared.nodata(add)
 
 
 def upscale(add: Add) -> None:
-    shared.restoring(add, "estimated if unset")
+    shared.restoring(add, "the noise is fitted if unset", "leave alone")
     add("--factor", type=Literal[2, 3, 4], default=2, help="how many times as wide and high")
     _solving(add)
-    shared.axes(add)
 
 
 def deblur(add: Add) -> None:
-    shared.restoring(add, "estimated if unset")
+    shared.restoring(add, "the noise is fitted if unset", "leave alone")
     _solving(add)
-    add("--kernel", type=Path, help="the blur, as an image or a .npy file; else the optics give it")
+    add("--kernel", type=Path, help="the PSF, as an image or a .npy file; else the optics give it")
     add("--na", type=float | None, help="the objective's numerical aperture; the file's if unset")
     add(
         "--wavelength",
@@ -51,4 +47,4 @@ def deblur(add: Add) -> None:
         type=float,
         help="the pixel's size in µm: one number, Y X, or Z Y X; the file's if unset",
     )
-    shared.axes(add)
+    shared.detector(add)

@@ -67,7 +67,14 @@ def axes(add: Add) -> None:
     )
 
 
-def restoring(add: Add, sigma: str) -> None:
+def detector(add: Add) -> None:
+    add("--stripes", type=text, help="remove them: auto, rows or columns; none does not even warn")
+    add("--dark", type=Path, help="a frame taken without light, or a stack of them, to subtract")
+    add("--flat", type=Path, help="a frame of even light, or a stack of them, to divide by")
+    add("--mosaic", type=text, help="a raw sensor's colours, as RGGB, or none; the file's if unset")
+
+
+def restoring(add: Add, sigma: str, masked: str) -> None:
     add("input", type=Path, help="a file or a folder")
     add("--out", required=True, type=Path, help="a file or a folder")
     add(
@@ -78,5 +85,11 @@ def restoring(add: Add, sigma: str) -> None:
     )
     noise_flags(add)
     add("--dtype", type=text, help="such as float32 or uint16; the input's if unset")
+    add("--mask", type=Path, help=f"an image in which white marks what to {masked}")
+    nodata(add)
+    axes(add)
+    add("--report", type=Path, help="a folder for before, after and residual pictures, and the fit")
+    add("--tile", type=int | None, help="the edge of a tile; chosen by the size if unset")
+    add("--scheduler", type=text, help="a dask.distributed cluster's address, for --out X.zarr")
     writing(add)
     model(add)

@@ -69,6 +69,9 @@ class Curve(Family):
     def invert(self, mean: Tensor) -> Tensor:
         return interpolate(mean, *self._table()[::-1])
 
+    def in_units(self, factor: float) -> Self:
+        return type(self)(*(tuple(x * factor for x in xs) for xs in (self.values, self.sigmas)))
+
     def scaled(self, factor: float) -> Self:
         return type(self)(self.values, tuple(sigma * factor**0.5 for sigma in self.sigmas))
 

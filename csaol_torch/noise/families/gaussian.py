@@ -45,6 +45,9 @@ class Gaussian(Family):
     def invert(self, mean: Tensor) -> Tensor:
         return mean * (self.sigma or 1)
 
+    def in_units(self, factor: float) -> Self:
+        return type(self)(self.sigma * factor)
+
     def scaled(self, factor: float) -> Self:
         return type(self)(self.sigma * factor**0.5)
 

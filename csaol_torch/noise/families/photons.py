@@ -1,6 +1,7 @@
 """Noise whose variance grows in a line with the light."""
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import Self
 
@@ -56,6 +57,11 @@ class Photons(Family):
 
     def invert(self, mean: Tensor) -> Tensor:
         return unstabilize(mean, self.gain, self.variance)
+
+    def in_units(self, factor: float) -> Self | None:
+        variance = self.variance * factor * factor
+        held = not self.variance or sys.float_info.min < abs(variance) < math.inf
+        return type(self)(self.gain * factor, variance) if held else None
 
     def scaled(self, factor: float) -> Self:
         return type(self)(self.gain * factor, self.variance * factor)

@@ -75,6 +75,9 @@ class Rician(Family):
         values = interpolate(mean, _table().transformed_means, _table().values)
         return values.clamp_(min=0).mul_(self.sigma)
 
+    def in_units(self, factor: float) -> Self:
+        return type(self)(self.sigma * factor)
+
     def scaled(self, factor: float) -> Self:
         return type(self)(self.sigma * factor**0.5)
 

@@ -13,12 +13,12 @@ from torch import Tensor
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series
+from ..pipeline.step import Halo, Inner
 from ..registration import merging, tracking, warping
 from ..registration.groups import Group
 from ..registration.likeness import ALL
 from ..registration.tracking import Window
-from .base import Correction, Halo, Inner
-from .fixed_pattern import FixedPattern
+from .base import Correction
 from .variance_stabilisation import VarianceStabilisation
 
 # Windows of pictures overlap, and fade into each other. Those of volumes are short, to fit a block.
@@ -43,7 +43,7 @@ class Alignment(Correction):
     shifts: Tensor
     letters: str
 
-    name = "alignment"
+    name, merges_frames = "alignment", True
 
     @classmethod
     def planned(cls, request: Request, series: Series) -> Self | None:
@@ -63,19 +63,15 @@ class Alignment(Correction):
         shifts = tracking.track(windows, count, len(sizes))
         if not overlap:
             windows = [_first(window, step) for window in windows]
-        grey = axis == 1 and not _is_colour(series)
+        grey = axis == 1 and not series.is_colour
         if request.align == "auto" and grey and _flows_in_place(windows):
             return None
-        if (
-            request.align == "auto"
-            and _has_doubtful_grain(series)
-            and not shifts.nan_to_num().any()
-        ):
+        if request.align == "auto" and series.layout.grainy and not shifts.nan_to_num().any():
             return None  # a long mean would keep that grain whole, even if it is the sensor's
         letters = "".join(series.layout.axes[n] for n in series.layout.space[axis:])
         return cls(tuple(windows), axis, tuple(sizes), _STRIDE if grey else None, shifts, letters)
 
-    def around(self, piece: Piece, inner: Inner) -> Tensor:
+    def around(self, piece: Piece, inner: Inner) -> Piece:
         frames, present = self._frames(piece.values), piece.region[self.axis]
         known = None if piece.valid is None else self._frames(piece.valid)
         origin = piece.origin[1 + self.axis :]
@@ -110,7 +106,7 @@ class Alignment(Correction):
         for frame, own_guess in zip(frames, guesses, strict=True):
             own_guess.copy_(merging.with_own_contrast(own_guess, frame, levels))
         rest = piece.but(values=piece.values - guess, share=(len(within) * part, 1))
-        return guess.add_(inner(rest))
+        return piece.but(values=guess.add_(inner(rest).values))
 
     def _frames(self, values: Tensor) -> Tensor:
         """A view as (T, C, *space)."""
@@ -126,7 +122,7 @@ class Alignment(Correction):
         origin = (0,) * (1 + self.axis) + piece.origin[1 + self.axis :]
         noises = piece.noises[:1] * len(values)
         batch = piece.but(values=values, valid=None, origin=origin, levels=levels, noises=noises)
-        return self._frames(inner(batch)) * factors
+        return self._frames(inner(batch).values) * factors
 
     @property
     def _groups(self) -> list[Group]:
@@ -202,7 +198,7 @@ def surveyed(
     whole = [slice(0, size) for size in (1, *sizes)]
     whole[-2:] = cuts or whole[-2:]
     mixtures = torch.eye(channels, dtype=torch.float64, device="cpu")
-    if colour := _is_colour(series):
+    if colour := series.is_colour:
         mixtures = mixtures.sum(0, keepdim=True) / math.sqrt(channels)
 
     def read(start: int, stop: int) -> Tensor:
@@ -219,10 +215,6 @@ def surveyed(
     return tracking.Frames(read, shape, None if plain else noise.spectrum_along(mixtures))
 
 
-def _is_colour(series: Series) -> bool:
-    return series.layout.colour and series.shape[1] == 3
-
-
 def _first(window: Window, count: int) -> Window:
     """Without the frames that follow the first `count`."""
     stretch, groups = window.stretch[:count], []
@@ -232,11 +224,6 @@ def _first(window: Window, count: int) -> Window:
                 Group(frames[:kept], shifts[:kept], bends if bends is None else bends[:kept], span)
             )
     return Window(stretch, tuple(groups), window.temporal_change)
-
-
-def _has_doubtful_grain(series: Series) -> bool:
-    patterns = (step for step in series.corrections if isinstance(step, FixedPattern))
-    return any(step.pattern is None for step in patterns)
 
 
 def _flows_in_place(windows: list[Window]) -> bool:

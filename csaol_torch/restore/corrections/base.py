@@ -1,85 +1,17 @@
-"""What a correction is."""
+"""A step that decides for itself whether a series needs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Self
 
-from torch import Tensor
-
-from ...noise.model import NoiseModel
-from ..pipeline.arrangement import Arrangement, Region
-from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series
-
-Inner = Callable[[Piece], Tensor]
-# Along (images, *space). For the images it is no margin, but the length of runs to read whole.
-Halo = tuple[int, ...]
+from ..pipeline.step import Step
 
 
-class Correction(ABC):
-    """A reversible step around the denoiser. Subclasses are frozen dataclasses.
-
-    `planned` decides once, and may read any part of the series. After that the step sees one piece
-    at a time, and must treat a block as it treats the same values in the whole. Every other method
-    changes nothing unless it is overridden.
-    """
-
-    name: ClassVar[str]
-    # True if the step holds nothing that belongs to one image or place, and is wholly undone.
-    # Then series with equal steps may run as one batch, and blank blocks are passed over.
-    generic: ClassVar[bool] = False
+class Correction(Step, ABC):
+    """Subclasses are frozen dataclasses. A task's request lists those that the task accepts."""
 
     @classmethod
     @abstractmethod
     def planned(cls, request: Request, series: Series) -> Self | None:
-        """The step that this series needs, or None."""
-
-    def apply(self, piece: Piece) -> Piece:
-        """The way in. What is planned later, and the fit of the noise, see the series this way."""
-        return piece
-
-    def revert(self, result: Tensor, before: Piece, after: Piece) -> Tensor:
-        """The way out: from a `result` like `after`, free to overwrite, to one like `before`."""
-        return result
-
-    def around(self, piece: Piece, inner: Inner) -> Tensor:
-        """Both ways. Override this to call the inner steps several times, or not at all."""
-        after = self.apply(piece)
-        return self.revert(inner(after), piece, after)
-
-    def widened(self, halo: Halo) -> Halo:
-        """The halo that a block needs outside this step, if it needs `halo` inside."""
-        return halo
-
-    def shape_after(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """What becomes of the whole series' (images, C, *space)."""
-        return shape
-
-    def region_before(self, region: Region) -> Region:
-        """What has to be read, for this step to give that region of (images, *space)."""
-        return region
-
-    def layout_after(self, layout: Arrangement) -> Arrangement:
-        """It may change `colour`, `frames` and `solid`, by which noise and model are chosen."""
-        return layout
-
-    def noise_after(self, noise: NoiseModel) -> NoiseModel:
-        """A noise that the user gave for the stored image, as it is after this step."""
-        return noise
-
-    def noise_before(self, noise: NoiseModel) -> NoiseModel:
-        """A noise that was fitted after this step, as the report gives it."""
-        return noise
-
-    def warnings(self) -> list[str]:
-        """What the user should know of the decision."""
-        return []
-
-    def words(self) -> str:
-        """For the printed line; empty if the step is not worth a word."""
-        return self.name
-
-    def facts(self) -> dict[str, Any]:
-        """JSON values for the report."""
-        return {}
+        """The step that this series needs, or None. It may read any part of the series."""

@@ -6,14 +6,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from ...core.cells import Cells
 from ...models.protocol import traits_of
 from ...noise import counts
 from ..pipeline.piece import Findings, Piece
 from ..pipeline.request import Request
 from ..pipeline.residuals import Residual
 from ..pipeline.series import Series
-from .base import Correction, Halo, Inner
-from .cells import Cells
+from ..pipeline.step import Halo, Inner
+from .base import Correction
 
 _EDGES = ((0.02, 8), (0.25, 4), (0.7, 2))  # below so many photons a pixel, a square's edge
 # The plan did not expect a square with so many photons a pixel, and so many more in all.
@@ -24,7 +25,7 @@ _BRIGHT, _CLEAR = 2, 8
 class Binning(Correction):
     """Such counts show no detail finer than a few pixels, and no model has seen that much noise.
 
-    Sums of counts are counts with the same law. `edges` has each channel's squares, and 1 for one
+    Sums of counts are counts with the same gain. `edges` has each channel's squares, and 1 for one
     that is not binned. A bright square, as of a star that the plan's sample missed, stays as it is.
     """
 
@@ -38,12 +39,11 @@ class Binning(Correction):
         if not (request.blind and request.takes_spectrum and request.strength) or len(sizes) != 2:
             return None
         edges = [_edge(photons, min(sizes)) for photons in photons_of(series)]
-        colour = series.layout.colour and channels == 3
-        if colour or (traits_of(request.model).channels or 1) > 1:
+        if series.is_colour or (traits_of(request.model).channels or 1) > 1:
             edges = [min(edges)] * channels
         return cls(tuple(edges)) if max(edges) > 1 else None
 
-    def around(self, piece: Piece, inner: Inner) -> Tensor:
+    def around(self, piece: Piece, inner: Inner) -> Piece:
         result = torch.empty_like(piece.values)
         residuals: list[Residual] = []
         for edge in sorted({self.edges[channel] for channel in piece.channels}):
@@ -53,11 +53,11 @@ class Binning(Correction):
             part = piece.but(
                 values=piece.values[:, own], channels=channels, valid=valid, findings=Findings()
             )
-            result[:, own] = inner(part) if edge == 1 else _binned(part, edge, inner)
+            result[:, own] = inner(part).values if edge == 1 else _binned(part, edge, inner)
             piece.findings.warnings += part.findings.warnings
             residuals = residuals or part.findings.residuals
         piece.findings.residuals += residuals
-        return result
+        return piece.but(values=result)
 
     def widened(self, halo: Halo) -> Halo:
         images, *space = halo
@@ -99,5 +99,5 @@ def _binned(piece: Piece, edge: int, inner: Inner) -> Tensor:
     valid = (pixels > 0) & ~bright
     origin = piece.origin[0], *(start // edge for start in piece.origin[1:])
     small = piece.but(values=sums + zero, origin=origin, valid=None if valid.all() else valid)
-    result = cells.spread((inner(small) - zero) / area).add_(zero)
+    result = cells.spread((inner(small).values - zero) / area).add_(zero)
     return torch.where(cells.repeated(bright), values, result) if bright.any() else result

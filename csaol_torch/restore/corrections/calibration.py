@@ -23,8 +23,8 @@ class Calibration(Correction):
 
     Only what differs from pixel to pixel goes before the denoiser: the `dark` and the `gains`. The
     dark's mean `level` and the flat's broad `shading` go after it, so that the noise still follows
-    the detector's law, and a noise model of the stored image holds. All are (1, C, *space), with
-    axes of 1, and NaN where a pixel cannot be calibrated.
+    the detector's level function, and a noise model of the stored image holds. All are
+    (1, C, *space), with axes of 1, and NaN where a pixel cannot be calibrated.
     """
 
     dark: Tensor | None

@@ -1,4 +1,4 @@
-"""Faint light is kept, region by region."""
+"""Faint flux is kept, region by region."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.cells import Cells
 from ...noise import blocks, clipping
 from ...noise.model import NoiseModel
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series
-from .base import Correction, Halo
-from .cells import Cells
+from ..pipeline.step import Halo, Inner
+from .base import Correction
 
 _FEW_PHOTONS, _RUN = 5, 16
 _EDGES = {1: (512,), 2: (32, 32), 3: (8, 16, 16)}
@@ -21,7 +22,7 @@ _PRIOR_PHOTONS = 20  # a region with fewer says more of its own noise than of a 
 
 
 class Faint(NamedTuple):
-    """A channel's value for no light, and for one more photon."""
+    """A channel's value for no flux, and for one more photon."""
 
     dark: float
     photon: float
@@ -29,16 +30,16 @@ class Faint(NamedTuple):
 
 @dataclass(frozen=True)
 class FaintFlux(Correction):
-    """With few photons, any error in the law biases the way back from the stabilised values.
+    """With few photons, any error in the noise level function biases the inverse transform.
 
-    The data's own sums have no bias, so each region's faint light is scaled to agree with them.
+    The data's own sums have no bias, so each region's faint flux is scaled to agree with them.
     `channels` has None for one that is bright everywhere.
     """
 
     channels: tuple[Faint | None, ...]
     dims: int
 
-    name, generic = "faint light", True
+    name, generic = "faint flux", True
 
     @classmethod
     def planned(cls, request: Request, series: Series) -> Self | None:
@@ -53,27 +54,23 @@ class FaintFlux(Correction):
         )
         return cls(channels, images[0].ndim - 1) if any(channels) else None
 
-    def revert(self, result: Tensor, before: Piece, after: Piece) -> Tensor:
-        cells = Cells(_EDGES[self.dims], before.origin[1:], result.shape[2:])
-        counted = before.valid
-        if (hot := before.findings.hot) is not None:
-            counted = (
-                torch.ones_like(result, dtype=torch.bool)
-                if counted is None
-                else counted.clone(memory_format=torch.contiguous_format)
-            )
-            counted.view(-1)[hot] = False
-        for index, channel in enumerate(before.channels):
+    def around(self, piece: Piece, inner: Inner) -> Piece:
+        result = inner(piece)
+        cells, counted = (
+            Cells(_EDGES[self.dims], piece.origin[1:], piece.values.shape[2:]),
+            piece.counted(result),
+        )
+        for index, channel in enumerate(piece.channels):
             if (faint := self.channels[channel]) is None:
                 continue
-            for image in range(len(result)):
+            for image in range(len(piece.values)):
                 own = image, index
                 known = None if counted is None else counted[own]
-                _keep_light(result[own], before.values[own], known, faint, cells)
+                _keep_flux(result.values[own], piece.values[own], known, faint, cells)
         return result
 
     def widened(self, halo: Halo) -> Halo:
-        """The model keeps sums even near a cut, so the two reaches need not be added."""
+        """The model keeps sums even near a cut, so the two halos need not be added."""
         reaches = (0, *Cells.reach(_EDGES[self.dims]))
         return tuple(map(max, halo, reaches))
 
@@ -102,7 +99,7 @@ def _faint(images: list[Tensor], noise: NoiseModel, channel: int) -> Faint | Non
         return None
     level = float(lit[len(lit) // 10])
     sigma = law.sigma_at(level)
-    # Few photons, or any law that changes as fast within the spread of its own noise.
+    # Few photons, or any level function that changes as fast within the spread of its own noise.
     bends = law.sigma_at(level + 2 * sigma) > (1 + 2 / _FEW_PHOTONS**0.5) ** 0.5 * sigma
     if not (empty or bends):
         return None
@@ -111,14 +108,14 @@ def _faint(images: list[Tensor], noise: NoiseModel, channel: int) -> Faint | Non
     return Faint(dark, photon) if photon > 0 else None
 
 
-def _keep_light(
+def _keep_flux(
     result: Tensor, noisy: Tensor, known: Tensor | None, faint: Faint, cells: Cells
 ) -> None:
-    """Bright pixels count for little: their noise would drown the faint light's bias."""
-    light = (result - faint.dark).clamp_(min=0)
-    weights = (light / (2 * _FEW_PHOTONS * faint.photon)).add_(1).pow_(-2)
-    missing, light = (noisy - result).mul_(weights), light.mul_(weights)
+    """Bright pixels count for little: their noise would drown the faint flux's bias."""
+    flux = (result - faint.dark).clamp_(min=0)
+    weights = (flux / (2 * _FEW_PHOTONS * faint.photon)).add_(1).pow_(-2)
+    missing, flux = (noisy - result).mul_(weights), flux.mul_(weights)
     if known is not None:
-        missing, light = torch.where(known, missing, 0), torch.where(known, light, 0)
-    shares = cells.sums(missing) / (cells.sums(light) + _PRIOR_PHOTONS * faint.photon)
-    result.addcmul_(light, cells.spread(shares.clamp_(-0.9, 4)))
+        missing, flux = torch.where(known, missing, 0), torch.where(known, flux, 0)
+    shares = cells.sums(missing) / (cells.sums(flux) + _PRIOR_PHOTONS * faint.photon)
+    result.addcmul_(flux, cells.spread(shares.clamp_(-0.9, 4)))

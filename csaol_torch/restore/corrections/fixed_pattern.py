@@ -1,6 +1,6 @@
 """What the sensor adds to every frame of a movie alike. Frames cannot average it away."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -8,14 +8,15 @@ from torch import Tensor
 
 from ...core import filling
 from ...core.smoothing import blurred
+from ...models import model_choice
 from ...models.defaults import default_model, is_speed
 from ...noise.choice import choose_noise
 from ...noise.model import NoiseModel
-from .. import model_choice
+from ..pipeline.arrangement import Arrangement
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series, middle
-from ..removal import denoise_stable, stable_levels
+from ..removal import denoised
 from .base import Correction
 
 _GOLDEN = 0.618
@@ -77,6 +78,9 @@ class FixedPattern(Correction):
         if self.pattern is None:
             return piece
         return piece.but(values=piece.values - piece.part_of(self.pattern))
+
+    def layout_after(self, layout: Arrangement) -> Arrangement:
+        return replace(layout, grainy=self.pattern is None)
 
     def warnings(self) -> list[str]:
         if not self.strong:
@@ -141,12 +145,10 @@ def _mean(series: Series) -> tuple[Tensor, int]:
 
 
 def _noise_in(picture: Tensor, colour: bool, speed: Any) -> Tensor:
-    """What the shipped model removes from (C, Y, X), without anything broad: that may be light."""
+    """What the shipped model removes from (C, Y, X), less the broad part, which is the scene's."""
     noise, known = choose_noise([picture], colour=colour), picture.isfinite()
     closed = filling.filled(torch.where(known, picture, 0)[None], known[None])
     name = default_model(speed, colour=colour and len(picture) == 3)
     model = model_choice.placed(model_choice.shipped(name), closed)
-    levels = stable_levels(closed, [noise])
-    restored = noise.invert(denoise_stable(noise.stabilize(closed), levels, [noise], model))
-    removed = torch.where(known & (levels[0] > 0), closed - restored, 0)[0]
+    removed = torch.where(known, closed - denoised(closed, [noise], model), 0)[0]
     return removed - blurred(removed, 31, 2)

@@ -1,11 +1,10 @@
-"""Each frame of a movie keeps its own light, however much it has borrowed from the others."""
+"""Each frame of a movie keeps its own flux, however much it has borrowed from the others."""
 
 import math
 from dataclasses import dataclass
 from typing import Self
 
 import torch
-from torch import Tensor
 
 from ...core.smoothing import blurred
 from ...noise.clipping import Limits
@@ -13,8 +12,9 @@ from ...noise.family import Family
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series
+from ..pipeline.step import Halo, Inner
 from .alignment import can_align
-from .base import Correction, Halo
+from .base import Correction
 
 _WIDTH = 49  # pixels; a sum over so many adds next to no noise
 _STEADY = 1.15  # the brightest frame over the dimmest
@@ -24,13 +24,13 @@ _STEADY = 1.15  # the brightest frame over the dimmest
 class FrameFlux(Correction):
     """Under photon noise, a frame that is given a little of the others' contrast gets brighter.
 
-    So its light above each channel's `zeros` is scaled to the data's own broad sums. A channel
-    whose light is steady, or whose sums are biased, has None.
+    So its flux above each channel's `zeros` is scaled to the data's own broad sums. A channel
+    whose flux is steady, or whose sums are biased, has None.
     """
 
     zeros: tuple[float | None, ...]
 
-    name, generic = "light of each frame", True
+    name, generic = "flux of each frame", True
 
     @classmethod
     def planned(cls, request: Request, series: Series) -> Self | None:
@@ -42,25 +42,25 @@ class FrameFlux(Correction):
         zeros = tuple(zero if _changes(series, c, zero) else None for c, zero in enumerate(zeros))
         return cls(zeros) if any(zero is not None for zero in zeros) else None
 
-    def revert(self, result: Tensor, before: Piece, after: Piece) -> Tensor:
-        counted = torch.ones_like(result, dtype=torch.bool, memory_format=torch.contiguous_format)
-        if before.valid is not None:
-            counted &= before.valid
-        if before.findings.hot is not None:
-            counted.view(-1)[before.findings.hot] = False
-        for index, channel in enumerate(before.channels):
+    def around(self, piece: Piece, inner: Inner) -> Piece:
+        result = inner(piece)
+        counted = piece.counted(result)
+        counted = torch.ones_like(piece.values, dtype=torch.bool) if counted is None else counted
+        for index, channel in enumerate(piece.channels):
             if (zero := self.zeros[channel]) is None:
                 continue
-            for image in zip(*(x[:, index] for x in (result, before.values, counted)), strict=True):
+            for image in zip(
+                *(x[:, index] for x in (result.values, piece.values, counted)), strict=True
+            ):
                 for clean, noisy, known in zip(*image, strict=True):
-                    light = torch.where(known, clean - zero, 0).clamp_(min=0)
+                    flux = torch.where(known, clean - zero, 0).clamp_(min=0)
                     missing = blurred(torch.where(known, noisy - clean, 0), _WIDTH, 2)
-                    shares = missing.div_(blurred(light, _WIDTH, 2).clamp_(min=1e-30))
-                    clean.addcmul_(light, shares.clamp_(-0.5, 0.5))
+                    shares = missing.div_(blurred(flux, _WIDTH, 2).clamp_(min=1e-30))
+                    clean.addcmul_(flux, shares.clamp_(-0.5, 0.5))
         return result
 
     def widened(self, halo: Halo) -> Halo:
-        """The model keeps sums even near a cut, so the two reaches need not be added."""
+        """The model keeps sums even near a cut, so the two halos need not be added."""
         return *halo[:-2], *(max(width, _WIDTH) for width in halo[-2:])
 
     def words(self) -> str:
@@ -68,14 +68,14 @@ class FrameFlux(Correction):
 
 
 def _changes(series: Series, channel: int, zero: float | None) -> bool:
-    """Whether the frames of the sample differ in their light."""
+    """Whether the frames of the sample differ in their flux."""
     if zero is None:
         return False
     parts = [piece.with_nan()[0, channel] for piece in series.sample]
     frames = [part.flatten(1) if series.layout.frames else part.reshape(1, -1) for part in parts]
-    light = torch.cat([each.nanmean(1) for each in frames]) - zero
-    light = light[light.isfinite()]
-    return bool(len(light) and light.max() > _STEADY * light.min())
+    flux = torch.cat([each.nanmean(1) for each in frames]) - zero
+    flux = flux[flux.isfinite()]
+    return bool(len(flux) and flux.max() > _STEADY * flux.min())
 
 
 def _zero(law: Family, limits: Limits) -> float | None:

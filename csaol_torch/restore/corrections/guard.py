@@ -1,4 +1,4 @@
-"""The last look at a result, while its noise is even: is what was removed like that noise?"""
+"""The last look at a result, while it is stabilised: is what was removed like that noise?"""
 
 import math
 import statistics
@@ -9,14 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.cells import Cells
 from ...noise.model import NoiseModel
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.residuals import residual_of
 from ..pipeline.series import Series
-from .base import Correction, Halo
+from ..pipeline.step import Halo
+from .base import Correction
 from .binning import photons_of
-from .cells import Cells
 
 _EDGE, _SLAB = 8, 2**22
 # Noise does not reach these: in σ for a pixel and for a cell's mean, in σ² for a cell's energy.
@@ -36,12 +37,11 @@ class Guard(Correction):
     """Measures each image's residual. If the noise was fitted `blind`, and so may be wrong, it also
     puts back what is too large to be that noise: in a pixel, in a cell, or in a cell's mean.
 
-    A `strength` above 1 allows that much more. `counted` has an entry for each channel: None,
+    A strength above 1 allows that much more. `counted` has an entry for each channel: None,
     or if it holds whole photons the σ that the model is told, which is below 1 for very few.
     """
 
     blind: bool
-    strength: float = 1.0
     counted: tuple[float | None, ...] = ()
 
     name, generic = "guard", True
@@ -50,7 +50,7 @@ class Guard(Correction):
     def planned(cls, request: Request, series: Series) -> Self | None:
         if not (request.blind and request.screens):
             return cls(False) if request.blind or request.judge else None
-        return cls(True, max(1.0, request.strength), _counted(series))
+        return cls(True, _counted(series))
 
     def apply(self, piece: Piece) -> Piece:
         if piece.levels is None or min((level or 1 for level in self.counted), default=1) == 1:
@@ -74,14 +74,14 @@ class Guard(Correction):
         noise, axes = piece.noises[image], min(2, result.ndim - 1)
         cells = Cells((_EDGE,) * axes, piece.origin[-axes:], result.shape[-axes:])
         planes = max(1, _SLAB // math.prod(cells.sizes))
-        returned, blotchiness = 0.0, _blotchiness(noise)
+        returned, low_power = 0.0, _low_power(noise)
         for channel, level in enumerate(aim.flatten().tolist()):
             pair = result[channel], piece.values[image, channel]
             slabs = zip(*(x.split(planes) if x.ndim > 2 else [x] for x in pair), strict=True)
             for clean, noisy in slabs if level else ():
-                removed = (noisy - clean).div_(sigma := self.strength * level)
+                removed = (noisy - clean).div_(sigma := max(1.0, piece.strength) * level)
                 mean = clean if self.counted[piece.channels[channel]] else None
-                if (excess := _excess(removed, mean, cells, blotchiness)) is not None:
+                if (excess := _excess(removed, mean, cells, low_power)) is not None:
                     clean.add_(excess, alpha=sigma)
                     returned += float(excess.square_().sum())
         return returned / result.numel()
@@ -106,7 +106,7 @@ def _counted(series: Series) -> tuple[float | None, ...]:
     return tuple(photons and float(np.interp(photons, *_LEVELS)) for photons in found)
 
 
-def _blotchiness(noise: NoiseModel) -> float:
+def _low_power(noise: NoiseModel) -> float:
     """How many times as much a cell's mean varies as under white noise."""
     if noise.spectrum is None or noise.white:
         return 1.0
@@ -114,19 +114,17 @@ def _blotchiness(noise: NoiseModel) -> float:
     return max(1.01, float(spectrum.max()))
 
 
-def _excess(
-    removed: Tensor, mean: Tensor | None, cells: Cells, blotchiness: float
-) -> Tensor | None:
+def _excess(removed: Tensor, mean: Tensor | None, cells: Cells, low_power: float) -> Tensor | None:
     """The part of `removed`, in σ, that is too large for noise; None if there is none.
 
     `mean` is the stabilised result, if the values are whole photons. Each test gives back nothing
     at its limit and more beyond, so no pixel jumps.
     """
-    white, area = blotchiness == 1, math.prod(cells.edges)
+    white, area = low_power == 1, math.prod(cells.edges)
     sizes = removed.square()
     energies = cells.sums(sizes) / (area * _MOST_ENERGY[white])
     sums = cells.sums(removed)
-    means = sums.square() / (area * blotchiness * _MOST_MEAN**2)
+    means = sums.square() / (area * low_power * _MOST_MEAN**2)
     if mean is not None:
         # Under a few photons the stabilised noise is weaker than 1, and by half at none.
         sizes /= (1 - 0.75 / mean.square().clamp_(min=1.5)).square_()

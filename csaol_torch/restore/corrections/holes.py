@@ -1,12 +1,11 @@
 """The model needs a value at every pixel, so missing ones get a smooth stand-in."""
 
+import functools
 from dataclasses import dataclass
 from typing import Self
 
-import torch
-from torch import Tensor
-
 from ...core import filling
+from ...core.tensors import by_parts
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series
@@ -27,23 +26,9 @@ class Holes(Correction):
     def apply(self, piece: Piece) -> Piece:
         if piece.valid is None:
             return piece
-        closed = torch.where(piece.valid, piece.values, 0).contiguous()
-        for image, valid in zip(closed.split(1), piece.valid.split(1), strict=True):
-            for channel, known in zip(image.split(1, 1), valid.split(1, 1), strict=True):
-                channel.copy_(_closed(channel, known))
-        return piece.but(values=closed)
+        return piece.but(
+            values=by_parts(functools.partial(filling.closed, known=piece.valid), piece.values)
+        )
 
     def words(self) -> str:
         return ""
-
-
-def _closed(values: Tensor, known: Tensor) -> Tensor:
-    """From ever coarser means of what is known.
-
-    Unlike `filling.filled`, its grid does not depend on the size, so a block agrees with the whole.
-    """
-    if known.all() or max(values.shape) == 1:
-        return values
-    sums, shares = filling.pooled(values * known, 2), filling.pooled(known.to(values), 2)
-    coarse = _closed(sums / shares.clamp(min=1e-30), shares > 0)
-    return torch.where(known, values, filling.enlarged(coarse, 2, values.shape[2:]))

@@ -14,7 +14,8 @@ from ..pipeline.arrangement import Arrangement, Region
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series
-from .base import Correction, Halo
+from ..pipeline.step import Halo
+from .base import Correction
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,9 @@ class Mosaic(Correction):
             return noise
         sigmas = noise.sigma_map.reshape(1, 1, *noise.sigma_map.shape[-noise.spatial_dims :])
         return dataclasses.replace(noise, sigma_map=self.apply(Piece.whole(sigmas)).values[0])
+
+    def channel_names(self) -> list[str]:
+        return [f"site {number} ({letter})" for number, letter in enumerate(self.letters, 1)]
 
     def words(self) -> str:
         size = f"{self.edge}x{self.edge}"

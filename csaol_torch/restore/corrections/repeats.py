@@ -16,7 +16,8 @@ from ..pipeline.arrangement import Region
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series
-from .base import Correction, Halo
+from ..pipeline.step import Halo
+from .base import Correction
 
 Sources = tuple[int, ...] | None
 _CHANNELS = 1  # their axis in a piece
@@ -121,6 +122,15 @@ class Repeats(Correction):
     def facts(self) -> dict[str, Any]:
         distinct = [each and max(each) + 1 for each in self.space]
         return {"channels": self.channels, "distinct_slices": distinct}
+
+
+class RepeatedChannels(Repeats):
+    """For a task whose physics ties neighbouring pixels, so that no slice may be left out."""
+
+    @classmethod
+    def planned(cls, request: Request, series: Series) -> Self | None:
+        found = Repeats.planned(request, series) if series.shape[1] > 1 else None
+        return cls(found.channels, (None,) * len(found.space)) if found and found.channels else None
 
 
 def _sources(piece: Piece, channels: bool) -> list[Sources]:

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...noise.stripes import LEAST_SIZE, column_steps, offsets_from, stripe_level
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series, middle
-from ..sensor.stripes import LEAST_SIZE, column_steps, offsets_from, stripe_level
 from .base import Correction
 
 _GLANCE, _MOST_CHANNELS = 512, 8  # stripes are sought in a middle this wide

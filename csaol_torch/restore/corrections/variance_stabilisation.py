@@ -1,4 +1,4 @@
-"""Make the noise even at every brightness, and bring the result back without bias."""
+"""The variance-stabilising (generalised Anscombe) transform, and its unbiased inverse."""
 
 import math
 from dataclasses import dataclass
@@ -10,28 +10,30 @@ from torch import Tensor
 
 from ...noise import shrinkage
 from ...noise.clipping import Limits
+from ...noise.families.gaussian import Gaussian
 from ...noise.family import Family
 from ...noise.model import NoiseModel
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series
-from .base import Correction, Inner
+from ..pipeline.step import Inner
+from .base import Correction
 
 
 @dataclass(frozen=True)
 class VarianceStabilisation(Correction):
-    """Plain Gaussian noise is even already; for any other, this step `transforms` the values.
+    """It `transforms` the values unless the noise is plain Gaussian, with a constant variance.
 
     If `bounded`, the result stays within the data's bounds. Hot pixels come back
     as they were unless they are `repaired`, and so does everything if the step is `idle`.
     """
 
     transforms: bool
-    bounded: bool
-    repaired: bool
-    idle: bool
+    bounded: bool = False
+    repaired: bool = False
+    idle: bool = False
 
-    name, generic = "stabilising transform", True
+    name, generic = "variance-stabilising transform", True
 
     @classmethod
     def planned(cls, request: Request, series: Series) -> Self:
@@ -44,34 +46,43 @@ class VarianceStabilisation(Correction):
         return cls(transforms, bounded, request.repair, unsure or not request.strength)
 
     def apply(self, piece: Piece) -> Piece:
-        values, noises = piece.values, _own_noises(piece)
+        values, noises = piece.values, piece.own_noises()
         if self.transforms:
-            pairs = zip(values, noises, strict=True)
-            parts = [image if noise.sigmas else noise.stabilize(image) for image, noise in pairs]
-            values = torch.stack(parts) if len(parts) > 1 else parts[0][None]
+            values = _stabilised(values, noises)
+            piece = piece if piece.init is None else piece.but(init=_stabilised(piece.init, noises))
         rows = [_levels(noise, values.shape[1]) for noise in noises]
         shaped = np.reshape(rows, (*values.shape[:2], *[1] * (values.ndim - 2)))
         return piece.but(values=values, noises=noises, levels=values.new_tensor(shaped.tolist()))
 
-    def around(self, piece: Piece, inner: Inner) -> Tensor:
+    def around(self, piece: Piece, inner: Inner) -> Piece:
         # The stabilised values have no name here, so their memory is free before the inverse.
-        result = inner(self.apply(piece)).contiguous()
-        for image, noise in enumerate(_own_noises(piece)):
+        outcome = inner(self.apply(piece))
+        result = outcome.values.contiguous()
+        for image, noise in enumerate(piece.own_noises()):
             if noise.sigmas is None:
                 result[image] = noise.invert(result[image])
             for channel, level in enumerate(_levels(noise, result.shape[1])):
                 index = image, channel
                 if self.idle or not level:
-                    result[index] = piece.values[index]
+                    known = (
+                        piece.values.new_ones((), dtype=torch.bool)
+                        if piece.valid is None
+                        else piece.valid[index]
+                    )
+                    result[index] = torch.where(known, piece.values[index], result[index])
                 elif self.bounded:
                     law = noise.laws[channel % len(noise.laws)]
                     limits = noise.limits[channel % len(noise.limits)]
                     valid = None if piece.valid is None else piece.valid[index]
                     _bound(result[index], piece.values[index], valid, law, limits)
         # The inverse would not give a hot pixel its very value, so it is put back out here.
-        if (hot := piece.findings.hot) is not None and not self.repaired:
+        if (hot := outcome.hot) is not None and not self.repaired:
             result.view(-1)[hot] = piece.values.take(hot)
-        return result
+        return piece.but(values=result, hot=hot)
+
+    def noise_after(self, noise: NoiseModel) -> NoiseModel:
+        laws = tuple(map(Gaussian, _levels(noise, len(noise.laws))))
+        return NoiseModel(laws, spatial_dims=noise.spatial_dims)
 
     def words(self) -> str:
         return self.name if self.transforms else ""
@@ -80,12 +91,10 @@ class VarianceStabilisation(Correction):
         return {"transforms": self.transforms, "bounded": self.bounded}
 
 
-def _own_noises(piece: Piece) -> tuple[NoiseModel, ...]:
-    """Each image's noise, for the channels that the piece holds."""
-    return tuple(
-        noise.for_channels(piece.channels) if noise.channels > len(piece.channels) else noise
-        for noise in piece.noises
-    )
+def _stabilised(batch: Tensor, noises: tuple[NoiseModel, ...]) -> Tensor:
+    pairs = zip(batch, noises, strict=True)
+    parts = [image if noise.sigmas else noise.stabilize(image) for image, noise in pairs]
+    return torch.stack(parts) if len(parts) > 1 else parts[0][None]
 
 
 def _levels(noise: NoiseModel, channels: int) -> list[float]:

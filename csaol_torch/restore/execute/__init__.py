@@ -1,1 +1,1 @@
-"""Share out data that is too large for memory: as Dask chunks, or streamed to a store."""
+"""Run plans: in memory, on Dask chunks, streamed to a store, or on the regions of a viewer."""

@@ -8,25 +8,25 @@ from typing import Self
 import numpy as np
 import torch
 
+from ...core.progress import ProgressCallback, silent
 from ...core.tensors import as_float
 from ...kernels.memory import give_back
 from ...models.protocol import traits_of
+from ...models.tiling import GRID
 from ...noise.model import NoiseModel
-from ..corrections.base import Halo
 from ..pipeline.arrangement import Arrangement, Region
 from ..pipeline.piece import Piece
 from ..pipeline.plan import Plan
-from ..pipeline.planning import plan_for
 from ..pipeline.report import Denoised
 from ..pipeline.request import Request
 from ..pipeline.series import Series, sample_regions
-from ..progress import ProgressCallback, silent
+from ..pipeline.step import Halo
 
 Read = Callable[[Region], np.ndarray]
 
-GRID = 8  # what is read starts at a multiple of this, and so on the grid of the shipped models
 _MOST_CHANNELS, _STEP = 4, 16
 _BLOCK_VALUES = {1: 3 * 2**22, 2: 3 * 2**22, 3: 6e6}  # a volume's stages hold twice the copies
+_SOLVER_VALUES = 8e6  # which the solvers take as one tile
 _MOVIE_VALUES = 2e7  # a block holds whole windows of frames, and the model takes a few at a time
 
 
@@ -35,41 +35,55 @@ class Blocks:
     """What all blocks share. Regions and halos here follow the array's own axes.
 
     `stated` has each series' noises, if the user gave them. Results have the type `dtype`.
+    `mask` is False where values are missing, and has the length 1 where it does not change.
     """
 
     shape: tuple[int, ...]
-    layout: Arrangement
     request: Request
     stated: list[tuple[NoiseModel, ...]]
     dtype: np.dtype
     device: torch.device | str
+    mask: np.ndarray | None
 
     @classmethod
     def of(
         cls,
         shape: Sequence[int],
         dtype: np.dtype,
-        layout: Arrangement,
         request: Request,
         device: torch.device | str = "cpu",
+        mask: torch.Tensor | None = None,
     ) -> Self:
         dtype = np.result_type(dtype, np.float32)
-        request = request.fitted_to(layout, shape, _like(dtype, device))
-        stated = request.stated_noises(layout, shape)
+        request = request.fitted_to(shape, _like(dtype, device))
+        stated = request.stated_noises(shape)
         if any(noise.sigma_map is not None for noises in stated for noise in noises):
             raise ValueError("in chunks, sigma is one number or one for each channel, and no map")
-        if callable(request.model) and traits_of(request.model).reach is None:
-            raise ValueError("chunks need the model's reach; give it that attribute")
-        return cls(tuple(shape), layout, request, stated, dtype, device)
+        if (
+            callable(request.model)
+            and not request.has_physics
+            and traits_of(request.model).reach is None
+        ):
+            raise ValueError("chunks need the model's receptive field; give it the attribute reach")
+        known = (
+            None
+            if mask is None
+            else mask[tuple(slice(None if step else 1) for step in mask.stride())].numpy()
+        )
+        return cls(tuple(shape), request, stated, dtype, device, known)
+
+    @property
+    def layout(self) -> Arrangement:
+        return self.request.layout
+
+    def finer(self, region: Region) -> Region:
+        """Where a region lies in the result."""
+        pairs = zip(region, self.request.factors(), strict=True)
+        return tuple(slice(cut.start * n, cut.stop * n) for cut, n in pairs)
 
     @property
     def series(self) -> range:
         return range(len(self.stated))
-
-    @property
-    def may_align(self) -> bool:
-        volumes = len(self.layout.space) == 3 and self.layout.sizes(self.shape)[1] > 1
-        return self.request.aligns and (self.layout.frames or volumes)
 
     def series_at(self, region: Region) -> int:
         return self.layout.place(self.shape, [cut.start for cut in region])[0]
@@ -79,6 +93,7 @@ class Blocks:
         regions = sample_regions(self.layout.sizes(self.shape)[1:])
         return [self.layout.stored_region(self.shape, number, region) for region in regions]
 
+    @torch.no_grad()
     def plan(self, number: int, read: Read) -> Plan:
         """The plan of one series, which reads what it needs."""
 
@@ -87,7 +102,7 @@ class Blocks:
             return self._piece(read(stored), stored, "cpu")
 
         sizes, like = tuple(self.layout.sizes(self.shape)[1:]), _like(self.dtype, self.device)
-        return plan_for(self.request, Series(reader, sizes, self.layout, like, self.stated[number]))
+        return self.request.plan(Series(reader, sizes, self.layout, like, self.stated[number]))
 
     def halos(self, needed: Sequence[Halo]) -> list[int]:
         """For each of the array's axes, the widest of these halos along (images, *space)."""
@@ -118,7 +133,8 @@ class Blocks:
             or traits_of(request.model).channels not in (None, 1)
             or getattr(request.noise, "mixing", None) is not None
         )
-        return layout.channels if tied or layout.sizes(self.shape)[2] <= _MOST_CHANNELS else ()
+        few = layout.sizes(self.shape)[2] <= _MOST_CHANNELS and not request.has_physics
+        return layout.channels if tied or few else ()
 
     def edges(self, halos: Sequence[int]) -> list[int]:
         """The largest blocks that fit the memory with their halos."""
@@ -129,7 +145,9 @@ class Blocks:
             for axis, size in enumerate(self.shape)
         ]
         margins = [halo * (axis in cuttable) for axis, halo in enumerate(halos)]
-        most = _MOVIE_VALUES if self.may_align else _BLOCK_VALUES[len(cuttable)]
+        most = _SOLVER_VALUES if self.request.has_physics else _BLOCK_VALUES[len(cuttable)]
+        most = _MOVIE_VALUES if self.request.aligns and self.layout.is_movie(self.shape) else most
+        most /= math.prod(self.request.factors())
 
         def values_read() -> int:
             sides = zip(self.shape, edges, margins, strict=True)
@@ -145,7 +163,7 @@ class Blocks:
             edges[axis] = smaller // _STEP * _STEP if halos[axis] else smaller
         return edges
 
-    def denoised(
+    def restored(
         self,
         values: np.ndarray,
         wide: Region,
@@ -155,19 +173,26 @@ class Blocks:
     ) -> Denoised:
         """From the `values` of `wide`: the report on the `region` within it, as a NumPy array."""
         piece, inner = self._piece(values, wide, self.device), within(region, wide)
-        if _is_blank(piece) and all(step.generic for step in plan.corrections):
+        if (
+            plan.task.keeps_blanks
+            and _is_blank(piece)
+            and all(step.generic for step in plan.corrections)
+        ):
             return Denoised.of(values[inner].astype(self.dtype), [plan], [])
         give_back()
-        result = (
-            self.layout.restored(plan.run(piece, on_progress), values.shape)[inner].cpu().numpy()
-        )
+        shape = np.multiply(values.shape, self.request.factors()).tolist()
+        result = self.layout.restored(plan.run(piece, on_progress), shape)[self.finer(inner)]
         give_back()
-        return Denoised.of(result, [plan], [piece.findings])
+        return Denoised.of(result.cpu().numpy(), [plan], [piece.findings])
 
     def _piece(self, values: np.ndarray, region: Region, device: torch.device | str) -> Piece:
         batch = self.layout.batched(as_float(np.asarray(values, self.dtype)).to(device))
         _, image, channel, *space = self.layout.place(self.shape, [cut.start for cut in region])
-        return Piece(batch, (image, *space), tuple(range(channel, channel + batch.shape[1])))
+        valid = None
+        if self.mask is not None:
+            known = np.broadcast_to(self.mask, self.shape)[region]
+            valid = self.layout.batched(torch.from_numpy(known.copy()).to(device))
+        return Piece(batch, (image, *space), tuple(range(channel, channel + batch.shape[1])), valid)
 
 
 def within(region: Region, wide: Region) -> Region:

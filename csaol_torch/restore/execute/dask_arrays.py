@@ -1,7 +1,6 @@
-"""`denoise` for Dask arrays. Nothing is computed until the result is, not even the plan."""
+"""Restore Dask arrays. Nothing is computed until the result is, not even the plan."""
 
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,42 +9,46 @@ import dask.array
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
-from ...models.defaults import default_model, is_speed
-from ...noise.model import NoiseWarning
-from .. import model_choice
-from ..corrections.alignment import halo_for
-from ..pipeline.arrangement import Arrangement, Region
-from ..pipeline.plan import Plan, model_halo
-from ..pipeline.report import Denoised
+from ...models.tiling import GRID
+from ..pipeline.arrangement import Region
+from ..pipeline.plan import Plan
 from ..pipeline.request import Request
-from .blocks import GRID, Blocks, within
+from .blocks import Blocks, within
 from .memory import broadcast_mask
 
-_LIKELY_MOVE = 24  # pixels, within a window of frames
 
-
-def denoise_lazily(noisy: Any, layout: Arrangement, request: Request, mask: Any) -> Any:
+def restore_lazily(array: Any, request: Request, mask: Any) -> Any:
     """A task plans each series, and a task runs each chunk with its neighbours' borders."""
-    blocks = Blocks.of(noisy.shape, noisy.dtype, layout, request)
-    values = noisy.astype(blocks.dtype)
-    if mask is not None:
-        if not dask.is_dask_collection(mask):
-            broadcast_mask(mask, noisy.shape)
-            mask = np.asarray(mask)
+    lazy_mask = dask.is_dask_collection(mask)
+    known = None if mask is None or lazy_mask else broadcast_mask(mask, array.shape)
+    blocks = Blocks.of(array.shape, array.dtype, request, mask=known)
+    request, values = blocks.request, array.astype(blocks.dtype)
+    if lazy_mask:
         values = dask.array.where(mask != 0, values, np.nan).astype(blocks.dtype)
-    halos = [min(pair) for pair in zip(_likely_halos(blocks), noisy.shape, strict=True)]
+    # A plan that needs more than is likely reads it itself.
+    likely = blocks.halos([request.likely_halo(array.shape)])
+    halos = [min(-(-n // GRID) * GRID, size) for n, size in zip(likely, array.shape, strict=True)]
     chunked = values.rechunk(_chunks(values, blocks, halos))
-    cut = [axis for axis in layout.space if chunked.numblocks[axis] > 1]
+    cut = [axis for axis in blocks.layout.space if chunked.numblocks[axis] > 1]
     depth = {axis: halo * (axis in cut) for axis, halo in enumerate(halos)}
     work = dask.delayed(_Work(values, blocks, chunked.chunks, depth), traverse=False)
     wide = dask.array.overlap.overlap(chunked, depth, "none", allow_rechunk=False)
-    meta = np.empty([0] * noisy.ndim, blocks.dtype)
+
+    def finer(chunks: Any) -> Any:
+        pairs = zip(chunks, request.factors(), strict=True)
+        return tuple(tuple(size * factor for size in sizes) for sizes, factor in pairs)
+
+    meta, plans = np.empty([0] * array.ndim, blocks.dtype), _plans(values, work, blocks)
     result = dask.array.map_blocks(
-        _block, wide, _plans(values, work, blocks), work, chunks=chunked.chunks, meta=meta
-    ).rechunk(noisy.chunks)
-    if mask is None:
+        _block, wide, plans, work, chunks=finer(chunked.chunks), meta=meta
+    )
+    result = result.rechunk(finer(array.chunks))
+    if not lazy_mask or request.fills_holes:
         return result
-    return dask.array.where(mask != 0, result, noisy).astype(blocks.dtype)
+    missing = dask.array.broadcast_to(mask == 0, array.shape)
+    for axis, factor in enumerate(request.factors()):
+        missing, array = missing.repeat(factor, axis), array.repeat(factor, axis)
+    return dask.array.where(missing, array, result).astype(blocks.dtype)
 
 
 class _Work:
@@ -61,10 +64,6 @@ class _Work:
         part, distributed = self.array[region], sys.modules.get("distributed")
         held = distributed is not None and distributed.futures_of(part)
         return np.asarray(part.compute(scheduler=None if held else "synchronous"))
-
-    def warn(self, report: Denoised) -> None:
-        for message in report.warnings if self.blocks.request.blind else report.notes:
-            warnings.warn(message, NoiseWarning, stacklevel=1)
 
 
 def _plans(values: Any, work: Any, blocks: Blocks) -> Any:
@@ -103,28 +102,9 @@ def _block(
         a.start <= b.start and b.stop <= a.stop for a, b in zip(given, wide, strict=True)
     )
     values = values[within(wide, given)] if suffices else work.read(wide)
-    report = work.blocks.denoised(values, wide, region, plan)
-    work.warn(report)
+    report = work.blocks.restored(values, wide, region, plan)
+    report.warn()
     return report.image
-
-
-def _likely_halos(blocks: Blocks) -> list[int]:
-    """Those of the models that a plan could choose. A plan that needs more reads it itself."""
-    layout, speed = blocks.layout, blocks.request.model
-    models, dims = [speed], len(layout.space)
-    if is_speed(speed):
-        colour = layout.colour and layout.sizes(blocks.shape)[2] == 3
-        depths = {False} if dims < 3 else {True, layout.solid}
-        depths = {False} if blocks.may_align and layout.frames else depths
-        names = {default_model(speed, colour=colour, deep=d, frames=layout.frames) for d in depths}
-        models = list(map(model_choice.shipped, names))
-    white = blocks.request.sigma is not None
-    needed = [model_halo(model, dims, white=white) for model in models]
-    if blocks.may_align:
-        axis = int(layout.frames)
-        needed = [halo_for(halo, axis, [_LIKELY_MOVE] * (dims - axis)) for halo in needed]
-    halos = blocks.halos(needed)
-    return [-(-halo // GRID) * GRID for halo in halos]
 
 
 def _chunks(values: Any, blocks: Blocks, halos: Sequence[int]) -> tuple[Any, ...]:

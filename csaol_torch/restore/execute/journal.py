@@ -18,11 +18,13 @@ _ZARR_HEADERS = "zarr.json", ".zattrs", ".zarray"
 
 
 class Entry(NamedTuple):
-    """A finished block: the `stamp` of the input's files, a digest of the `values`, warnings."""
+    """A finished block: the `stamp` of the input's files, a digest of the `values`, warnings,
+    and the number of values that were `clipped` to the store's type."""
 
     stamp: str | None
     values: str
     notes: list[str]
+    clipped: int
 
 
 class Journal(NamedTuple):
@@ -36,10 +38,13 @@ class Journal(NamedTuple):
     def store(self) -> Path:
         return self.folder / "store"
 
+    def holds(self, job: str) -> bool:
+        return (self.folder / f"{job}.txt").exists()
+
     def opened(self, job: str, create: Callable[[Path], Path]) -> Path:
         """The array of an unfinished run of this very job, or else the one that `create` makes."""
         record = self.folder / f"{job}.txt"
-        if not record.exists():
+        if not self.holds(job):
             shutil.rmtree(self.folder, ignore_errors=True)
             (self.folder / "done").mkdir(parents=True)
             array = create(self.store)

@@ -5,44 +5,57 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.progress import Progress, progress_callback, subinterval
 from ...core.tensors import Array, as_float, require_finite, working_dtype
+from ...io.named import Image
+from ...models.tiling import BATCH_VALUES
 from ...noise.model import NoiseModel
-from ...noise.pixels import two_valued
-from ..corrections.missing import Missing
+from ...noise.pixels import both, two_valued
 from ..pipeline.arrangement import Arrangement
 from ..pipeline.piece import Piece
 from ..pipeline.plan import Plan
-from ..pipeline.planning import plan_for
 from ..pipeline.report import Denoised
 from ..pipeline.request import Request
 from ..pipeline.series import Series
-from ..progress import Progress, progress_callback, subinterval
-from ..tiling import BATCH_VALUES
 
 
 @torch.no_grad()
-def denoise_in_memory(
-    values: Tensor,
-    layout: Arrangement,
+def restore_in_memory(
+    image: Any,
     request: Request,
     *,
     mask: Array | None = None,
     init: Array | None = None,
     progress: Progress = False,
 ) -> Denoised:
-    whole = arranged(values, layout, mask, init)
-    request = request.fitted_to(layout, values.shape, whole.values)
-    images = layout.sizes(values.shape)[1]
+    """An `Image` brings its own axes, header and mask, and gives an `Image`."""
+    if not isinstance(image, Image):
+        return _restored(as_float(image), request, mask, init, progress)
+    request, image = request.for_image(image)
+    header = request.result_header(image)
+    report = _restored(image.read(), request, known_in(image, mask), init, progress)
+    return dataclasses.replace(report, image=Image(header, report.image))
+
+
+def _restored(
+    values: Tensor, request: Request, mask: Array | None, init: Array | None, progress: Progress
+) -> Denoised:
+    request = request.fitted_to(
+        values.shape, values.new_empty(0, dtype=working_dtype(values.dtype))
+    )
+    if request.nodata is not None and values.itemsize < 4:  # as half precision has rounded it
+        request = request.but(nodata=values.new_tensor(request.nodata).item())
+    layout, shape = request.layout, np.multiply(values.shape, request.factors()).tolist()
+    whole, images = arranged(values, layout, mask, init), layout.sizes(values.shape)[1]
     with progress_callback(progress, values.numel()) as on_progress:
         plans = []
-        for number, noises in enumerate(request.stated_noises(layout, values.shape)):
-            plans.append(plan_for(request, series_of(whole, layout, number, images, noises)))
+        for number, noises in enumerate(request.stated_noises(values.shape)):
+            plans.append(request.plan(series_of(whole, layout, number, images, noises)))
             on_progress(0)  # a chance to cancel
-        if any(isinstance(step, Missing) for step in plans[0].corrections):
-            _require_some_finite(values)
         result, runs = None, []
         for first, stop, plan in _batches(plans, images):
             piece = _images(whole, first * images, stop * images)
@@ -51,11 +64,30 @@ def denoise_in_memory(
             if stop - first == len(plans):
                 result = part
             else:
-                result = torch.empty_like(whole.values) if result is None else result
+                result = (
+                    part.new_empty(len(whole.values), *part.shape[1:]) if result is None else result
+                )
                 result[first * images : stop * images] = part
         on_progress(1)
     assert result is not None
-    return Denoised.of(layout.restored(result, values.shape).to(values.dtype), plans, runs)
+    result = layout.restored(result, shape)
+    if values.dtype == torch.float16:
+        # Beyond its range lies a mere overshoot, or a sharpened peak that must keep its height.
+        top = torch.finfo(values.dtype).max
+        beyond = result.isfinite() & (result.abs() > top)
+        if request.blurred and beyond.any():
+            values = values.float()
+        else:
+            result = torch.where(beyond, result.clamp(-top, top), result)
+    report = Denoised.of(result.to(values.dtype), plans, runs)
+    if report.ignored and not values.isfinite().any():
+        require_finite(values, "the image")
+    return report
+
+
+def known_in(image: Image, mask: Array | None) -> Tensor | None:
+    """The file's own mask and the user's together."""
+    return both(image.mask(), None if mask is None else broadcast_mask(mask, image.shape))
 
 
 def arranged(
@@ -99,11 +131,6 @@ def _images(whole: Piece, start: int, stop: int) -> Piece:
     return whole.cut((slice(start, stop), *space)).but(origin=whole.origin)
 
 
-def _require_some_finite(values: Tensor) -> None:
-    if not values.isfinite().any():
-        require_finite(values, "the image")
-
-
 def _batches(plans: Sequence[Plan], images: int) -> Iterator[tuple[int, int, Plan]]:
     """Small series whose plans differ only in the noise run together: first, stop and plan."""
     first = 0
@@ -112,9 +139,13 @@ def _batches(plans: Sequence[Plan], images: int) -> Iterator[tuple[int, int, Pla
         last = min(len(plans), first + BATCH_VALUES // math.prod(plan.shape))
         while stop < last and _run_alike(plan, plans[stop]):
             stop += 1
-        if stop - first > 1:
+        others = plans[first + 1 : stop]
+        if others:
             each = [other.noises * (images // len(other.noises)) for other in plans[first:stop]]
-            plan = dataclasses.replace(plan, noises=tuple(n for own in each for n in own))
+            task = plan.task.joined([other.task for other in others], images)
+            plan = dataclasses.replace(
+                plan, task=task, noises=tuple(n for own in each for n in own)
+            )
         yield first, stop, plan
         first = stop
 
@@ -123,6 +154,6 @@ def _run_alike(plan: Plan, other: Plan) -> bool:
     return (
         all(step.generic for step in (*plan.corrections, *other.corrections))
         and plan.corrections == other.corrections
-        and plan.model is other.model
-        and plan.tiles == other.tiles
+        and plan.task.model is other.task.model
+        and plan.task.facts() == other.task.facts()
     )

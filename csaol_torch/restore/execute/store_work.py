@@ -13,19 +13,23 @@ import numpy as np
 
 from ...core.extras import needed
 from ...core.files import writing
+from ...core.progress import ProgressCallback, silent, subinterval
 from ...io.formats import zarr as stores
 from ...io.info import ImageInfo
 from ...io.named import Image
 from ...io.reading import reading
-from ...io.values import band_axes, cast
+from ...io.values import band_axes, cast, clipped_to, loses_peaks
 from ..pipeline.arrangement import Region
 from ..pipeline.plan import Plan
-from ..progress import ProgressCallback, silent, subinterval
 from .blocks import Blocks
 from .journal import Entry, Journal, digest
 
 
-class Source:
+class PeaksClipped(Exception):
+    """The store's integers cannot hold a block's peaks."""
+
+
+class FileReader:
     """Reads regions of an image in any process, whichever folder that runs in.
 
     A format that cannot be read piece by piece is held in memory, and travels with this object.
@@ -49,9 +53,12 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class StoreWork:
-    """All that a worker needs. `edges` fit the memory, and `stamp` is that of the input's files."""
+    """All that a worker needs. `edges` fit the memory, and `stamp` is that of the input's files.
 
-    source: Source
+    If the store's type `may_widen`, a block that does not fit it raises `PeaksClipped`.
+    """
+
+    source: FileReader
     blocks: Blocks
     plans: list[Plan]
     halos: list[int]
@@ -60,6 +67,7 @@ class StoreWork:
     array: Path
     journal: Journal
     stamp: str | None
+    may_widen: bool
 
     def _opened(self) -> Any:
         return needed("zarr", "zarr", "Zarr stores").open_array(self.array)
@@ -88,15 +96,17 @@ class StoreWork:
                 self.journal.record(block, earlier._replace(stamp=self.stamp))
                 return True
             self.journal.forget(block)
-        digests, notes = [], []
+        digests, notes, clipped = [], [], 0
         for number, (part, wide) in enumerate(zip(parts, wides, strict=True)):
             values, plan = self.source.read(wide), self.plans[self.blocks.series_at(part)]
             own = subinterval(on_progress, number / len(parts), (number + 1) / len(parts))
-            report = self.blocks.denoised(values, wide, part, plan, _before_the_end(own))
-            notes += self._write(report.image, part) + report.warnings
+            report = self.blocks.restored(values, wide, part, plan, _before_the_end(own))
+            fitting, count = self._within_range(report.image)
+            notes += self._write(fitting, self.blocks.finer(part)) + report.warnings
+            clipped += count
             digests.append(digest(values))
         with writing(self.target.path):
-            self.journal.record(block, Entry(self.stamp, digest(digests), notes))
+            self.journal.record(block, Entry(self.stamp, digest(digests), notes, clipped))
         return False
 
     def _parts(self, region: Region) -> list[Region]:
@@ -107,8 +117,13 @@ class StoreWork:
         ]
         return list(itertools.product(*cuts))
 
+    def _within_range(self, result: np.ndarray) -> tuple[np.ndarray, int]:
+        if self.may_widen and loses_peaks(result, self.target.dtype):
+            raise PeaksClipped
+        return clipped_to(result, self.target.dtype)
+
     def _write(self, result: np.ndarray, region: Region) -> list[str]:
-        """Returns the warnings, such as that values were clipped."""
+        """Returns the warnings, such as that rounding loses contrast."""
         image, bands = self.source.image, band_axes(self.source.image.axes)
         with warnings.catch_warnings(record=True, action="always") as caught:
             stored = cast(result, self.target.dtype, self.target.path, image.info.nodata, bands)
@@ -136,7 +151,7 @@ def chunks_for(image: Image, target: ImageInfo, edges: Sequence[int]) -> list[in
 
 def _stored_order(image: Image, target: ImageInfo) -> list[int]:
     """For each axis of the store, the image's. Another format's axes of length 1 are left out."""
-    if image.info.format == stores.NAME:
+    if "source" in target.metadata:
         return list(range(len(image.shape)))
     info, shown = image.info, image.shown
     leading = [a for a in info.order[: -info.spatial_dims] if info.sizes[a] > 1]

@@ -1,7 +1,6 @@
-"""Denoise a file of any size into a Zarr store, block by block, and go on after a stop."""
+"""Restore a file of any size into a Zarr store, block by block, and go on after a stop."""
 
 import contextlib
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,26 +9,25 @@ import numpy as np
 import torch
 
 from ...core.files import PathLike, check_writable_folder, locked, writing
-from ...core.tensors import Level
+from ...core.progress import Progress, ProgressCallback, progress_callback, subinterval
+from ...core.tensors import Array
 from ...io.formats import zarr as stores
+from ...io.info import ImageInfo
 from ...io.layouts import warn_of_losses
 from ...io.named import Image
-from ...io.values import band_axes, ruined_by
+from ...io.values import band_axes, clipping_note, ruined_by
 from ...io.writing import check_format
-from ...noise import choice
 from ...noise.model import NoiseModel
-from .. import model_choice
-from ..pipeline.arrangement import Arrangement
-from ..pipeline.detector import Detector, Mosaic, Stripes
 from ..pipeline.plan import Plan
-from ..pipeline.request import Align, Request
-from ..progress import Progress, ProgressCallback, progress_callback, subinterval
+from ..pipeline.request import Request
 from .blocks import Blocks
 from .cluster import on_cluster
 from .journal import Journal, digest, identity_of, stamp_of
-from .store_work import Source, StoreWork, chunks_for
+from .memory import known_in
+from .regions import Regions
+from .store_work import FileReader, PeaksClipped, StoreWork, chunks_for
 
-_FAINT = 10  # whole numbers above this lose little
+_FAINT = 50  # counts; rounding cannot cost a brighter band a hundredth of its flux
 
 
 class Streamed(NamedTuple):
@@ -42,106 +40,92 @@ class Streamed(NamedTuple):
     warnings: list[str]
 
 
-def denoise_to_zarr(
-    image: Image,
-    path: PathLike,
-    sigma: Level | None = None,
-    model: model_choice.Choice = None,
-    *,
-    noise: choice.Noise = None,
-    strength: float = 1.0,
-    nodata: float | None = None,
-    repair: bool = False,
-    align: Align = "auto",
-    stripes: Stripes = None,
-    dark: Any = None,
-    flat: Any = None,
-    mosaic: Mosaic = None,
-    fixed_pattern: bool = True,
-    dtype: Any = None,
-    tile: int | None = None,
-    device: torch.device | str = "cpu",
-    scheduler: str | None = None,
-    progress: Progress = False,
-) -> Streamed:
-    """`denoise` an `Image` into a Zarr store, with a block at a time in memory.
-
-    The work lies in a hidden folder beside `path` until it is whole, and the same call goes on from
-    there after a stop, an error, or an exception from `progress`. `tile` is a block's edge.
-    `scheduler` is the address of a `dask.distributed` cluster whose workers see the same files;
-    without it, this process does the work.
-    """
-    request = Request.of(
-        sigma, model, noise, strength=strength, nodata=nodata, repair=repair, tile=tile,
-        align=align, detector=Detector(stripes, dark, flat, mosaic, fixed_pattern),
-    )  # fmt: skip
-    return stream(
-        image, path, request, dtype=dtype, device=device, scheduler=scheduler, progress=progress
-    )[0]
-
-
 def stream(
     image: Image,
     path: PathLike,
     request: Request,
     *,
-    dtype: Any,
-    device: torch.device | str,
-    scheduler: str | None,
-    progress: Progress,
-) -> tuple[Streamed, list[Plan]]:
-    """`denoise_to_zarr`, and the plans that it ran."""
-    path, info, longest = Path(path).absolute(), image.info, request.tile
-    if not path.name.lower().endswith(stores.SUFFIXES) or image.mask() is not None:
-        raise ValueError(f"only an image without a mask is streamed, and to a .zarr, not to {path}")
+    mask: Array | None = None,
+    dtype: Any = None,
+    device: torch.device | str = "cpu",
+    scheduler: str | None = None,
+    progress: Progress = False,
+) -> tuple[Streamed, Regions]:
+    """As `denoise_to_zarr`, for any request. The regions have the plans that it ran."""
+    path, longest = Path(path).absolute(), request.tile
+    if not path.name.lower().endswith(stores.SUFFIXES):
+        raise ValueError(f"an image is only streamed to a .zarr, not to {path}")
     check_writable_folder(path)
-    nodata = info.nodata if request.nodata is None else request.nodata
-    detector = request.detector.with_header(info.mosaic)
-    request = dataclasses.replace(request, nodata=nodata, detector=detector, tile=None, judge=True)
-    layout, source = Arrangement.named(image.axes, image.shape, image.spacing), Source(image)
-    blocks = Blocks.of(image.shape, source.dtype, layout, request, device)
-    journal, notes = Journal.beside(path), []
+    request, image = request.but(tile=None, judge=True).for_image(image)
+    header, source, journal = request.result_header(image), FileReader(image), Journal.beside(path)
+    blocks = Blocks.of(image.shape, source.dtype, request, device, known_in(image, mask))
+    target = usual = check_format(path, like=header, dtype=dtype)
+    warn_of_losses(header, target)
 
     with locked(path), progress_callback(progress, int(np.prod(image.shape))) as on_progress:
         plans = [blocks.plan(number, source.read) for number in blocks.series]
-        target = check_format(path, like=info, dtype=dtype)
-        if dtype is None and target.dtype.kind in "iu" and _is_faint(blocks, plans[0], source):
-            notes.append(f"{path} is float32, since {target.dtype} would lose the faint light")
-            target = check_format(path, like=info, dtype=np.float32)
-        warn_of_losses(info, target)
-
         halos = blocks.halos([plan.halo() for plan in plans])
         pairs = zip(blocks.edges(halos), halos, strict=True)
         edges = [min(edge, longest) if longest and halo else edge for edge, halo in pairs]
-        job = digest([identity_of(image), _decided(plans), str(target.dtype), edges, halos])
-        chunks = chunks_for(image, target, edges)
-        with writing(path):
-            array = journal.opened(job, lambda store: stores.create(store, target, chunks))
-        work = StoreWork(
-            source, blocks, plans, halos, edges, target, array, journal, stamp_of(image)
-        )
-        try:
-            resumed = _run(work, scheduler, on_progress)
-        except ValueError:
-            journal.drop_if_empty()
-            raise
-        on_progress(1)
+        job = digest([identity_of(image), _decided(plans), blocks.mask, edges, halos])
 
-        count = len(work.regions)
-        notes += [note for n in range(count) if (entry := journal.entry(n)) for note in entry.notes]
+        def written(target: ImageInfo) -> tuple[StoreWork, int]:
+            chunks = chunks_for(image, target, edges)
+            with writing(path):
+                array = journal.opened(
+                    f"{job}-{target.dtype}", lambda store: stores.create(store, target, chunks)
+                )
+            may_widen = dtype is None and target.dtype.kind in "iu"
+            work = StoreWork(
+                source,
+                blocks,
+                plans,
+                halos,
+                edges,
+                target,
+                array,
+                journal,
+                stamp_of(image),
+                may_widen,
+            )
+            try:
+                return work, _run(work, scheduler, on_progress)
+            except ValueError:
+                journal.drop_if_empty()
+                raise
+
+        floats = check_format(path, like=header, dtype=np.float32)
+        integers = dtype is None and usual.dtype.kind in "iu"
+        if integers and (journal.holds(f"{job}-float32") or _is_faint(blocks, plans, source)):
+            target = floats
+        try:
+            work, resumed = written(target)
+        except PeaksClipped:
+            work, resumed = written(target := floats)
+        on_progress(1)
+        entries = [entry for n in range(len(work.regions)) if (entry := journal.entry(n))]
         with writing(path):
             stores.fill_pyramid(journal.store, target)
             journal.finish(path)
-    names = ", ".join(sorted({plan.name for plan in plans}))
-    return Streamed([plan.noise for plan in plans], names, count, resumed, _merged(notes)), plans
+
+    notes = [note for entry in entries for note in entry.notes]
+    if target is not usual:
+        notes.append(
+            f"{path} is float32, since {usual.dtype} would lose faint flux or bright peaks"
+        )
+    if clipped := sum(entry.clipped for entry in entries):
+        notes.append(
+            clipping_note(clipped, np.iinfo(target.dtype).min, np.iinfo(target.dtype).max, path)
+        )
+    regions = Regions(blocks, source.read)
+    regions.plans.update(enumerate(plans))
+    names, noises = ", ".join(sorted({plan.name for plan in plans})), [plan.noise for plan in plans]
+    return Streamed(noises, names, len(entries), resumed, list(dict.fromkeys(notes))), regions
 
 
 def _decided(plans: Sequence[Plan]) -> list[Any]:
-    """What the plans do, whatever the models are called. Each model's weights come once."""
-    models = {id(plan.model): plan.model for plan in plans}
-    numbers = [list(models).index(id(plan.model)) for plan in plans]
-    steps = [(plan.noises, plan.corrections, plan.strength) for plan in plans]
-    return [list(models.values()), numbers, steps]
+    """What the plans do, whatever the models are called."""
+    return [(plan.task, plan.noises, plan.corrections, plan.strength) for plan in plans]
 
 
 def _run(work: StoreWork, scheduler: str | None, on_progress: ProgressCallback) -> int:
@@ -163,24 +147,16 @@ def _run(work: StoreWork, scheduler: str | None, on_progress: ProgressCallback) 
     return resumed
 
 
-def _is_faint(blocks: Blocks, plan: Plan, source: Source) -> bool:
-    """Whether whole numbers would ruin the result, judged by the brightest part of the sample."""
-    regions = blocks.sample(0)
-    brightest, region = -1.0, regions[0]
-    for part in regions:
-        if (brightness := np.abs(source.read(part)).mean()) > _FAINT:
-            return False
-        if brightness > brightest:
-            brightest, region = brightness, part
-    result, info = blocks.denoised(source.read(region), region, region, plan), source.image.info
+def _is_faint(blocks: Blocks, plans: Sequence[Plan], source: FileReader) -> bool:
+    """Whether whole numbers would ruin the faintest band, in its brightest part of the sample."""
+    space = tuple(axis for axis in range(len(blocks.shape)) if axis not in blocks.layout.channels)
+    regions, info = blocks.sample(0), source.image.info
+    means = np.stack(
+        [np.abs(source.read(part).astype(np.float32)).mean(space).ravel() for part in regions]
+    )
+    lit = np.where(means.any(0), means.max(0), np.inf)
+    if lit.min() > _FAINT:
+        return False
+    region = regions[means[:, lit.argmin()].argmax()]
+    result = blocks.restored(source.read(region), region, region, plans[0])
     return ruined_by(result.image, info.dtype, band_axes(source.image.axes), info.nodata)
-
-
-def _merged(notes: Sequence[str]) -> list[str]:
-    """Each warning once, with the counts of the blocks added up."""
-    counts: dict[str, int] = {}
-    for note in notes:
-        first, _, rest = note.partition(" ")
-        key = rest if first.isdigit() else note
-        counts[key] = counts.get(key, 0) + (int(first) if first.isdigit() else 0)
-    return [f"{count} {note}" if count else note for note, count in counts.items()]

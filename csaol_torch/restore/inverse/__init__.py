@@ -1,7 +1,1 @@
-"""Linear inverse problems, with a denoiser as the prior."""
-
-from .deconvolution import deblur
-from .reconstruction import inpaint, reconstruct
-from .upscaling import upscale
-
-__all__ = ["deblur", "inpaint", "reconstruct", "upscale"]
+"""The plug-and-play solver, and `reconstruct`, which runs it for any linear physics."""

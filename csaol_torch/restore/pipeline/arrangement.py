@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -21,7 +21,9 @@ class Arrangement:
     """Which axes count separate `series`, images with `shared` noise, `channels` and `space`.
 
     The first of three spatial axes is time if `frames`. Unless the volume is `solid`, its slices
-    may be too far apart to help each other. `axes` has their letters, if they have any.
+    may be too far apart to help each other. `axes` has their letters, if they have any, and they
+    are `guessed` if neither the user nor a file has said them. A `grainy` movie has a grain in all
+    frames that may be the specimen's.
     """
 
     series: tuple[int, ...]
@@ -32,6 +34,8 @@ class Arrangement:
     frames: bool = False
     solid: bool = True
     axes: str = ""
+    guessed: bool = False
+    grainy: bool = False
 
     @classmethod
     def named(cls, axes: str, shape: Sequence[int], spacing: Spacing = None) -> Self:
@@ -57,13 +61,26 @@ class Arrangement:
         """For (*spatial), (C, *spatial) or (B, C, *spatial). Each image is a series."""
         require_layout(shape, dims)
         leading = tuple(range(len(shape) - dims))
-        return cls(leading[:-1], (), leading[-1:], tuple(range(len(leading), len(shape))), True)
+        space = tuple(range(len(leading), len(shape)))
+        return cls(leading[:-1], (), leading[-1:], space, colour=True, guessed=True)
+
+    def by_planes(self) -> Self:
+        """With the slices or frames of a stack as separate pictures that share their noise."""
+        *depth, _, _ = self.space
+        return replace(self, shared=(*self.shared, *depth), space=self.space[-2:], frames=False)
+
+    def is_movie(self, shape: Sequence[int]) -> bool:
+        return self.frames or (len(self.space) == 3 and self.sizes(shape)[1] > 1)
 
     @property
     def has_planes(self) -> bool:
         """Whether the last two axes of space are a detector's rows and columns."""
         letters = {self.axes[axis] for axis in self.space[-2:]} if self.axes else {"Y", "X"}
         return len(self.space) > 1 and letters == {"Y", "X"}
+
+    @property
+    def rank(self) -> int:
+        return len(self._order)
 
     @property
     def _order(self) -> list[int]:

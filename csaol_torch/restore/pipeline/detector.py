@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from ...io import mosaics
-from ..sensor import frames
-from ..sensor.stripes import LEAST_SIZE
+from ...noise.stripes import LEAST_SIZE
+from . import frames
 from .arrangement import Arrangement
 
-Stripes = Literal["auto", "rows", "columns", False] | None
-Mosaic = str | Literal[False] | None
+StripeChoice = Literal["auto", "rows", "columns", False] | None
+MosaicChoice = str | Literal[False] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +23,10 @@ class Detector:
     without the dark.
     """
 
-    stripes: Stripes = None
+    stripes: StripeChoice = None
     dark: Any = None
     flat: Any = None
-    mosaic: Mosaic = None
+    mosaic: MosaicChoice = None
     fixed_pattern: bool = True  # whether one is sought in a movie
 
     def __post_init__(self) -> None:

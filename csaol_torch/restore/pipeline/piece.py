@@ -8,19 +8,17 @@ from torch import Tensor
 
 from ...core.tensors import narrowed
 from ...noise.model import NoiseModel
+from ...noise.pixels import both
 from .arrangement import Region
 from .residuals import Residual
 
 
 @dataclass
 class Findings:
-    """What a run met on its way, for the report. `warnings` are whole sentences for the user.
-
-    `hot` has the flat indices of the hot pixels among the stabilised values.
-    """
+    """What a run met on its way, for the report. `warnings` are whole sentences for the user."""
 
     ignored: int = 0
-    hot: Tensor | None = None
+    hot_pixels: int = 0
     residuals: list[Residual] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -35,8 +33,9 @@ class Piece:
     None. `init` is a solver's first guess.
 
     While a plan runs, `noises` has each image's. From the stabilising step inwards they are for
-    just these channels, and `levels`, (images, channels, 1, …), is the σ of the even noise. `share`
-    is the stretch of the progress that denoising this piece stands for.
+    just these channels, and `levels`, (images, channels, 1, …), is the noise's σ. `share` is the
+    stretch of the progress that this piece stands for, and its values count in `unit`s of the
+    user's. A result has the flat indices of its `hot` pixels.
     """
 
     values: Tensor
@@ -48,6 +47,9 @@ class Piece:
     levels: Tensor | None = None
     findings: Findings = field(default_factory=Findings)
     share: tuple[float, float] = (0, 1)
+    strength: float = 1.0
+    unit: Tensor | float = 1.0
+    hot: Tensor | None = None
 
     @classmethod
     def whole(cls, batch: Tensor, valid: Tensor | None = None, init: Tensor | None = None) -> Self:
@@ -81,7 +83,22 @@ class Piece:
                 table = table.narrow(axis, cut.start, cut.stop - cut.start)
         if table.shape[1] > len(self.channels):
             table = table[:, list(self.channels)]
-        return table.to(self.values)
+        return table.to(self.values if table.is_complex() else self.values.real)
+
+    def own_noises(self) -> tuple[NoiseModel, ...]:
+        """Each image's noise, for the channels that are here."""
+        return tuple(
+            noise.for_channels(self.channels) if noise.channels > len(self.channels) else noise
+            for noise in self.noises
+        )
+
+    def counted(self, result: Self) -> Tensor | None:
+        """Where the values are measurements, and were not found to be hot; None for everywhere."""
+        if result.hot is None:
+            return self.valid
+        counted = torch.ones(self.values.shape, dtype=torch.bool, device=self.values.device)
+        counted.view(-1)[result.hot] = False
+        return both(self.valid, counted)
 
     def with_nan(self) -> Tensor:
         """The values, with NaN where they are not valid."""

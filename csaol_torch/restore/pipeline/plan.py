@@ -6,109 +6,96 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ...models.frames import FrameDenoiser
-from ...models.protocol import Denoiser, traits_of
+from ...core.progress import ProgressCallback, silent, subinterval
 from ...noise.model import NoiseModel
-from ..corrections.base import Correction, Halo, Inner
-from ..progress import ProgressCallback, silent, subinterval
-from ..receptive_field import halo_of
-from ..removal import denoise_stable
-from ..tiling import Tiles, region
+from .arrangement import Arrangement
 from .piece import Piece
+from .residuals import Residual, residual_of
+from .step import Halo, Inner, Step
+from .task import Task
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """The `model` of this `name` removes the `noises`, inside the `corrections`, in `tiles`.
+    """The `task` runs a model of this `name` inside the `corrections`, outermost first.
 
-    `noise` describes the stored image. `noises`, one for all images or one for each, and `shape`,
-    (images, C, *space), are as the corrections leave them. The first correction is the outermost.
-    Memory, Dask and streaming all `run` a plan, on the whole series or on blocks of it.
+    `noise` describes the stored image, and was fitted if the plan is `blind`. `noises`, one for all
+    images or one for each, `layout`, and `shape`, (images, C, *space), are as the fit saw them.
+    Memory, Dask, streaming and the viewer all `run` a plan, on the whole series or on blocks.
     """
 
-    model: Denoiser = field(repr=False)
+    task: Task
     name: str
     noise: NoiseModel
     noises: tuple[NoiseModel, ...] = field(repr=False)
-    corrections: tuple[Correction, ...]
-    tiles: Tiles
+    corrections: tuple[Step, ...]
+    layout: Arrangement = field(repr=False)
     shape: tuple[int, ...]
     strength: float
-    solver: dict[str, Any] = field(repr=False)
+    blind: bool
 
     @torch.no_grad()
     def run(self, piece: Piece, on_progress: ProgressCallback = silent) -> Tensor:
-        """The piece's values without their noise. What was met goes into its `findings`."""
-        step: Inner = functools.partial(self._denoised, on_progress=on_progress)
-        for correction in reversed(self.corrections):
-            step = functools.partial(correction.around, inner=step)
-        if len(self.noises) == 1:
-            return step(piece.but(noises=self.noises * len(piece.values)))
-        return step(piece.but(noises=self.noises[piece.region[0]]))
+        """The piece's values, restored. What was met goes into its `findings`."""
 
-    def _denoised(self, piece: Piece, on_progress: ProgressCallback) -> Tensor:
-        """The innermost step. A block that starts off the model's grid is extended back to it."""
-        assert piece.levels is not None
-        traits, values = traits_of(self.model), piece.values
-        seen = piece.origin[1:][-(traits.spatial_dims or values.ndim - 2) :]
-        added = [0] * (values.ndim - 2 - len(seen)) + [start % traits.alignment for start in seen]
-        if any(added):
-            values = F.pad(values, [n for a in reversed(added) for n in (a, 0)], "replicate")
-        levels = piece.levels if self.strength == 1 else self.strength * piece.levels
-        running = {
-            "tile": self.tiles,
-            "on_progress": subinterval(on_progress, *piece.share),
-            "init": piece.init,
-            **self.solver,
-        }
-        result = denoise_stable(values, levels, piece.noises, self.model, **running)
-        return result[region(slice(a, None) for a in added)] if any(added) else result
+        def innermost(inner: Piece) -> Piece:
+            return inner.but(values=self.task.run(inner, subinterval(on_progress, *inner.share)))
+
+        shared = len(self.noises) == 1
+        noises = self.noises * len(piece.values) if shared else self.noises[piece.region[0]]
+        return _within(self.corrections, innermost)(
+            piece.but(noises=noises, strength=self.strength)
+        ).values
+
+    def predicted(self, result: Tensor) -> Tensor:
+        """The task's prediction of the data, for a result (C, *space)."""
+        steps = [step for step in self.corrections if step.channel_names()]
+        run = _within(steps, lambda inner: inner.but(values=self.task.predicted(inner)))
+        return run(Piece.whole(result[None])).values[0]
+
+    def residual(self, data: Tensor, predicted: Tensor) -> Residual:
+        y, fit = (
+            self.noise.stabilize(self.by_fitted_channel(x)[0].real) for x in (data, predicted)
+        )
+        return residual_of(y, fit, y.new_ones(()), self.noise, (y - fit).isfinite())
+
+    def by_fitted_channel(self, image: Tensor) -> tuple[Tensor, list[str]]:
+        """(C, *space) with the channels that `noise` has, and their names if they are new ones."""
+        piece, names = Piece.whole(image[None]), []
+        for step in self.corrections:
+            if step.channel_names():
+                piece, names = step.apply(piece), step.channel_names()
+        return piece.with_nan()[0], names
 
     def halo(self) -> Halo:
         """What a block needs around it along (images, *space), to give what the whole would."""
-        halo = model_halo(self.model, len(self.shape) - 2, white=is_white(self.noises))
-        for correction in reversed(self.corrections):
-            halo = correction.widened(halo)
-        return halo
+        return functools.reduce(lambda h, c: c.widened(h), self.corrections[::-1], self.task.halo())
 
-    def _tile_edge(self) -> int | None:
-        seen = self.shape[2:][-(traits_of(self.model).spatial_dims or len(self.shape) - 2) :]
-        return edge if (edge := self.tiles.edge(seen)) < max(seen) else None
+    def warnings(self) -> list[str]:
+        doubts = [
+            f"the noise fit is doubtful: {doubt}" for doubt in self.noise.doubts if self.blind
+        ]
+        return [*doubts, *(note for step in self.corrections for note in step.warnings())]
 
     def words(self, name: str | None = None) -> list[str]:
         """The parts of the printed line. `name` is the user's own for the model."""
         parts = [f"noise: {self.noise}", f"model: {name or self.name}"]
         if steps := [words for step in self.corrections if (words := step.words())]:
             parts.append(f"corrections: {', '.join(steps)}")
-        if edge := self._tile_edge():
-            parts.append(f"tiles: up to {edge} pixels, with a halo of {self.tiles.halo}")
-        return parts
+        return parts + self.task.words()
 
     def facts(self) -> dict[str, Any]:
         """JSON values for the report, beside the noise and the model."""
-        edge = self._tile_edge()
-        return {
-            "strength": self.strength,
-            "corrections": [{"name": step.name, **step.facts()} for step in self.corrections],
-            "tiles": edge and {"edge": edge, "halo": self.tiles.halo},
-        }
+        steps = [{"name": step.name, **step.facts()} for step in self.corrections]
+        return {"strength": self.strength, "corrections": steps, **self.task.facts()}
 
     def __str__(self) -> str:
         return " | ".join(self.words())
 
 
-def is_white(noises: Sequence[NoiseModel]) -> bool:
-    """Whether a model gets these noises without a spectrum."""
-    return all(noise.spectrum is None and noise.mixing is None for noise in noises)
-
-
-def model_halo(model: Denoiser, dims: int, *, white: bool) -> Halo:
-    """Along (images, *space), for `dims` axes of space. A model for pictures needs no depth."""
-    seen = traits_of(model).spatial_dims or dims
-    halo = [0] * (1 + dims - seen) + [halo_of(model, white=white)] * seen
-    if isinstance(model, FrameDenoiser):  # only its first part looks at other frames
-        halo[1] = halo_of(model.volume, white=white)
-    return tuple(halo)
+def _within(steps: Sequence[Step], inner: Inner) -> Inner:
+    for step in reversed(steps):
+        inner = functools.partial(step.around, inner=inner)
+    return inner

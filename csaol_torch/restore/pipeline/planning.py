@@ -1,91 +1,104 @@
-"""Decide, once for each series: the corrections, the noise, the model and the tiles."""
+"""The choices that every task's plan makes alike: the noise and the model."""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
+from ...models import model_choice
 from ...models.defaults import default_model, is_speed
 from ...models.protocol import Denoiser, recorded_noise, traits_of
 from ...noise.choice import choose_noise
 from ...noise.model import NoiseModel
-from .. import model_choice
-from ..corrections import AFTER_THE_FIT, BEFORE_THE_FIT
-from ..corrections.alignment import Alignment
-from ..tiling import tiles_for
-from .plan import Plan, is_white
+from ..corrections.base import Correction
+from .plan import Plan
 from .request import Request
 from .series import Series
+from .step import Step
+from .task import Task
 
 # Slices and frames help each other if they differ less than pixels this far apart within one.
 _ALIKE_SLICES, _ALIKE_FRAMES = 3, 6
 
 
-@torch.no_grad()
-def plan_for(request: Request, stored: Series) -> Plan:
-    """`stored` brings the noises that the user has stated, if any."""
-    series = corrected(request, stored)
-    if not series.noises:
-        series = dataclasses.replace(series, noises=(fitted_noise(request, series),))
-    noise = stored.noises[0] if stored.noises else as_stored(series.noises[0], series)
-    inner = list(filter(None, (kind.planned(request, series) for kind in AFTER_THE_FIT)))
-    model, name = _model(request, series, any(isinstance(step, Alignment) for step in inner))
-    tiles = tiles_for(model, series.shape, series.like, request.tile, white=is_white(series.noises))
-    return Plan(
-        model=model,
-        name=name,
-        noise=noise,
-        noises=series.noises,
-        corrections=(*series.corrections, *inner),
-        tiles=tiles,
-        shape=series.shape,
-        strength=request.strength,
-        solver=request.solver,
-    )
-
-
-def corrected(request: Request, series: Series) -> Series:
-    """The series as the fit of its noise sees it."""
-    for kind in BEFORE_THE_FIT:
+def corrected(request: Request, series: Series, kinds: Iterable[type[Correction]]) -> Series:
+    """The series after those of these corrections that it needs."""
+    for kind in kinds:
         if (correction := kind.planned(request, series)) is not None:
             series = series.after(correction)
     return series
 
 
-def fitted_noise(request: Request, series: Series) -> NoiseModel:
-    """The noise of a `corrected` series."""
+def with_noise(request: Request, series: Series) -> Series:
+    """With its noise fitted, unless that was stated."""
+    if series.noises:
+        return series
     needs_every_channel = (traits_of(request.model).channels or 1) > 1
-    return choose_noise(
+    noise = choose_noise(
         [piece.with_nan()[0] for piece in series.sample],
         request.noise,
         colour=series.layout.colour or needs_every_channel,
         frames=series.layout.frames,
-        recorded=recorded_noise(request.model),
+        recorded=None if request.has_physics else recorded_noise(request.model),
         takes_spectrum=request.takes_spectrum,
-        screened=not needs_every_channel,  # else repeated channels are still there
+        # Else flat fill or repeated channels are still there.
+        screened=request.blurred or not (request.has_physics or needs_every_channel),
+        blurred=request.blurred,
+    )
+    return dataclasses.replace(series, noises=(noise,))
+
+
+def as_stored(series: Series) -> NoiseModel:
+    """The noise of a corrected series, for the channels and the units of the user's image."""
+    return functools.reduce(
+        lambda n, c: c.noise_before(n), series.corrections[::-1], series.noises[0]
     )
 
 
-def as_stored(noise: NoiseModel, series: Series) -> NoiseModel:
-    """The noise of a `corrected` series, for the channels that the user's image has."""
-    return functools.reduce(lambda n, c: c.noise_before(n), reversed(series.corrections), noise)
-
-
-def _model(request: Request, series: Series, aligned: bool) -> tuple[Denoiser, str]:
+def chosen_model(
+    request: Request, series: Series, deep: bool | None = None
+) -> tuple[Denoiser, str]:
+    """The model and its name. `deep` says whether slices help each other; None looks at them."""
     if not is_speed(request.model):
         return request.model, request.name
-    layout, (_, channels, *sizes) = series.layout, series.shape
-    # Aligned frames have helped each other before the model sees them.
-    deep = len(sizes) == 3 and sizes[0] > 1 and not (aligned and layout.frames)
-    if deep and not layout.solid:
+    layout, sizes = series.layout, series.shape[2:]
+    if deep is None and len(sizes) == 3 and sizes[0] > 1 and not layout.solid:
         parts = [series.sample[number].with_nan()[0] for number in series.informative()]
         deep = _alike(parts, _ALIKE_FRAMES if layout.frames else _ALIKE_SLICES)
-    colour = layout.colour and channels == 3
-    white = all(noise.white for noise in series.noises)
-    name = default_model(request.model, colour=colour, deep=deep, frames=layout.frames, white=white)
+    name = default_model(
+        request.model,
+        colour=series.is_colour,
+        deep=len(sizes) == 3 and sizes[0] > 1 and deep is not False,
+        frames=layout.frames and not request.has_physics,
+        white=all(noise.white for noise in series.noises),
+    )
     return model_choice.placed(model_choice.shipped(name), series.like), name
+
+
+def assembled(
+    request: Request,
+    stored: Series,
+    fitted: Series,
+    inner: Iterable[Step | None],
+    task: Task,
+    name: str,
+) -> Plan:
+    """`fitted` is the `stored` series as the fit saw it, and `inner` are the steps after that."""
+    noise = stored.noises[0] if stored.noises else as_stored(fitted)
+    steps = *fitted.corrections, *filter(None, inner)
+    return Plan(
+        task,
+        name,
+        noise,
+        fitted.noises,
+        steps,
+        fitted.layout,
+        fitted.shape,
+        request.strength,
+        request.blind,
+    )
 
 
 def _alike(parts: Sequence[Tensor], apart: int) -> bool:

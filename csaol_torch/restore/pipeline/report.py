@@ -1,12 +1,13 @@
 """A result, and how it came about."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 
-from ...noise.model import NoiseModel
+from ...noise.model import NoiseModel, NoiseWarning
 from .piece import Findings
 from .plan import Plan
 from .residuals import Residual
@@ -23,7 +24,7 @@ class Denoised:
 
     `plans` and `noises` follow the series, or a batch's images, and `residuals` the images. `model`
     is the model's name. `ignored` counts the values that were missing or flat fill, and
-    `hot_pixels` the extreme ones. `notes` are the corrections' own warnings.
+    `hot_pixels` the extreme ones. `notes` are the warnings of the fit and the steps.
     """
 
     image: Any
@@ -38,19 +39,23 @@ class Denoised:
     @property
     def warnings(self) -> list[str]:
         """Why the result should be looked at before it is trusted."""
-        doubts = [f"the noise fit is doubtful: {d}" for noise in self.noises for d in noise.doubts]
         structure = [_STRUCTURE for residual in self.residuals if residual.holds_structure]
-        return list(dict.fromkeys([*doubts, *self.notes, *structure]))
+        return list(dict.fromkeys([*self.notes, *structure]))
+
+    def warn(self, stacklevel: int = 1) -> None:
+        """Give each of `warnings` as a `NoiseWarning`."""
+        for message in self.warnings:
+            warnings.warn(message, NoiseWarning, stacklevel=stacklevel + 1)
 
     @classmethod
     def of(cls, image: Any, plans: Sequence[Plan], runs: Sequence[Findings]) -> Self:
-        notes = [note for plan in plans for step in plan.corrections for note in step.warnings()]
+        notes = [note for plan in plans for note in plan.warnings()]
         return cls(
             image,
             [plan.noise for plan in plans],
             ", ".join(sorted({plan.name for plan in plans})),
             sum(run.ignored for run in runs),
-            sum(len(run.hot) for run in runs if run.hot is not None),
+            sum(run.hot_pixels for run in runs),
             [residual for run in runs for residual in run.residuals],
             plans,
             [*notes, *(note for run in runs for note in run.warnings)],

@@ -2,32 +2,41 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...core.tensors import Level, as_float, require_non_negative, require_positive
+from ...io.info import ImageInfo
+from ...io.named import Image
+from ...models import model_choice
 from ...models.defaults import is_speed
 from ...models.protocol import recorded_noise, traits_of
 from ...noise import choice
 from ...noise.model import NoiseModel
-from .. import model_choice
-from .arrangement import Arrangement
+from .arrangement import Arrangement, Spacing, steps_of
 from .detector import Detector
+from .plan import Plan
+from .series import Series
+from .step import Halo
 
 Align = bool | Literal["auto"]
-SOLVER = {"max_iterations": 5000, "tolerance": 1e-2}
+_OF_THE_SOLVER = "max_iterations", "tolerance", "callback"
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
-    """The options of `denoise`. `model` is a denoiser with this `name`, or a speed.
+class Request(ABC):
+    """The options that tasks share. `model` is a denoiser with this `name`, or a speed.
 
     `gain_given` says that the noise came as a pair (gain, variance). With `judge`, the residual is
-    measured even if the noise was given. `solver` goes to a model that is iterative.
+    measured even if the noise was given. `header` is that of the image's file. For a level of a
+    pyramid, `binning` says by letter how many times as large its pixels are as `spacing` says.
     """
 
     sigma: Level | None = None
@@ -35,6 +44,11 @@ class Request:
     model: Any = None
     name: str = ""
     gain_given: bool = False
+    axes: str | None = None
+    spacing: Spacing = None
+    spatial_dims: int | None = None
+    header: ImageInfo | None = None
+    binning: Mapping[str, float] = field(default_factory=dict)
     has_init: bool = False
     strength: float = 1.0
     nodata: float | None = None
@@ -43,25 +57,55 @@ class Request:
     judge: bool = False
     align: Align = "auto"
     detector: Detector = Detector()
-    solver: dict[str, Any] = field(default_factory=SOLVER.copy)
+    solver: dict[str, Any] = field(default_factory=dict)
+    layout: Arrangement = Arrangement((), (), (), (), False)  # once it is `fitted_to` an image
+
+    has_physics: ClassVar[bool] = True
+    blurred: ClassVar[bool] = False  # whether the image is known to have no fine detail
+    fills_holes: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_non_negative(strength=self.strength)
         require_positive(tile=1 if self.tile is None else self.tile)
-        if self.has_init and self.noise not in (None, "gaussian"):
-            raise ValueError("only white Gaussian noise takes an init; leave out one or the other")
-        if self.align not in ("auto", True, False):
-            raise ValueError(f"align must be 'auto', True or False, not {self.align!r}")
 
     @classmethod
     def of(
-        cls, sigma: Level | None, model: model_choice.Choice, noise: choice.Noise, **options: Any
+        cls,
+        sigma: Level | None = None,
+        model: Any = None,
+        noise: choice.Noise = None,
+        **options: Any,
     ) -> Self:
-        """From the arguments as a user gives them. Files are read here."""
+        """From the keywords as a user gives them. Files are read here."""
+
+        def taken(names: Sequence[str]) -> dict[str, Any]:
+            return {name: options.pop(name) for name in names if name in options}
+
         named = isinstance(model, str | os.PathLike)
         name = str(model) if named else getattr(model, "__name__", type(model).__name__)
-        chosen, said = model_choice.resolve(model), choice.understood(noise)
-        return cls(sigma, said, chosen, name, isinstance(noise, tuple | list), **options)
+        detector = Detector(**taken([each.name for each in dataclasses.fields(Detector)]))
+        solver = {k: v for k, v in taken(_OF_THE_SOLVER).items() if v is not None}
+        chosen = model_choice.resolve(model, with_physics=cls.has_physics)
+        given = sigma, choice.understood(noise), chosen, name, isinstance(noise, tuple | list)
+        return cls(*given, detector=detector, solver=solver, **options)
+
+    def but(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    @abstractmethod
+    def plan(self, stored: Series) -> Plan:
+        """Decide all that is open. `stored` brings the noises that the user has stated, if any."""
+
+    @abstractmethod
+    def likely_halo(self, shape: Sequence[int]) -> Halo:
+        """What a plan for an image of this shape will probably need around a block."""
+
+    def factors(self) -> list[int]:
+        """How many times as long the result is along each of the image's axes."""
+        return [1] * self.layout.rank
+
+    def result_header(self, image: Image) -> ImageInfo:
+        return image.info
 
     @property
     def blind(self) -> bool:
@@ -74,8 +118,8 @@ class Request:
 
     @property
     def aligns(self) -> bool:
-        """A model of the user's choice takes the frames as they lie, unless `align` insists."""
-        return is_speed(self.model) if self.align == "auto" else bool(self.align)
+        """Whether a movie's frames are registered."""
+        return False
 
     @property
     def screens(self) -> bool:
@@ -87,34 +131,60 @@ class Request:
         white = self.gain_given or self.noise in choice.WHITE_NAMES
         return self.takes_spectrum or recorded or self.repair or not white
 
-    def fitted_to(self, layout: Arrangement, shape: Sequence[int], like: Tensor) -> Self:
-        """With the model on the device of `like`. Raises unless it can serve such an image."""
+    def for_image(self, image: Image) -> tuple[Self, Image]:
+        """With the image's header, and the image under the request's axes and mosaic."""
+        image = image if self.axes is None else image.with_axes(self.axes)
+        info = dataclasses.replace(image.info, mosaic=self.detector.mosaic or image.info.mosaic)
+        return self.but(axes=image.axes, header=info), dataclasses.replace(image, info=info)
+
+    def fitted_to(self, shape: Sequence[int], like: Tensor) -> Self:
+        """With its `layout`, what the header says where the user did not, and the model on the
+        device of `like`. Raises unless it can serve such an image."""
         if 0 in shape:
             raise ValueError(f"the image is empty: its shape is {tuple(shape)}")
+        layout, nodata, detector = self.arranged(shape), self.nodata, self.detector
+        if self.header:
+            nodata = self.header.nodata if nodata is None else nodata
+            detector = detector.with_header(self.header.mosaic)
         model_choice.require_suits(self.model, layout.sizes(shape)[2], len(layout.space))
         gaussian = self.noise in (None, "gaussian", "auto") or getattr(self.noise, "sigmas", None)
         if like.is_complex() and not gaussian:
             raise ValueError(
                 "Poisson-Gaussian and Rician noise are for real images, not complex ones"
             )
-        if self.align != "auto" and self.align:
-            self._require_movie(layout, shape)
-        detector = self.detector.fitted_to(layout, shape, like.is_complex())
+        detector = detector.fitted_to(layout, shape, like.is_complex())
         model = self.model if is_speed(self.model) else model_choice.placed(self.model, like)
-        return dataclasses.replace(self, model=model, detector=detector)
+        return self.but(model=model, detector=detector, nodata=nodata, layout=layout)
 
-    def _require_movie(self, layout: Arrangement, shape: Sequence[int]) -> None:
-        if "T" not in layout.axes:
-            raise ValueError(
-                f"align is for movies, but the shape {tuple(shape)} has no axis T; name its axes"
-            )
-        if layout.frames and traits_of(self.model).spatial_dims == 3:
-            raise ValueError(f"aligned frames need a model for pictures, which {self.name} is not")
+    def usual_dims(self) -> int:
+        """How many of an array's last axes are spatial, if nothing says so."""
+        return traits_of(self.model).spatial_dims or 2
 
-    def stated_noises(
-        self, layout: Arrangement, shape: Sequence[int]
-    ) -> list[tuple[NoiseModel, ...]]:
+    def arranged(self, shape: Sequence[int]) -> Arrangement:
+        axes, dims, spacing = self.axes, self.spatial_dims, self.spacing
+        if axes is not None and dims is not None:
+            raise ValueError("axes says which axes are spatial, so leave out spatial_dims")
+        if axes is None and spacing is None:
+            dims = self.usual_dims() if dims is None else dims
+            if dims == 2 and len(shape) > 2 and shape[-1] in (3, 4) and shape[-3] > 4:
+                warnings.warn(
+                    f"the shape {tuple(shape)} is read as {shape[-3]} channels of {shape[-1]} "
+                    "columns; for a picture with its colours last, give axes='YXS'",
+                    stacklevel=1,
+                )
+            return Arrangement.plain(shape, dims)
+        guessed = axes is None or bool(self.header and self.header.guessed)
+        if axes is None and spacing is not None:
+            count = 2 + ("Z" in spacing) if isinstance(spacing, Mapping) else len(spacing)
+            axes = ("PS" + "ZYX"[-(dims or count) :])[-len(shape) :]
+        assert axes is not None
+        steps = (self.header.spacing if self.header else {}) | steps_of(axes.upper(), spacing)
+        steps = {letter: step * self.binning.get(letter, 1) for letter, step in steps.items()}
+        return dataclasses.replace(Arrangement.named(axes, shape, steps), guessed=guessed)
+
+    def stated_noises(self, shape: Sequence[int]) -> list[tuple[NoiseModel, ...]]:
         """For each series, the noise of each image or one for all; nothing if it is `blind`."""
+        layout = self.layout
         series, count, *sizes = layout.sizes(shape)
         if self.blind:
             return [()] * series
@@ -129,7 +199,7 @@ class Request:
 
         if self.sigma is None or isinstance(self.sigma, int | float):
             return [stated(self.sigma, 1)] * series
-        if not layout.axes:
+        if not layout.axes and not (layout.shared and np.ndim(self.sigma) > 2):
             return [(noise,) for noise in stated(self.sigma, series)]
         return [stated(own, len(own)) for own in _by_series(self.sigma, layout, shape)]
 

@@ -6,19 +6,18 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
+import numpy as np
 from torch import Tensor
 
 from ...noise import samples
 from ...noise.model import NoiseModel
 from .arrangement import Arrangement, Region
 from .piece import Piece
+from .step import Step
 
-if TYPE_CHECKING:
-    from ..corrections.base import Correction
-
-_STACK_VALUES = 2**22
+_STACK_VALUES, _GLIMPSED = 2**22, 2**10
 
 
 def middle(size: int, most: int) -> slice:
@@ -39,7 +38,7 @@ class Series:
     layout: Arrangement
     like: Tensor
     noises: tuple[NoiseModel, ...] = ()
-    corrections: tuple["Correction", ...] = ()
+    corrections: tuple[Step, ...] = ()
     # The sample. Python 3.11's `cached_property` has one lock for all series, even while reading.
     kept: list[Piece] = field(default_factory=list, repr=False)
     sample_regions: Sequence[Region] = ()
@@ -90,6 +89,10 @@ class Series:
         return real and self.layout.has_planes and min(self.shape[-2:]) >= least
 
     @property
+    def is_colour(self) -> bool:
+        return self.layout.colour and self.shape[1] == 3
+
+    @property
     def time_axis(self) -> int | None:
         """Where the frames of a movie lie along (images, *space); None if this is none."""
         if self.layout.frames:
@@ -109,13 +112,22 @@ class Series:
         covered = (math.prod(cut.stop - cut.start for cut in each) for each in self.sample_regions)
         return len(self.sample_regions) == count and set(covered) == {math.prod(sizes)}
 
+    def glimpse(self) -> np.ndarray:
+        """(C, values): a few from all over the sample, with NaN for those that are missing."""
+        found = []
+        for piece in self.sample:
+            values = piece.with_nan().numpy(force=True)[0]
+            places = np.random.default_rng(0).integers(values[0].size, size=_GLIMPSED)
+            found.append(values[:, *np.unravel_index(places, values.shape[1:])])
+        return np.concatenate(found, 1)
+
     def informative(self) -> list[int]:
         """The numbers of the sample's pieces that are not blank, or else of the first."""
         if len(self.sample_regions) == 1:
             return [0]
         return samples.informative([piece.with_nan() for piece in self.sample])
 
-    def after(self, correction: "Correction") -> Self:
+    def after(self, correction: Step) -> Self:
         """The series as the next correction, or the fit of the noise, will see it."""
         return dataclasses.replace(
             self,

@@ -10,9 +10,7 @@ from ...core.tensors import as_float
 from ...noise.family import Family
 from ...noise.fitting import measured_levels
 from ...noise.model import NoiseModel
-from ...restore.corrections.mosaic import Mosaic
-from ...restore.pipeline.arrangement import Region
-from ...restore.pipeline.piece import Piece
+from ...restore.pipeline.arrangement import Arrangement, Region
 from ...restore.pipeline.plan import Plan
 from ...restore.pipeline.series import sample_regions
 from .sources import Source
@@ -36,14 +34,10 @@ class NoiseFacts(NamedTuple):
 
 def facts_of(plan: Plan, source: Source, series: int, model_name: str | None) -> NoiseFacts:
     """`model_name` is the user's own, for a model that was not picked by its speed."""
-    noise, sample = plan.noise, _sample(source, series)
-    names = [f"channel {number + 1}" for number in range(len(sample))]
+    sample, names = plan.by_fitted_channel(_sample(source, plan.layout, series))
+    noise, names = plan.noise, names or [f"channel {number + 1}" for number in range(len(sample))]
     if source.size("S") == len(sample) == 3:
         names = ["red", "green", "blue"]
-    for step in plan.corrections:
-        if isinstance(step, Mosaic):  # each site of its square has a noise of its own
-            sample = step.apply(Piece.whole(sample[None])).values[0]
-            names = [f"site {n} ({letter})" for n, letter in enumerate(step.letters, 1)]
     curves, lines = [], []
     for number, measured in enumerate(measured_levels(noise, sample)[:_MOST_CHANNELS]):
         law, values = noise.laws[number % len(noise.laws)], _brightnesses(sample[number])
@@ -58,10 +52,9 @@ def facts_of(plan: Plan, source: Source, series: int, model_name: str | None) ->
     return NoiseFacts("\n".join(lines), curves)
 
 
-def _sample(source: Source, series: int) -> torch.Tensor:
+def _sample(source: Source, layout: Arrangement, series: int) -> torch.Tensor:
     """(C, *space) from the middle of the parts that the noise was fitted on."""
     level = source.levels[0]
-    layout = source.layout(level)
     parts = sample_regions(layout.sizes(level.shape)[1:])
     region: Region = layout.stored_region(level.shape, series, parts[len(parts) // 2])
     return layout.batched(as_float(level.read(region)))[0].real

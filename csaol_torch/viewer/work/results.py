@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import dask.array
 import numpy as np
 
+from ...core.progress import ProgressCallback
 from ...restore.pipeline.arrangement import Region
-from ...restore.progress import ProgressCallback
-from .sources import Level
+from .sources import PyramidLevel
 
 Index = tuple[int, ...]
 
@@ -35,7 +35,7 @@ class Lazy:
     """A result for one `level`, in blocks with these `edges`. The latest are kept."""
 
     def __init__(
-        self, level: Level, edges: Sequence[int], compute: Callable[[Region], np.ndarray]
+        self, level: PyramidLevel, edges: Sequence[int], compute: Callable[[Region], np.ndarray]
     ) -> None:
         self.level, self.edges, self.compute = level, tuple(edges), compute
         self.dtype = np.result_type(level.array.dtype, np.float32)

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from ...restore.pipeline.arrangement import Arrangement, Region
+from ...io.info import ImageInfo
+from ...restore.pipeline.arrangement import Region
+from ...restore.pipeline.request import Request
 
 
 @dataclass(frozen=True, eq=False)
-class Level:
+class PyramidLevel:
     """One resolution of a layer: anything that can be sliced. `shape` leaves out alpha."""
 
     array: Any
@@ -32,9 +36,10 @@ class Level:
 class Source:
     """`levels` begins with the finest. `spacing` has the steps in space in µm, if known."""
 
-    levels: Sequence[Level]
+    levels: Sequence[PyramidLevel]
     axes: str
     spacing: dict[str, float]
+    header: ImageInfo | None = None  # of the layer's file
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -50,15 +55,18 @@ class Source:
     def size(self, letter: str) -> int:
         return math.prod(n for a, n in zip(self.axes, self.shape, strict=True) if a == letter)
 
-    def coarsening(self, level: Level) -> dict[str, float]:
-        """By letter, how many times larger this level's pixels are than the finest's."""
+    def asked(self, request: Request, level: PyramidLevel) -> Request:
+        """The request for one level. The file's pixel size gives way to the panel's."""
         sizes = zip(self.axes, self.shape, level.shape, strict=True)
-        return {letter: fine / coarse for letter, fine, coarse in sizes}
+        binning = {letter: fine / coarse for letter, fine, coarse in sizes}
+        header = self.header and replace(self.header, spacing={}, unit="µm", guessed=False)
+        return request.but(axes=self.axes, spacing=self.spacing, header=header, binning=binning)
 
-    def layout(self, level: Level) -> Arrangement:
-        factors = self.coarsening(level)
-        spacing = {letter: step * factors[letter] for letter, step in self.spacing.items()}
-        return Arrangement.named(self.axes, level.shape, spacing or None)
+    def known(self, level: PyramidLevel) -> Tensor | None:
+        """False where a picture in memory is transparent."""
+        if self.lazy or level.array.shape == level.shape or not level.array[..., 3].any():
+            return None
+        return torch.from_numpy(level.array[..., 3:] != 0).expand(level.shape)
 
     def grouped(self, values: np.ndarray, kept: str) -> np.ndarray:
         """As (images, *kept): the axes named in `kept` go last, and the others are folded."""

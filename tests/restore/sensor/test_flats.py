@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from csaol_torch.restore.sensor.frames import light_of
+from csaol_torch.restore.pipeline.frames import light_of
 
 
 def field(radius):

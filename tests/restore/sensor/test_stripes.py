@@ -5,7 +5,7 @@ from films import filmed, step
 from skimage import data
 
 import csaol_torch as cs
-from csaol_torch.restore.sensor.stripes import stripe_level
+from csaol_torch.noise.stripes import stripe_level
 
 
 @pytest.fixture

@@ -6,13 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from torch import Tensor
 
-from ..models.protocol import stores_responses, traits_of
+from .frames import FrameDenoiser
+from .protocol import stores_responses, traits_of
 from .receptive_field import halo_of
 
-Region = tuple[EllipsisType | slice, ...]
+Window = tuple[EllipsisType | slice, ...]
 
+GRID = 8  # blocks start at multiples of this, and so on the grid of the shipped models
 BATCH_VALUES = 2**20  # more at once is no faster
 _TILE_VALUES, _SHORTEST = 2**24, 16
 
@@ -58,7 +61,7 @@ def tiles_for(
     """For a batch (B, C, *spatial) with the device and type of `like`, and `white` noise or not."""
     traits = traits_of(model)
     if longest and traits.reach is None:
-        raise ValueError("tiles need the model's reach; give it that attribute, or leave tile out")
+        raise ValueError("tiles need the model's receptive field; give it the attribute reach")
     dims = traits.spatial_dims or len(shape) - 2
     cost = (traits.channels or shape[1]) * traits.working_copies
     cost *= traits.stored_responses if stores_responses(model, like) else 1
@@ -71,9 +74,25 @@ def tiles_for(
     return Tiles(most_pixels, halo_of(model, white=white), longest, cuts=True)
 
 
-def region(slices: Iterable[slice]) -> Region:
+def model_halo(model: Any, dims: int, *, white: bool) -> tuple[int, ...]:
+    """Along (images, *space), for `dims` axes of space. A model for pictures needs no depth."""
+    seen = traits_of(model).spatial_dims or dims
+    halo = [0] * (1 + dims - seen) + [halo_of(model, white=white)] * seen
+    if isinstance(model, FrameDenoiser):  # only its first part looks at other frames
+        halo[1] = halo_of(model.volume, white=white)
+    return tuple(halo)
+
+
+def window(slices: Iterable[slice]) -> Window:
     """An index that cuts the last axes."""
     return (..., *slices)
+
+
+def repeated_to(values: Tensor, shape: Sequence[int]) -> Tensor:
+    """Each value repeated, along the axes on which this shape is a multiple of its own."""
+    for axis, (size, wanted) in enumerate(zip(values.shape, shape, strict=True)):
+        values = values if size == wanted else values.repeat_interleave(wanted // size, axis)
+    return values
 
 
 def tile_edge(shape: Sequence[int], halo: int, most_pixels: int) -> int:
@@ -88,23 +107,23 @@ def tile_edge(shape: Sequence[int], halo: int, most_pixels: int) -> int:
 
 
 def tiles(
-    shape: Sequence[int], edge: int, halo: int, alignment: int = 1
-) -> Iterator[tuple[Region, Region, Region]]:
+    shape: Sequence[int], edge: int, halo: int | Sequence[int], alignment: int = 1
+) -> Iterator[tuple[Window, Window, Window]]:
     """For each tile: what to read, which part of its result is right, and where that belongs.
 
-    Each region is an index for a tensor whose last axes have this `shape`. What is read starts at
+    Each window is an index for a tensor whose last axes have this `shape`. What is read starts at
     a multiple of `alignment`.
 
     >>> [[part[1] for part in tile] for tile in tiles([10], edge=5, halo=2)][1]
     [slice(3, 10, None), slice(2, 7, None), slice(5, 10, None)]
     """
     cuts = []
-    for size in shape:
+    for size, own in zip(shape, np.broadcast_to(halo, len(shape)).tolist(), strict=True):
         count = math.ceil(size / edge)
         bounds = itertools.pairwise(size * index // count for index in range(count + 1))
-        cuts.append([_with_halo(start, stop, size, halo, alignment) for start, stop in bounds])
+        cuts.append([_with_halo(start, stop, size, own, alignment) for start, stop in bounds])
     for tile in itertools.product(*cuts):
-        read, keep, write = map(region, zip(*tile, strict=True))
+        read, keep, write = map(window, zip(*tile, strict=True))
         yield read, keep, write
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.progress import ProgressCallback, silent
 from ..core.tensors import as_float, by_parts, narrowed, shaped
-from ..models.protocol import Denoiser, traits_of
-from .progress import ProgressCallback, silent
-from .tiling import Region, Tiles, tiles, tiles_for
+from .protocol import Denoiser, traits_of
+from .tiling import Tiles, Window, tiles, tiles_for
 
 
 def apply(
@@ -101,7 +101,7 @@ class _Work(NamedTuple):
                 on_progress((first + (stop - first) * number / len(cuts)) / count)
             yield stop
 
-    def _called(self, part: slice, read: Region | None) -> Tensor:
+    def _called(self, part: slice, read: Window | None) -> Tensor:
         def cut(values: Tensor) -> Tensor:
             return values if read is None else values[part][read]
 

@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 
 from ..core.files import PathLike
-from ..core.tensors import Array, as_batch, as_float, working_dtype
-from ..models.defaults import AND, Speed, default_model, is_speed
-from ..models.files import load, shipped_models
-from ..models.frames import FrameDenoiser
-from ..models.protocol import Denoiser, first_weight, traits_of
-from ..models.proximal import ProximalDenoiser
-from ..models.reconstructor import UnrolledReconstructor
 from ..nn.operator import AnalysisOperator
+from .defaults import AND, Speed, default_model, is_speed
+from .files import load, shipped_models
+from .frames import FrameDenoiser
+from .protocol import Denoiser, first_weight, traits_of
+from .proximal import ProximalDenoiser
+from .reconstructor import UnrolledReconstructor
 
 Choice = Denoiser | AnalysisOperator | PathLike | None
 Resolved = Denoiser | Speed
@@ -72,16 +71,6 @@ def require_suits(model: Resolved, channels: int, spatial_dims: int) -> None:
         )
 
 
-def batch_for(
-    images: Tensor, model: Resolved, spatial_dims: int | None, *, finite: bool = True
-) -> Tensor:
-    """`images` as (B, C, *spatial) in at least single precision, if the model can take them."""
-    dims = (traits_of(model).spatial_dims or 2) if spatial_dims is None else spatial_dims
-    batch = as_batch(images, dims, finite=finite)
-    require_suits(model, batch.shape[1], dims)
-    return batch.to(working_dtype(batch.dtype))
-
-
 def placed(model: Resolved, batch: Tensor) -> Denoiser:
     """The model on the batch's device and in its precision. A speed picks one by the shape."""
     chosen: Any = model
@@ -94,11 +83,3 @@ def placed(model: Resolved, batch: Tensor) -> Denoiser:
     if id(chosen) in _SHIPPED:
         return _shipped_on(id(chosen), *wanted)
     return copy.deepcopy(chosen).to(*wanted)
-
-
-def like_batch(init: Array, images: Tensor, batch: Tensor) -> Tensor:
-    """A first guess, laid out as `batch_for` has laid out `images`."""
-    init = as_float(init)
-    if init.shape != images.shape:
-        raise ValueError(f"init has shape {tuple(init.shape)}, but the image {tuple(images.shape)}")
-    return as_batch(init, batch.ndim - 2, "init").to(batch)

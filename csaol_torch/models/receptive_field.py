@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..core import cosines, multilinear
-from ..models.frames import FrameDenoiser
-from ..models.protocol import first_weight, traits_of
+from .frames import FrameDenoiser
+from .protocol import first_weight, traits_of
 
 # In σ on the probe, by the number of axes. Real images then stay within 0.01 σ. A halo costs a
 # volume most, so there the margin is thinner.

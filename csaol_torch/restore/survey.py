@@ -6,19 +6,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...core.tensors import require_finite
-from ...io.named import Image
-from ...noise.choice import choose_noise
-from ...noise.model import NoiseModel, NoiseWarning
-from ..corrections.missing import Missing
-from ..corrections.mosaic import Mosaic
-from ..corrections.stripes import stripe_levels
-from ..execute.memory import arranged, series_of
-from .arrangement import Arrangement
-from .detector import Detector
-from .planning import as_stored, corrected, fitted_noise
-from .request import Request
-from .series import Series
+from ..core.tensors import require_finite
+from ..io.named import Image
+from ..noise.choice import choose_noise
+from ..noise.model import NoiseModel, NoiseWarning
+from .corrections.missing import Missing
+from .corrections.mosaic import Mosaic
+from .corrections.stripes import stripe_levels
+from .execute.memory import arranged, series_of
+from .pipeline.arrangement import Arrangement
+from .pipeline.planning import as_stored, corrected, with_noise
+from .pipeline.request import Request
+from .pipeline.series import Series
+from .tasks.denoising import BEFORE_THE_FIT, DenoisingRequest
 
 _MOST_SERIES = 32
 
@@ -41,8 +41,7 @@ def shared_noise(
         message = f"the {way} have stripes of sigma {level:.2g}, which no noise model describes"
         warnings.warn(f"{message}; denoise takes --stripes auto", NoiseWarning, stacklevel=1)
     if len(every) == 1 and not varying:
-        series = corrected(request, first)
-        return as_stored(fitted_noise(request, series), series), example
+        return as_stored(with_noise(request, corrected(request, first, BEFORE_THE_FIT))), example
     # Corrections may differ between the files, so the fit leaves out their repeats itself.
     every = every[:: len(every) // (_MOST_SERIES + 1) + 1]
     if varying:
@@ -54,23 +53,18 @@ def shared_noise(
     return choose_noise(parts, family, colour=colour, frames=frames, varying=varying), example
 
 
-def _layout(image: Image) -> Arrangement:
-    return Arrangement.named(image.axes, image.shape, image.spacing)
-
-
 def _outline(image: Image) -> tuple[int, int]:
     """The numbers of channels and of spatial axes."""
-    _, _, channels, *space = _layout(image).sizes(image.shape)
-    return len(image.info.mosaic or "") or channels, len(space)
+    layout = Arrangement.named(image.axes, image.shape, image.spacing)
+    return len(image.info.mosaic or "") or layout.sizes(image.shape)[2], len(layout.space)
 
 
 def _series_in(image: Image, family: str, nodata: float | None) -> list[tuple[Request, Series]]:
-    nodata = image.info.nodata if nodata is None else nodata
-    detector = Detector(stripes=False, mosaic=image.info.mosaic)
-    request = Request.of(None, None, family, nodata=nodata, detector=detector)
-    values, layout = image.read(), _layout(image)
+    request, _ = DenoisingRequest.of(noise=family, nodata=nodata, stripes=False).for_image(image)
+    request = request.fitted_to(image.shape, values := image.read())
     if not values.isfinite().any():
         require_finite(values, str(image.info.path))
+    layout = request.layout
     whole, (count, images, *_) = arranged(values, layout, image.mask()), layout.sizes(image.shape)
     return [(request, series_of(whole, layout, number, images)) for number in range(count)]
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from helpers import assert_near
 
-from csaol_torch.restore.corrections.cells import Cells
+from csaol_torch.core.cells import Cells
 
 
 @pytest.mark.parametrize("start, stop", [(0, 50), (3, 70), (16, 61), (13, 64)])

@@ -1,4 +1,4 @@
-"""Tell how far a long job has come, on a bar or to a function."""
+"""Report how far a long job has come, on a bar or to a callback."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
 def silent(share: float) -> None:
-    """The callback that tells nobody."""
+    """The callback that does nothing."""
 
 
 def subinterval(on_progress: ProgressCallback, start: float, stop: float) -> ProgressCallback:
@@ -23,12 +23,12 @@ def subinterval(on_progress: ProgressCallback, start: float, stop: float) -> Pro
 
 @contextmanager
 def progress_callback(progress: Progress, total: int) -> Iterator[ProgressCallback]:
-    """A function hears `(done, total)` from 0 to `total`, and cancels the job by raising."""
+    """A function gets `(done, total)` from 0 to `total`, and cancels the job by raising."""
     if not progress:
         yield silent
         return
     hidden, done = callable(progress), 0
-    with tqdm(None, "denoising", total, False, disable=hidden, delay=1, bar_format=_BAR) as bar:
+    with tqdm(None, "restoring", total, False, disable=hidden, delay=1, bar_format=_BAR) as bar:
 
         def on_progress(share: float) -> None:
             nonlocal done

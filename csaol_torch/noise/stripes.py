@@ -11,7 +11,7 @@ import torch
 from scipy import fft, linalg, ndimage
 from torch import Tensor
 
-from ...core.smoothing import blurred
+from ..core.smoothing import blurred
 
 LEAST_SIZE = 32  # pixels, along the stripes and across them
 _MEDIAN_SQUARE, _QUARTILE_SQUARE = 0.455, 0.1015  # of a unit Gaussian

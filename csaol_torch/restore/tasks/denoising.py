@@ -1,0 +1,154 @@
+"""Remove noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...core.progress import ProgressCallback
+from ...models import model_choice
+from ...models.defaults import default_model, is_speed
+from ...models.protocol import traits_of
+from ...models.tiling import Tiles, model_halo, tiles_for, window
+from ..corrections.alignment import Alignment, halo_for
+from ..corrections.binning import Binning
+from ..corrections.calibration import Calibration
+from ..corrections.complex_parts import ComplexParts
+from ..corrections.drifting_slices import DriftingSlices
+from ..corrections.faint_flux import FaintFlux
+from ..corrections.fixed_pattern import FixedPattern
+from ..corrections.frame_flux import FrameFlux
+from ..corrections.guard import Guard
+from ..corrections.holes import Holes
+from ..corrections.hot_pixels import HotPixels
+from ..corrections.missing import Missing
+from ..corrections.mosaic import Mosaic
+from ..corrections.phase import Phase
+from ..corrections.repeats import Repeats
+from ..corrections.rescaling import Rescaling
+from ..corrections.stains import Stains
+from ..corrections.stripes import Stripes
+from ..corrections.variance_stabilisation import VarianceStabilisation
+from ..pipeline import planning
+from ..pipeline.piece import Piece
+from ..pipeline.plan import Plan
+from ..pipeline.request import Request
+from ..pipeline.series import Series
+from ..pipeline.step import Halo
+from ..pipeline.task import Task
+from ..removal import denoise_stable, is_white
+
+# From the outermost to the innermost. The noise and the model are chosen for what these leave.
+BEFORE_THE_FIT = (
+    Missing,
+    Rescaling,
+    Mosaic,
+    Calibration,
+    Stains,
+    Phase,
+    Repeats,
+    Stripes,
+    FixedPattern,
+)
+# These are planned once the noise is known, all on the series that the fit saw.
+AFTER_THE_FIT = (
+    ComplexParts, FrameFlux, FaintFlux, Binning, VarianceStabilisation, Holes, HotPixels, Guard,
+    DriftingSlices, Alignment,
+)  # fmt: skip
+_LIKELY_MOVE = 24  # pixels, within a window of frames
+
+
+@dataclass(frozen=True, eq=False)
+class Denoising(Task):
+    """The model gets stabilised values in `tiles`. `solver` goes to one that is iterative."""
+
+    tiles: Tiles
+    space: tuple[int, ...]
+    white: bool
+    solver: dict[str, Any] = field(repr=False)
+
+    def run(self, piece: Piece, on_progress: ProgressCallback) -> Tensor:
+        """A block that starts off the model's grid is extended back to it."""
+        assert piece.levels is not None
+        traits, values = traits_of(self.model), piece.values
+        seen = piece.origin[1:][-(traits.spatial_dims or values.ndim - 2) :]
+        added = [0] * (values.ndim - 2 - len(seen)) + [start % traits.alignment for start in seen]
+        if any(added):
+            values = F.pad(values, [n for a in reversed(added) for n in (a, 0)], "replicate")
+        levels = piece.levels if piece.strength == 1 else piece.strength * piece.levels
+        running = {"tile": self.tiles, "on_progress": on_progress, "init": piece.init}
+        result = denoise_stable(values, levels, piece.noises, self.model, **running, **self.solver)
+        return result[window(slice(a, None) for a in added)] if any(added) else result
+
+    def halo(self) -> Halo:
+        return model_halo(self.model, len(self.space), white=self.white)
+
+    def _tile_edge(self) -> int | None:
+        seen = self.space[-(traits_of(self.model).spatial_dims or len(self.space)) :]
+        return edge if (edge := self.tiles.edge(seen)) < max(seen) else None
+
+    def words(self) -> list[str]:
+        edge = self._tile_edge()
+        return [f"tiles: up to {edge} pixels, with a halo of {self.tiles.halo}"] if edge else []
+
+    def facts(self) -> dict[str, Any]:
+        edge = self._tile_edge()
+        return {"tiles": edge and {"edge": edge, "halo": self.tiles.halo}}
+
+
+class DenoisingRequest(Request):
+    has_physics = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.has_init and self.noise not in (None, "gaussian"):
+            raise ValueError("only white Gaussian noise takes an init; leave out one or the other")
+        if self.align not in ("auto", True, False):
+            raise ValueError(f"align must be 'auto', True or False, not {self.align!r}")
+
+    @property
+    def aligns(self) -> bool:
+        """A model of the user's choice takes the frames as they lie, unless `align` insists."""
+        return is_speed(self.model) if self.align == "auto" else bool(self.align)
+
+    def fitted_to(self, shape: Sequence[int], like: Tensor) -> Self:
+        fitted = super().fitted_to(shape, like)
+        if self.align != "auto" and self.align:
+            if "T" not in fitted.layout.axes:
+                raise ValueError(
+                    f"align is for movies, but {tuple(shape)} has no axis T; name its axes"
+                )
+            if fitted.layout.frames and traits_of(self.model).spatial_dims == 3:
+                raise ValueError(
+                    f"aligned frames need a model for pictures, which {self.name} is not"
+                )
+        return fitted
+
+    def plan(self, stored: Series) -> Plan:
+        series = planning.with_noise(self, planning.corrected(self, stored, BEFORE_THE_FIT))
+        inner = list(filter(None, (kind.planned(self, series) for kind in AFTER_THE_FIT)))
+        # Registered frames have helped each other before the model sees them.
+        merged = series.layout.frames and any(step.merges_frames for step in inner)
+        model, name = planning.chosen_model(self, series, deep=False if merged else None)
+        white = is_white(series.noises)
+        tiles = tiles_for(model, series.shape, series.like, self.tile, white=white)
+        task = Denoising(model, tiles, series.shape[2:], white, self.solver)
+        return planning.assembled(self, stored, series, inner, task, name)
+
+    def likely_halo(self, shape: Sequence[int]) -> Halo:
+        """The widest of the models that a plan could choose."""
+        layout, models, dims = self.layout, [self.model], len(self.layout.space)
+        aligns = self.aligns and layout.is_movie(shape)
+        if is_speed(self.model):
+            colour = layout.colour and layout.sizes(shape)[2] == 3
+            depths = {False} if dims < 3 or (aligns and layout.frames) else {True, layout.solid}
+            names = (
+                default_model(self.model, colour=colour, deep=d, frames=layout.frames)
+                for d in depths
+            )
+            models = list(map(model_choice.shipped, names))
+        halos = [model_halo(model, dims, white=self.sigma is not None) for model in models]
+        halo, axis = tuple(map(max, zip(*halos, strict=True))), int(layout.frames)
+        return halo_for(halo, axis, [_LIKELY_MOVE] * (dims - axis)) if aligns else halo
