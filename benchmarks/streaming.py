@@ -1,4 +1,4 @@
-"""What tiles cost on volumes, and the time and memory of `csaol denoise` on large Zarr stores.
+"""What tiles cost on volumes, and the time and memory of the commands on large Zarr stores.
 
 The stores are made under `--out`, and need 9 GB there for a while.
 """
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 
+import numpy as np
 import torch
 import zarr
 from common import parser, start, table, timed
@@ -17,6 +18,7 @@ from common import parser, start, table, timed
 import csaol_torch as cs
 
 STORES = [(10_240, 10_240), (32_768, 32_768), (256, 448, 448)]
+STACKS = [(64, 256, 256), (64, 2048, 2048)]
 
 
 def noisy(corner, shape):
@@ -62,30 +64,44 @@ def command(*arguments):
     return 1024 * usage.ru_maxrss
 
 
-def stores(arguments):
+def streamed(arguments, shapes, verb, *options):
     arguments.out.mkdir(parents=True, exist_ok=True)
     os.environ["OMP_NUM_THREADS"], units = str(arguments.threads), {}
-    for shape in STORES:
+    for shape in shapes:
         with tempfile.TemporaryDirectory(dir=arguments.out) as folder:
             chunks = (1024, 1024) if len(shape) == 2 else (16, 256, 256)
             source = zarr.create_array(f"{folder}/a.zarr", shape=shape, chunks=chunks, dtype="f4")
             for row in range(0, shape[0], chunks[0]):
                 part = noisy([row, 0, 0][: len(shape)], (chunks[0], *shape[1:]))
                 source[row : row + chunks[0]] = part.numpy()
-            line = "denoise", f"{folder}/a.zarr", "--out", f"{folder}/b.zarr", "--quiet"
+            line = verb, f"{folder}/a.zarr", "--out", f"{folder}/b.zarr", "--quiet", *options
             peak, time = timed(functools.partial(command, *line, "--device", "cpu"))
         time /= math.prod(shape)
         yield (
-            f"Zarr of {'×'.join(map(str, shape))}, {source.nbytes / 1e9:.1f} GB",
+            f"{verb} a Zarr of {'×'.join(map(str, shape))}, {source.nbytes / 1e9:.1f} GB",
             f"{1e6 * time:.2f}",
             f"{time / units.setdefault(len(shape), time):.2f}",
             f"{peak / 1e9:.2f} GB of memory",
         )
 
 
+def stores(arguments):
+    return streamed(arguments, STORES, "denoise")
+
+
+def stacks(arguments):
+    along = [np.exp(-0.5 * (np.arange(-3 * s, 3 * s + 1) / s) ** 2) for s in (2, 1, 1)]
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(f"{folder}/psf.npy", np.einsum("z,y,x->zyx", *along))
+        yield from streamed(arguments, STACKS, "deblur", "--kernel", f"{folder}/psf.npy")
+
+
 def main():
     # A child's peak starts from its parent's, so the stores come before the large volume.
-    parts, options = {"stores": stores, "tiles": tiles}, parser(__doc__, data=False)
+    parts, options = (
+        {"stores": stores, "stacks": stacks, "tiles": tiles},
+        parser(__doc__, data=False),
+    )
     options.add_argument("--parts", nargs="+", choices=parts, default=parts)
     arguments = start(options)
     rows = (row for name in arguments.parts for row in parts[name](arguments))

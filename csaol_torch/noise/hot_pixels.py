@@ -1,4 +1,4 @@
-"""Find single pixels that stand out by far more than noise or a scene would make them."""
+"""Find pixels that stand out by far more than noise or a scene would make them."""
 
 import math
 from collections.abc import Sequence
@@ -37,6 +37,34 @@ def find(
     return np.concatenate(places), np.concatenate(medians)
 
 
+def find_clusters(batch: Tensor, sigmas: np.ndarray, isolation: float) -> np.ndarray:
+    """The flat indices of hot pixels in groups of up to 2 × 2, which no blurred scene has.
+
+    Each stands out from five of its neighbours, and from all that lie two pixels away, by `isolation`
+    times the range of them all.
+    """
+    plane, size = batch.shape[2:][-2:], math.prod(batch.shape[2:])
+    if len(plane) < 2 or min(plane) < 5 or math.isinf(isolation):
+        return np.zeros(0, np.int64)
+    flat, found = batch.reshape(-1, size), [np.zeros(0, np.int64)]
+    inner = np.pad(np.ones((3, 3), bool), 1).ravel()
+    for number in np.flatnonzero(sigmas):
+        image, sigma = flat[number].view(-1, plane[1]), sigmas[number]
+        rows = torch.nn.functional.pad(image, (2, 2), "reflect")
+        peaks = (image - rows[:, :-4]).mul_(image - rows[:, 4:]) > (isolation * sigma) ** 2
+        for some in peaks.view(-1).nonzero()[:, 0].split(_MOST_SUSPECTS):
+            if not len(places := some.numpy(force=True)):
+                continue
+            around = some.new_tensor(_neighbourhoods(places, plane, 2))
+            values = image.take(around).numpy(force=True)
+            values *= np.sign(values[:, 12] - np.median(values, 1))[:, None]  # cold ones too
+            near = np.sort(values[:, inner], 1)
+            ground = np.hstack([near[:, :5], values[:, ~inner]])
+            excess = values[:, 12] - ground.max(1)
+            found.append(number * size + places[excess > isolation * (np.ptp(ground, 1) + sigma)])
+    return np.concatenate(found)
+
+
 def _suspects(batch: Tensor, sigmas: np.ndarray) -> np.ndarray:
     """The pixels that stand out from both neighbours in their row, or in their column."""
     size, total = math.prod(batch.shape[2:]), batch.numel()
@@ -62,13 +90,16 @@ def _suspects(batch: Tensor, sigmas: np.ndarray) -> np.ndarray:
     return np.unique(np.concatenate(found))
 
 
-def _neighbourhoods(places: np.ndarray, plane: Sequence[int]) -> np.ndarray:
-    """The flat indices of 3 × 3 values about each place, or of 3. Borders are mirrored."""
+def _neighbourhoods(places: np.ndarray, plane: Sequence[int], reach: int = 1) -> np.ndarray:
+    """The flat indices of the values within `reach` of each place.
+
+    The farthest on the other side stand in for those beyond a border.
+    """
     around, stride = places[:, None], 1
     for size in reversed(plane):
-        position = places // stride % size
-        back, on = np.where(position == 0, 1, -1), np.where(position == size - 1, -1, 1)
-        moves = stride * np.stack([back, 0 * back, on], 1)
+        steps = np.arange(-reach, reach + 1)
+        beside = (places // stride % size)[:, None] + steps
+        moves = stride * np.where((beside >= 0) & (beside < size), steps, -reach * np.sign(steps))
         around = (around[:, :, None] + moves[:, None]).reshape(len(places), -1)
         stride *= size
     return around

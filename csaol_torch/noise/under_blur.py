@@ -35,6 +35,19 @@ _FEWEST_EVENTS = 20
 _MOSTLY_WHITE = 2.0  # noise of less than this many times the floor's variance
 
 
+def without_pinholes(part: Tensor) -> Tensor:
+    """(C, *space), in which a missing pixel with three or four neighbours has their mean.
+
+    Scattered holes would leave no whole block in which to measure the power spectrum.
+    """
+    if part.ndim < 3 or part.is_complex() or part.sum().isfinite():
+        return part
+    padded = torch.nn.functional.pad(part, (1, 1, 1, 1), value=torch.nan)
+    rows, columns = padded[..., 1:-1, :], padded[..., 1:-1]
+    around = torch.stack([rows[..., :-2], rows[..., 2:], columns[..., :-2, :], columns[..., 2:, :]])
+    return torch.where(part.isnan() & (around.isnan().sum(0) < 2), around.nanmean(0), part)
+
+
 def checked(noise: NoiseModel, parts: Sequence[Tensor], kind: type[Family] | None) -> NoiseModel:
     """The fit, or the floor's own level function where the fit is too low or holds the scene.
 

@@ -202,15 +202,19 @@ def binned(kernel: Tensor, factors: Sequence[float], sizes: Sequence[int]) -> Te
     return kernel / torch.sum(kernel)
 
 
-def isolation(kernel: Tensor) -> float:
-    """How far a point's peak stands above its neighbours in the plane, over their own range."""
+def isolation(kernel: Tensor) -> tuple[float, float]:
+    """How far a point's peak stands above its neighbours in the plane, over their own range; and
+    the same for the four pixels that share a point between them, over the height of their rim."""
     dims = min(2, kernel.ndim)
     padded = torch.nn.functional.pad(kernel, [1, 1] * dims)
     plane = np.unravel_index(int(padded.argmax()), padded.shape)
     around = padded[plane[:-dims]][tuple(slice(n - 1, n + 2) for n in plane[-dims:])]
     *ring, peak = around.flatten().sort().values.tolist()
     low, high = ring[dims - 1], ring[-dims]
-    return (peak - high) / (high - low) if high > low else math.inf if peak > high else 0.0
+    single = (peak - high) / (high - low) if high > low else math.inf if peak > high else 0.0
+    # In a round peak, the sixth largest value is a diagonal neighbour's.
+    rim = float(padded[plane[:-dims]].flatten().sort().values[-6:][0])
+    return single, peak / rim - 1 if rim > 0 else math.inf
 
 
 def _listed(steps: Sequence[float]) -> str:

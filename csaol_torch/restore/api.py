@@ -215,9 +215,9 @@ def deblur(
 
     The result does not fall below the background around bright sources, nor below zero unless the
     data do. `nonnegative=True` forbids negative values in any case, and False drops both bounds.
-    The number of steps is fixed, so that tiles, Dask and streaming agree. With a `tolerance`, they
-    go on as for `reconstruct`, whose `max_iterations`, `init` and `callback` these are. The other
-    arguments and the kinds of input are as for `denoise`.
+    The number of steps is fixed, so that tiles, Dask and streaming agree. With a `tolerance`, or a
+    model that takes no spectrum, they go on as for `reconstruct`, whose `max_iterations`, `init`
+    and `callback` these are. The other arguments and the kinds of input are as for `denoise`.
 
     >>> deblur(torch.linspace(0, 1, 50).expand(40, 50), torch.ones(3, 5), sigma=0.01).shape
     torch.Size([40, 50])

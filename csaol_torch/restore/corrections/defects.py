@@ -1,36 +1,50 @@
 """Pixels that a blurred scene cannot have made: hot ones, and saturated ones."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...noise import clipping, hot_pixels
 from ...noise.model import NoiseModel
+from ...physics import psf_choice
 from ..pipeline.piece import Piece
 from ..pipeline.step import Step
 from .holes import Holes
 from .hot_pixels import sigmas_of
 from .variance_stabilisation import VarianceStabilisation
 
+_MARGIN = 2.0  # for optics that are sharper than their stated PSF
+
 
 @dataclass(frozen=True)
 class Defects(Step):
-    """Hot pixels become missing ones. They stand out by more than this `isolation`, which no point
-    under the PSF does. A plateau that cuts off the brightest peaks becomes the noise's upper limit.
+    """Hot pixels become missing ones. They stand out, `single` or in a `cluster`, by more than any
+    point under the PSF does. A plateau that cuts off the peaks becomes the noise's upper limit.
     """
 
-    isolation: float
+    single: float
+    cluster: float
 
     name, generic = "hot and saturated pixels", True
+
+    @classmethod
+    def under(cls, kernels: Sequence[Tensor]) -> Self:
+        sharpest = np.max([psf_choice.isolation(each) for each in kernels], 0)
+        return cls(*(_MARGIN * sharpest).clip(hot_pixels.ISOLATION).tolist())
 
     def apply(self, piece: Piece) -> Piece:
         if piece.values.is_complex():
             return piece
         transforms = any(noise.sigmas is None for noise in piece.noises)
         stable = VarianceStabilisation(transforms).apply(Holes().apply(piece))
-        places, _ = hot_pixels.find(stable.values, sigmas_of(stable), self.isolation)
+        given = stable.values, sigmas_of(stable)
+        single, _ = hot_pixels.find(*given, self.single)
+        places = np.union1d(single, hot_pixels.find_clusters(*given, self.cluster))
         if len(places):
             piece.findings.hot_pixels += len(places)
             hot = piece.but(hot=torch.tensor(places, device=piece.values.device))

@@ -15,7 +15,6 @@ from ...core.tensors import by_parts
 from ...models.defaults import is_speed
 from ...models.protocol import Denoiser, traits_of
 from ...models.tiling import window
-from ...noise import hot_pixels
 from ...physics import background, psf, psf_choice
 from ...physics.blur import Blur
 from ...physics.bounded import InRoots, PoissonGaussian
@@ -245,8 +244,7 @@ class DeconvolutionRequest(InverseRequest):
         quick = None
         if self.model is None and _is_deep(model):
             quick, _ = planning.chosen_model(self.but(model="fast"), series, deep=True)
-        isolation = max(hot_pixels.ISOLATION, *(2 * psf_choice.isolation(k) for k in self.kernel))
-        defects, prefilter = Defects(isolation), Prefilter.planned(self, series)
+        defects, prefilter = Defects.under(self.kernel), Prefilter.planned(self, series)
         noises = [prefilter.noise_after(noise) if prefilter else noise for noise in series.noises]
         statistics = Statistics.of(sample_after(series, [defects]), noises, model)
         fields = self.shared_fields(model, statistics, series)

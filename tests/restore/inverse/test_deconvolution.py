@@ -1,22 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from blurs import blurred, gaussian
 from helpers import assert_near, network
-from scipy import ndimage
 from skimage.restoration import richardson_lucy
 
 import csaol_torch as cs
 from csaol_torch.restore.inverse import splitting
-
-
-def gaussian(*widths, size=11):
-    point = np.zeros([size] * len(widths))
-    point[(size // 2,) * len(widths)] = 1
-    return ndimage.gaussian_filter(point, widths, mode="constant").astype("f4")
-
-
-def blurred(scene, kernel):
-    return torch.from_numpy(ndimage.convolve(np.asarray(scene), kernel / kernel.sum()))
 
 
 @pytest.mark.parametrize("peak", [10, 300])
