@@ -95,7 +95,7 @@ def _fitted(
     if varying or not screened:
         return fit_noise(parts, spatial_dims=dims, family=family, varying=varying)
     if blurred:
-        parts = list(map(under_blur.without_pinholes, parts))
+        parts = list(map(under_blur.without_defects, parts))
     masks = [_known(part) for part in parts]
     if parts[0].is_complex():
         parts, masks = [part.real for part in parts] + [part.imag for part in parts], 2 * masks

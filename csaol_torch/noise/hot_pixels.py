@@ -50,8 +50,9 @@ def find_clusters(batch: Tensor, sigmas: np.ndarray, isolation: float) -> np.nda
     inner = np.pad(np.ones((3, 3), bool), 1).ravel()
     for number in np.flatnonzero(sigmas):
         image, sigma = flat[number].view(-1, plane[1]), sigmas[number]
-        rows = torch.nn.functional.pad(image, (2, 2), "reflect")
-        peaks = (image - rows[:, :-4]).mul_(image - rows[:, 4:]) > (isolation * sigma) ** 2
+        peaks = (image - image.roll(2, 1)).mul_(image - image.roll(-2, 1)) > (
+            isolation * sigma
+        ) ** 2
         for some in peaks.view(-1).nonzero()[:, 0].split(_MOST_SUSPECTS):
             if not len(places := some.numpy(force=True)):
                 continue

@@ -1,4 +1,4 @@
-"""Two tests of a fit that only a blurred image allows.
+"""What only a blurred image allows its fit: to pass over defects, and two tests.
 
 A blur confines an image's patches to a subspace, and all that lies outside it is noise (Chen, Zhu
 and Heng, 2015). A deconvolution amplifies whatever noise it is not told of, so no fit may stay
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import blocks
+from . import blocks, hot_pixels
 from .bins import Bins
 from .families.gaussian import Gaussian
 from .families.photons import Photons
@@ -35,12 +35,17 @@ _FEWEST_EVENTS = 20
 _MOSTLY_WHITE = 2.0  # noise of less than this many times the floor's variance
 
 
-def without_pinholes(part: Tensor) -> Tensor:
-    """(C, *space), in which a missing pixel with three or four neighbours has their mean.
-
-    Scattered holes would leave no whole block in which to measure the power spectrum.
-    """
-    if part.ndim < 3 or part.is_complex() or part.sum().isfinite():
+def without_defects(part: Tensor) -> Tensor:
+    """(C, *space) for the fit. Clusters of hot pixels, which would distort the power spectrum, are
+    NaN. Scattered holes, which would leave no whole block to measure it in, have their neighbours'
+    mean."""
+    if part.ndim < 3 or part.is_complex() or part.shape[-1] < 2:
+        return part
+    rough = part.diff().abs().flatten(1).nanmedian(1).values.nan_to_num().numpy(force=True)
+    if len(hot := hot_pixels.find_clusters(part[None], rough, hot_pixels.ISOLATION)):
+        places = torch.as_tensor(hot, device=part.device)
+        part = part.flatten().index_fill(0, places, torch.nan).view(part.shape)
+    if part.sum().isfinite():
         return part
     padded = torch.nn.functional.pad(part, (1, 1, 1, 1), value=torch.nan)
     rows, columns = padded[..., 1:-1, :], padded[..., 1:-1]

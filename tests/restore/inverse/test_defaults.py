@@ -87,6 +87,14 @@ def test_hot_and_dead_pixels_are_replaced(clean, whole, rows, columns, value):
     assert gain(cs.deblur(given, PSF), best, clean) > -1
 
 
+def test_clusters_of_hot_pixels_do_not_mislead_the_fit(clean):
+    given = recorded(clean, "correlated")
+    best = cs.deblur(given, PSF)
+    for row, column in np.ndindex(2, 2):
+        given[row::31, column::37] += 9000
+    assert gain(cs.deblur(given, PSF), best, clean) > -0.5
+
+
 def stars(width, heights, offset=0.0):
     """On a background of 200, every 24 pixels."""
     image = torch.full((48, 24 * len(heights)), 200.0)
