@@ -53,6 +53,7 @@ def find_clusters(batch: Tensor, sigmas: np.ndarray, isolation: float) -> np.nda
         peaks = (image - image.roll(2, 1)).mul_(image - image.roll(-2, 1)) > (
             isolation * sigma
         ) ** 2
+        peaks[:, :2] = peaks[:, -2:] = True
         for some in peaks.view(-1).nonzero()[:, 0].split(_MOST_SUSPECTS):
             if not len(places := some.numpy(force=True)):
                 continue

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jsonargparse import Namespace
+from jsonargparse import DefaultHelpFormatter, Namespace
 
 from ... import __version__
 from . import denoising, inspecting, inverse, training
@@ -48,6 +48,12 @@ COMMANDS = {
 }
 
 
+class _PlainHelp(DefaultHelpFormatter):
+    def _get_help_string(self, action: argparse.Action) -> str:
+        shown = action.default not in (None, argparse.SUPPRESS) and action.default is not False
+        return f"{action.help or ''}{' (default: %(default)s)' * shown}"
+
+
 def parse(argv: list[str]) -> tuple[str, Namespace]:
     """The command's name and its options."""
     top = argparse.ArgumentParser(
@@ -66,6 +72,7 @@ def parse(argv: list[str]) -> tuple[str, Namespace]:
         exit_on_error=False,
         print_config=None,
         allow_abbrev=False,
+        formatter_class=_PlainHelp,
     )
     COMMANDS[name].declare(parser.add_argument)
     options = parser.parse_args(_config_first(argv[1:]))

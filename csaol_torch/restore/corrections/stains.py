@@ -12,9 +12,9 @@ from ..pipeline.request import Request
 from ..pipeline.series import Series, middle
 from .base import Correction
 
-_GLANCE, _MOST_PIECES = 512, 4
+_GLANCE, _MOST_PIECES, _MOST_DIFFERENCES = 512, 4, 4096
 _LAGS = (2, 4, 8)  # pixels
-_LEAST_GREY_SHARE = 0.72  # of the detail; unrelated stains have 1/3, and two equal ones 2/3
+_LEAST_CORRELATION = 0.25  # among stains one pair has about 0; McMaster's vivid pictures have more
 _SIGNIFICANT = 5.0  # standard errors
 
 
@@ -42,19 +42,27 @@ class Stains(Correction):
 
 
 def _vary_together(planes: np.ndarray) -> bool:
-    """Whether most of the detail of (3, pictures, Y, X) is a change of brightness, or none shows.
+    """Whether the channels of (3, pictures, Y, X) share their detail, or their noise as those of a
+    colour camera do, or show no detail at all.
 
-    Differences are multiplied with those in the next row or column, whose noise is another.
+    Differences are compared with those in the next row or column, whose noise is another.
     """
-    total, excess = [], []
+    differences = []
     for lines in (planes, planes.swapaxes(2, 3)):
         pairs = lines[:, :, : lines.shape[2] // 2 * 2].reshape(3, -1, 2, lines.shape[3])
-        pairs = pairs[:, :: len(pairs[0]) // 64 + 1]
+        pairs = pairs[:, :: len(pairs[0]) // 64 + 1].transpose(2, 0, 1, 3)
+        step = pairs[0, 0].size // _MOST_DIFFERENCES + 1
         for lag in _LAGS:
-            first, second = np.moveaxis(pairs[..., lag:] - pairs[..., :-lag], 2, 0)
-            total.append((first * second).sum(0).ravel())
-            grey = (first.sum(0) * second.sum(0)).ravel() / 3
-            excess.append(grey - _LEAST_GREY_SHARE * total[-1])
-    detail, surplus = (each[np.isfinite(each)] for each in map(np.concatenate, (total, excess)))
-    shows = detail.sum() > _SIGNIFICANT * np.linalg.norm(detail)
-    return not shows or surplus.sum() > 0
+            differences.append((pairs[..., lag::step] - pairs[..., :-lag:step]).reshape(2, 3, -1))
+    first, second = np.nan_to_num(np.concatenate(differences, 2, dtype=float))
+    products, noise = first * second, first - second
+    shows = products.sum() > _SIGNIFICANT * np.linalg.norm(products.sum(0))
+    return not shows or _correlated(first, second) or _correlated(noise, noise)
+
+
+def _correlated(first: np.ndarray, second: np.ndarray) -> bool:
+    """In every pair of channels. A power counts as no less than would be significant."""
+    covariance, errors = np.einsum("in,jn", first, second), np.linalg.norm(first * second, axis=1)
+    powers = np.maximum(covariance.diagonal(), _SIGNIFICANT * errors)
+    least = _LEAST_CORRELATION * np.sqrt(np.outer(powers, powers))
+    return bool(((covariance + covariance.T) / 2 > least)[np.triu_indices(3, 1)].all())

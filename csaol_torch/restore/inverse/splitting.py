@@ -13,6 +13,7 @@ from ...core import filling
 from ...core.progress import ProgressCallback
 from ...core.solvers import Callback, Map, asks_to_stop, inner, warn_unconverged
 from ...core.tensors import by_parts, require_positive
+from ...kernels.memory import give_back
 from ...models.applying import apply
 from ...models.protocol import Denoiser, traits_of
 from ...models.reconstructor import UnrolledReconstructor
@@ -21,6 +22,7 @@ from ...physics.terms import DataTerm
 
 _CONTINUATION = 0.6  # on the level, where the steps grow
 _DITHER_PERIODS = 61, 67, 71
+_LARGE = 2**21  # values
 
 
 class Schedule(NamedTuple):
@@ -122,6 +124,8 @@ def solve(
         rho = (weight * (options.strength * sigma / level) ** 2).clamp(min=schedule.least_rho)
         x = term.prox(z - multiplier, rho) + multiplier
         shown = x[within] if dither is None else x[within] + level * dither
+        if x.numel() > _LARGE:  # the fit and the denoiser cannot use each other's freed memory
+            give_back()
         early = iteration <= min(schedule.quick_steps, steps - 1)
         model = prior.quick if prior.quick is not None and early else prior.model
         denoised = apply(model, shown, level, tile=options.tile, tolerance=0.1)

@@ -132,7 +132,8 @@ def test_unnamed_channels_are_colour_only_if_they_vary_together(colour):
     stains = torch.from_numpy(
         np.stack([data.camera(), data.brick(), data.moon()])[:, 100:196, 180:276]
     )
-    for image, axes in ((stains.float(), "CYX"), (colour, "SYX")):
+    demosaiced = stains + 15 * torch.randn(stains.shape[1:])
+    for image, axes in ((stains.float(), "CYX"), (colour, "SYX"), (demosaiced, "SYX")):
         noisy = cs.add_noise(image, 15.0)
         assert torch.equal(cs.denoise(noisy, 15.0), cs.denoise(noisy, 15.0, axes=axes))
 
