@@ -16,7 +16,7 @@ _FAMILIES: dict[str, type["Family"]] = {}
 
 
 class Family(ABC):
-    """A law of noise. Subclasses are frozen dataclasses of JSON values, and register by `name`.
+    """A noise level function. Subclasses are frozen dataclasses of JSON values, found by `name`.
 
     `penalty` is the evidence that the blind fit needs before it prefers the family to Gaussian
     noise, as a log-likelihood; with None it is used only on request. Noise is `unbiased` if the
@@ -57,7 +57,7 @@ class Family(ABC):
 
     @abstractmethod
     def scaled(self, factor: float) -> Self:
-        """The same law with `factor` times the variance."""
+        """The same noise with `factor` times the variance."""
 
     def in_units(self, factor: float) -> Self | None:
         """The same noise in values that are multiplied by `factor`; None if no member is that."""
@@ -65,17 +65,17 @@ class Family(ABC):
 
     @property
     def zero(self) -> float:
-        """The true value at which the noise vanishes; the law tells nothing about lower ones."""
+        """The true value at which the noise vanishes; the function says nothing about lower ones."""
         return -math.inf
 
     @property
     def noiseless(self) -> bool:
-        """Whether the law says that there is no noise at all."""
+        """Whether there is no noise at all."""
         return False
 
     @property
     def photon(self) -> float:
-        """The value of one photon, or 0 if the law does not count any."""
+        """The value of one photon, or 0 if the family counts none."""
         return 0.0
 
     @property

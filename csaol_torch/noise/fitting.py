@@ -41,7 +41,7 @@ def fit_noise(
 
     It finds how the variance follows the brightness, where values were clipped, the spatial
     spectrum, and the covariance between channels. Pixels that are NaN, `nodata`, False in `mask` or
-    flat fill are left out; a list of images takes a list of masks. `family` fixes the law:
+    flat fill are left out; a list of images takes a list of masks. `family` fixes the kind:
     "gaussian", "poisson-gaussian", "curve" or "rician", which "auto" never picks. With `varying`,
     it also fits a smooth map of σ over the frame. Read `doubts` on the result.
 
@@ -125,7 +125,7 @@ def fit_screened(
 
 
 def _of_signals(signals: Sequence[Tensor], valid: Masks, kind: type[Family] | None) -> NoiseModel:
-    """White noise. For a law of photons, runs of a signal are folded into square blocks."""
+    """White noise. For photon noise, runs of a signal are folded into square blocks."""
     if kind is not Photons or min(signal.shape[1] for signal in signals) < EDGE**2:
         return _white(signals, valid, kind)
 
@@ -217,7 +217,7 @@ def _only(laws: LevelFunctions, channels: list[int]) -> LevelFunctions:
 def assembled(
     noise: NoiseModel, live: list[int], basis: Tensor, spectrum: Tensor, shared: bool
 ) -> NoiseModel:
-    """Scale the laws to the noise's whole variance, and keep no matrix that says nothing."""
+    """Scale the level functions to the whole variance, and keep no matrix that says nothing."""
     if noise.channels == 1 and 0 < (variance := float(spectrum.min())) == float(spectrum.max()):
         return dataclasses.replace(noise, laws=(noise.laws[0].scaled(variance),))  # plain white
     mixing = basis.new_zeros(noise.channels, len(basis))

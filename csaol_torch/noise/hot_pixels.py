@@ -40,8 +40,8 @@ def find(
 def find_clusters(batch: Tensor, sigmas: np.ndarray, isolation: float) -> np.ndarray:
     """The flat indices of hot pixels in groups of up to 2 × 2, which no blurred scene has.
 
-    Each stands out from five of its neighbours, and from all that lie two pixels away, by `isolation`
-    times the range of them all.
+    Each stands out from five of its neighbours, and from all that lie two pixels away, by
+    `isolation` times the range of them all.
     """
     plane, size = batch.shape[2:][-2:], math.prod(batch.shape[2:])
     if len(plane) < 2 or min(plane) < 5 or math.isinf(isolation):

@@ -31,7 +31,7 @@ class NoiseWarning(UserWarning):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NoiseModel:
-    """Noise as unit Gaussian components, mixed into channels and scaled by a law of brightness.
+    """Noise as unit Gaussian components, mixed into channels and scaled by a level function.
 
     `laws` has a `Family` for each channel, or one for all, and `limits` the values at which each
     was clipped. `spectrum` is (components, 7, …, 7): the power in each cell of frequencies (see
@@ -80,12 +80,12 @@ class NoiseModel:
             mixed,
         ):
             raise ValueError(
-                "the noise's laws, limits, spectrum and mixing differ in their channels"
+                "the noise's `laws`, `limits`, `spectrum` and `mixing` differ in their channels"
             )
 
     @classmethod
     def of(cls, family: str, *, spatial_dims: int = 2, **parameters: Any) -> Self:
-        """White noise of a known law: "gaussian" or "rician" with `sigma`, "poisson-gaussian" with
+        """White noise of a `family`: "gaussian" or "rician" with `sigma`, "poisson-gaussian" with
         `gain` and `variance`, or "curve" with `values` and `sigmas`."""
         return cls((family_named(family)(**parameters),), spatial_dims=spatial_dims)
 
@@ -127,7 +127,7 @@ class NoiseModel:
 
     @property
     def sigmas(self) -> list[float] | None:
-        """Each law's σ, if the noise is Gaussian and unclipped and the channels independent."""
+        """Each channel's σ, if the noise is Gaussian and unclipped and the channels independent."""
         plain = [law.sigma for law in self.laws if isinstance(law, Gaussian)]
         simple = self.mixing is None and set(self.limits) == {UNCLIPPED}
         return plain if simple and len(plain) == len(self.laws) else None

@@ -1,1 +1,1 @@
-"""The laws of noise, one to a module. `noise.family` finds them."""
+"""The families of noise, one to a module. `noise.family` finds them."""

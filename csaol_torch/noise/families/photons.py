@@ -1,4 +1,4 @@
-"""Noise whose variance grows in a line with the light."""
+"""Noise whose variance is affine in the intensity."""
 
 import math
 import sys

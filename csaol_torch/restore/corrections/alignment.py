@@ -218,10 +218,12 @@ def surveyed(
 def _first(window: Window, count: int) -> Window:
     """Without the frames that follow the first `count`."""
     stretch, groups = window.stretch[:count], []
-    for frames, shifts, bends, span in window.groups:
+    for frames, shifts, fields, span in window.groups:
         if (kept := sum(frame in stretch for frame in frames)) > 1:
             groups.append(
-                Group(frames[:kept], shifts[:kept], bends if bends is None else bends[:kept], span)
+                Group(
+                    frames[:kept], shifts[:kept], fields if fields is None else fields[:kept], span
+                )
             )
     return Window(stretch, tuple(groups), window.temporal_change)
 

@@ -100,8 +100,8 @@ def _faint(images: list[Tensor], noise: NoiseModel, channel: int) -> Faint | Non
     level = float(lit[len(lit) // 10])
     sigma = law.sigma_at(level)
     # Few photons, or any level function that changes as fast within the spread of its own noise.
-    bends = law.sigma_at(level + 2 * sigma) > (1 + 2 / _FEW_PHOTONS**0.5) ** 0.5 * sigma
-    if not (empty or bends):
+    curved = law.sigma_at(level + 2 * sigma) > (1 + 2 / _FEW_PHOTONS**0.5) ** 0.5 * sigma
+    if not (empty or curved):
         return None
     dim = rows[(means > dark) & (means <= lit[len(lit) // 3])]
     photon = float(dim.var(1, ddof=1).mean() / (dim.mean() - dark))

@@ -74,5 +74,5 @@ class Detector:
             None if each is None else frames.master(each, f"the {name} frame", frame, channel_axes)
             for name, each in (("dark", self.dark), ("flat", self.flat))
         )
-        light = None if flat is None else frames.light_of(flat, dark)
-        return dataclasses.replace(self, dark=dark, flat=light)
+        gains = None if flat is None else frames.illumination_of(flat, dark)
+        return dataclasses.replace(self, dark=dark, flat=gains)

@@ -73,7 +73,7 @@ def _mean(stack: Tensor) -> Tensor:
     return (stack.sum(0) - stack.amin(0) - stack.amax(0)) / (len(stack) - 2)
 
 
-def light_of(flat: Tensor, dark: Tensor | None) -> Tensor:
+def illumination_of(flat: Tensor, dark: Tensor | None) -> Tensor:
     """The flat less the dark, with NaN at unlit pixels, however much of the sensor those are.
 
     A flat with values around 1 that is not above the dark has had it subtracted already.

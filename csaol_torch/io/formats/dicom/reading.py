@@ -18,7 +18,7 @@ SUFFIXES = (".dcm", ".dicom", ".ima")
 
 class _Frame(NamedTuple):
     file: Path
-    cards: Any
+    dataset: Any
     number: int
 
 
@@ -41,20 +41,20 @@ def series(path: Path) -> list[ImageInfo]:
     others = []
     for file in owns(path) if path.is_dir() else [path]:
         try:
-            cards = library().dcmread(file, defer_size=1024)
+            dataset = library().dcmread(file, defer_size=1024)
         except library().errors.InvalidDicomError:
             raise ValueError(f"{file.name} is truncated, or is no DICOM file") from None
-        if not attributes.pixel_element(cards):
-            kind = cards.file_meta.get("MediaStorageSOPClassUID")
+        if not attributes.pixel_element(dataset):
+            kind = dataset.file_meta.get("MediaStorageSOPClassUID")
             if kind is None or "Image" in kind.name:
                 raise ValueError(f"{file.name} is truncated: it has no pixels")
             others.append(f"{file.name}, which is no image")
             continue
-        count = attributes.frame_count(cards)
-        home = file if count > 1 else cards.get("SeriesInstanceUID")
+        count = attributes.frame_count(dataset)
+        home = file if count > 1 else dataset.get("SeriesInstanceUID")
         for number in range(count):
-            key = home, attributes.contrast(cards, number)
-            groups.setdefault(key, []).append(_Frame(file, cards, number))
+            key = home, attributes.contrast(dataset, number)
+            groups.setdefault(key, []).append(_Frame(file, dataset, number))
     if not groups:
         raise ValueError("it holds no image")
     return [_header(path, n, frames, others) for n, frames in enumerate(groups.values())]
@@ -70,9 +70,9 @@ def header(path: Path) -> ImageInfo:
 def _sorted(frames: list[_Frame]) -> tuple[list[_Frame], dict[str, int], float]:
     """The frames by time and position, the sizes of those two axes, and the step between slices."""
     stacks: dict[float, list[_Frame]] = {}
-    for frame in sorted(frames, key=lambda each: attributes.moment(each.cards, each.number)):
-        stacks.setdefault(attributes.position(frame.cards, frame.number), []).append(frame)
-    in_one_file = attributes.frame_count(frames[0].cards) > 1
+    for frame in sorted(frames, key=lambda each: attributes.moment(each.dataset, each.number)):
+        stacks.setdefault(attributes.position(frame.dataset, frame.number), []).append(frame)
+    in_one_file = attributes.frame_count(frames[0].dataset) > 1
     if len(counts := {len(stack) for stack in stacks.values()}) > 1:
         if in_one_file:
             return frames, {"T": len(frames)}, 0
@@ -92,9 +92,9 @@ def _sorted(frames: list[_Frame]) -> tuple[list[_Frame], dict[str, int], float]:
 
 
 def _header(path: Path, index: int, frames: list[_Frame], lost: list[str]) -> ImageInfo:
-    first = frames[0].cards
-    for file, cards, _ in frames:
-        if any(cards.get(n) != first.get(n) for n in ("Rows", "Columns", "SamplesPerPixel")):
+    first = frames[0].dataset
+    for file, dataset, _ in frames:
+        if any(dataset.get(n) != first.get(n) for n in ("Rows", "Columns", "SamplesPerPixel")):
             raise ValueError(
                 f"its series is inconsistent: {file.name} has another size than the rest"
             )
@@ -106,9 +106,9 @@ def _header(path: Path, index: int, frames: list[_Frame], lost: list[str]) -> Im
         first, frames[0].number, "PixelMeasuresSequence", "PixelSpacing", (0, 0)
     )
     spacing, unit = in_one_unit({"Z": (step, "mm"), "Y": (down, "mm"), "X": (across, "mm")})
-    files = {frame.file: frame.cards for frame in frames}
+    files = {frame.file: frame.dataset for frame in frames}
     stored = np.result_type(*set(map(attributes.stored_dtype, files.values())))
-    scaled = any(attributes.scaling(cards, number) != (1, 0) for _, cards, number in frames)
+    scaled = any(attributes.scaling(dataset, number) != (1, 0) for _, dataset, number in frames)
     dtype = np.dtype(np.float32) if scaled and stored.kind != "f" else stored
 
     # For each member: where its frames go in the image, and their numbers in the file.
@@ -130,31 +130,31 @@ def _header(path: Path, index: int, frames: list[_Frame], lost: list[str]) -> Im
 def _missing(frames: list[_Frame], dtype: np.dtype) -> dict[str, Any]:
     """Padding of one value is the image's nodata. A range, or a value per slice, needs a mask."""
     values = set()
-    for _, cards, number in frames:
-        slope, intercept = attributes.scaling(cards, number)
-        values |= {dtype.type(slope * end + intercept) for end in attributes.padding(cards) or ()}
+    for _, dataset, number in frames:
+        slope, intercept = attributes.scaling(dataset, number)
+        values |= {dtype.type(slope * end + intercept) for end in attributes.padding(dataset) or ()}
     if len(values) > 1:
         return {"padded": True}
     return {"nodata": float(values.pop())} if values else {}
 
 
 def _gathered(info: ImageInfo, dtype: Any, convert: Callable[..., np.ndarray]) -> np.ndarray:
-    """`convert(cards, number, raw)` of each frame, in the image's order."""
+    """`convert(dataset, number, raw)` of each frame, in the image's order."""
     image = np.empty(info.stored_shape, dtype)
     planes = image.reshape(sum(map(len, info.metadata["places"])), -1)
     for file, places in zip(info.members, info.metadata["places"], strict=True):
         try:
-            raw = attributes.raw_frames(cards := library().dcmread(file))
+            raw = attributes.raw_frames(dataset := library().dcmread(file))
         except Exception as error:
             raise ValueError(f"{file.name}: {error}") from error
         for place, number in places:
-            planes[place] = convert(cards, number, raw[number])
+            planes[place] = convert(dataset, number, raw[number])
     return image
 
 
 def decode(info: ImageInfo) -> np.ndarray:
-    def scaled(cards: Any, number: int, raw: np.ndarray) -> np.ndarray:
-        slope, intercept = attributes.scaling(cards, number)
+    def scaled(dataset: Any, number: int, raw: np.ndarray) -> np.ndarray:
+        slope, intercept = attributes.scaling(dataset, number)
         return raw.astype(np.float64) * slope + intercept
 
     return _gathered(info, info.dtype, scaled)
@@ -163,4 +163,4 @@ def decode(info: ImageInfo) -> np.ndarray:
 def mask(info: ImageInfo) -> np.ndarray | None:
     if "padded" not in info.metadata:
         return None
-    return _gathered(info, bool, lambda cards, _, raw: ~attributes.is_padding(cards, raw))
+    return _gathered(info, bool, lambda dataset, _, raw: ~attributes.is_padding(dataset, raw))
