@@ -18,7 +18,6 @@ from common import parser, start, table, timed
 import csaol_torch as cs
 
 STORES = [(10_240, 10_240), (32_768, 32_768), (256, 448, 448)]
-STACKS = [(64, 256, 256), (64, 2048, 2048)]
 
 
 def noisy(corner, shape):
@@ -93,7 +92,8 @@ def stacks(arguments):
     along = [np.exp(-0.5 * (np.arange(-3 * s, 3 * s + 1) / s) ** 2) for s in (2, 1, 1)]
     with tempfile.TemporaryDirectory() as folder:
         np.save(f"{folder}/psf.npy", np.einsum("z,y,x->zyx", *along))
-        yield from streamed(arguments, STACKS, "deblur", "--kernel", f"{folder}/psf.npy")
+        shapes = [(64, edge, edge) for edge in (256, arguments.edge)]
+        yield from streamed(arguments, shapes, "deblur", "--kernel", f"{folder}/psf.npy")
 
 
 def main():
@@ -103,6 +103,7 @@ def main():
         parser(__doc__, data=False),
     )
     options.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    options.add_argument("--edge", type=int, default=2048, help="of the large stack to deblur")
     arguments = start(options)
     rows = (row for name in arguments.parts for row in parts[name](arguments))
     table(["work", "µs a value", "times the first of its kind", ""], rows)

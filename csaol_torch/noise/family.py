@@ -65,7 +65,7 @@ class Family(ABC):
 
     @property
     def zero(self) -> float:
-        """The true value at which the noise vanishes; the function says nothing about lower ones."""
+        """The true value at which the noise vanishes; nothing is known of lower ones."""
         return -math.inf
 
     @property

@@ -51,6 +51,7 @@ class Schedule(NamedTuple):
     floor_slope: float = 0.0
     dither: float = 0.0
     quick_steps: int = 0
+    least_weight: float = 0.0  # which falls as the floor does
 
 
 # For any physics. Chosen on the pictures of Train400 that training holds out.
@@ -112,20 +113,24 @@ def solve(
     unit = sigma / (1 + schedule.floor_slope * inverse_snr)
     last = torch.maximum(schedule.last * spread, schedule.floor * unit) * options.strength
     first = torch.maximum(schedule.first * spread, schedule.first_floor * unit).maximum(last)
-    weight = schedule.weight * traits.prior_share * (1 + schedule.weight_slope * inverse_snr)
+    least_weight = schedule.least_weight / (1 + schedule.floor_slope * inverse_snr)
+    weight = (schedule.weight * (1 + schedule.weight_slope * inverse_snr)).maximum(least_weight)
+    weight = weight * traits.prior_share
     steps = min(schedule.steps, options.max_iterations)
     z, multiplier = start, torch.zeros_like(start)
     active = torch.ones_like(inner(spread, spread), dtype=torch.bool)
     continuation = torch.ones_like(active, dtype=spread.dtype)
     before = continuation * math.inf
     dither = schedule.dither * _dither(start[within], prior.origin) if schedule.dither else None
+    # The fit and the denoiser cannot use each other's freed memory.
+    release = give_back if start.numel() > _LARGE else lambda: None
     for iteration in range(1, options.max_iterations + 1):
         level = continuation * first * (last / first) ** min(1, (iteration - 1) / max(1, steps - 1))
         rho = (weight * (options.strength * sigma / level) ** 2).clamp(min=schedule.least_rho)
+        release()
         x = term.prox(z - multiplier, rho) + multiplier
         shown = x[within] if dither is None else x[within] + level * dither
-        if x.numel() > _LARGE:  # the fit and the denoiser cannot use each other's freed memory
-            give_back()
+        release()
         early = iteration <= min(schedule.quick_steps, steps - 1)
         model = prior.quick if prior.quick is not None and early else prior.model
         denoised = apply(model, shown, level, tile=options.tile, tolerance=0.1)

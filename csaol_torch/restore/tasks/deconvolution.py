@@ -159,7 +159,7 @@ class Deconvolution(InverseProblem):
         passed = float(blur.kernel.flatten(1).norm(dim=1).max())
         plain = recipe.counts if counts else recipe.gaussian
         if counts:
-            return plain._replace(weight=max(plain.weight, _MARGIN * plain.floor * passed))
+            return plain._replace(least_weight=_MARGIN * plain.floor * passed)
         if recipe is _VOLUMES or not traits_of(self.model).takes_spectrum:  # they keep their floor
             return plain
         return plain._replace(floor=min(plain.floor, plain.weight / passed))
