@@ -81,7 +81,13 @@ class Blur(Physics):
         seen = self.A(above) if data.weights is None else self.A(above) * data.weights
         have, missing = smooth(seen).clamp_(min=0), smooth(data.residual(self.A(scene)))
         factors = (shares * missing / have).nan_to_num_(0, 0, 0).clamp_(-1, 1)
-        return scene + above * padding.pad(factors, self.margins, "replicate")
+        scene = scene + above * padding.pad(factors, self.margins, "replicate")
+        if not everywhere:
+            return scene
+        # Where photons are rare the scene is empty, and no factor restores them. The wider window
+        # keeps read noise from adding flux.
+        rest = blurred(missing - factors * have, 3 * width, dims).clamp_(min=0)
+        return scene + padding.pad(rest, self.margins, "replicate")
 
 
 def unit_kernel(kernel: Tensor, dims: int) -> Tensor:

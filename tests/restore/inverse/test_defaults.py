@@ -114,6 +114,13 @@ def test_a_star_is_no_hot_pixel_and_gets_no_moat(width, offset):
         assert 0.9 < (found - 200).sum() / (wanted - 200).sum() < 1.1
 
 
+@pytest.mark.parametrize("rate", [0.002, 0.02, 0.2])
+def test_rare_photons_keep_their_flux(rate):
+    counts = torch.poisson(torch.full((128, 128), rate))
+    given = (counts * (2 + 5 * torch.rand(counts.shape))).round()
+    assert 0.95 < cs.deblur(given, gaussian(0.6, 0.6)).sum() / given.sum() < 1.05
+
+
 def test_a_saturated_star_becomes_a_peak_and_no_ring():
     true = stars(2.0, [3e3, 2e4])
     result = cs.deblur(torch.poisson(true).clamp(max=4095), gaussian(2, 2, size=17))[:, 24:]
