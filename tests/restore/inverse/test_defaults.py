@@ -149,6 +149,7 @@ def test_unnamed_channels_are_colour_only_if_they_vary_together(colour):
     ("scale", "dtype"), [(1e200, "f8"), (1e-200, "f8"), (1e19, "f4"), (60, "f2")]
 )
 @pytest.mark.parametrize("task", ["denoise", "deblur", "inpaint", "upscale"])
+@pytest.mark.slow
 def test_any_unit_gives_the_scaled_result(whole, task, scale, dtype):
     given = whole[0][:32, :40].numpy().astype("f8")
     given = given * (1090 / given.max())

@@ -44,6 +44,7 @@ def job(request, clean, tmp_path):
     return "upscale", [], {}, cs.add_noise(cs.Downsampling(2).A(clean), 10.0).numpy()
 
 
+@pytest.mark.slow
 def test_dask_and_streaming_agree_with_memory(job, clean, tmp_path, csaol):
     name, flags, options, given = job
     wanted = getattr(cs, name)(given, model="fast", **options)
@@ -59,6 +60,7 @@ def test_dask_and_streaming_agree_with_memory(job, clean, tmp_path, csaol):
     assert json.loads(facts.read_text())
 
 
+@pytest.mark.slow
 def test_a_cluster_deblurs_with_a_mask(clean, tmp_path, csaol):
     given, known = cs.add_noise(blurred(clean, PSF), 10.0), torch.rand(clean.shape) > 0.05
     given[~known] = 3000
