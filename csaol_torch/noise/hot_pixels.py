@@ -48,21 +48,20 @@ def find_clusters(batch: Tensor, sigmas: np.ndarray, isolation: float) -> np.nda
         return np.zeros(0, np.int64)
     flat, found = batch.reshape(-1, size), [np.zeros(0, np.int64)]
     inner = np.pad(np.ones((3, 3), bool), 1).ravel()
+    centre = len(inner) // 2
     for number in np.flatnonzero(sigmas):
         image, sigma = flat[number].view(-1, plane[1]), sigmas[number]
-        peaks = (image - image.roll(2, 1)).mul_(image - image.roll(-2, 1)) > (
-            isolation * sigma
-        ) ** 2
-        peaks[:, :2] = peaks[:, -2:] = True
+        rises = (image - image.roll(2, 1)).mul_(image - image.roll(-2, 1))
+        peaks = rises > (isolation * sigma) ** 2
+        peaks[:, :2] = peaks[:, -2:] = True  # the rolls wrap around there
         for some in peaks.view(-1).nonzero()[:, 0].split(_MOST_SUSPECTS):
-            if not len(places := some.numpy(force=True)):
-                continue
+            places = some.numpy(force=True)
             around = some.new_tensor(_neighbourhoods(places, plane, 2))
             values = image.take(around).numpy(force=True)
-            values *= np.sign(values[:, 12] - np.median(values, 1))[:, None]  # cold ones too
+            values *= np.sign(values[:, centre] - np.median(values, 1))[:, None]  # cold ones too
             near = np.sort(values[:, inner], 1)
             ground = np.hstack([near[:, :5], values[:, ~inner]])
-            excess = values[:, 12] - ground.max(1)
+            excess = values[:, centre] - ground.max(1)
             found.append(number * size + places[excess > isolation * (np.ptp(ground, 1) + sigma)])
     return np.concatenate(found)
 
