@@ -11,6 +11,7 @@ from ..io.images import read_image
 from ..learning.loop import DenoiserResult
 from ..learning.recipes import Learned, learn_denoiser, learn_operator
 from ..learning.reconstructor_recipe import learn_reconstructor
+from ..learning.validation import described
 from ..models.files import save
 from .common import all_files, choose_device, process_group
 from .outputs import MODEL, check_outputs
@@ -75,8 +76,8 @@ def train_reconstructor(options: Namespace) -> int:
 
 def _summary(result: DenoiserResult) -> str:
     summary = f"{result.steps} steps in {result.seconds:.0f} s"
-    if (gain := dict(result.validation).get(result.kept)) is not None:
-        summary += f", {gain:.2f} dB gained on held-out data"
+    if result.metric and result.kept:
+        summary += f", {described(result.metric, dict(result.validation).get(result.kept))}"
     return summary
 
 

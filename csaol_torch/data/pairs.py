@@ -9,7 +9,6 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
-from ..core import filling
 from ..io.folders import image_files, paired_files
 from .sources import images_of, items_of
 
@@ -60,17 +59,7 @@ def pairs_of(source: Any, targets: Any, dims: int) -> Iterator[NamedPair]:
                 raise ValueError(
                     f"{name} has shape {tuple(y.shape)}, but its target, {other}, {tuple(x.shape)}"
                 )
-            _require_alike(name, y, x)
             yield name, y, x
-
-
-def _require_alike(name: str, noisy: Tensor, target: Tensor) -> None:
-    """Noise mostly averages away over blocks. Another scene, or another brightness, does not."""
-    coarse, difference = (filling.pooled(x[None], 16) for x in (noisy, noisy - target))
-    gap, whole = (x.square().nanmean().sqrt() for x in (difference, noisy - target))
-    spread = (coarse - coarse.nanmean()).square().nanmean().sqrt()
-    if gap > 0.7 * whole and gap > 0.4 * spread:
-        raise ValueError(f"{name} and its target differ in their scene or their brightness")
 
 
 def frames_of(source: Any, dims: int) -> Iterator[NamedPair]:

@@ -1,7 +1,6 @@
 """Train a denoiser: on clean images, on pairs, or on noisy images alone."""
 
 import functools
-import math
 import time
 import warnings
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from .loop import DenoiserResult, Schedule, optimizer_for, train
 from .objectives import Objective, choose_objective
 from .run import Run
 from .supervised import Range
+from .validation import Score
 
 LR = 0.1  # for a new network
 FINE_TUNING_LR = 5e-3
@@ -59,12 +59,13 @@ def train_denoiser(
     `NoiseModel`, or "sensors" for the mixture that the shipped networks saw.
 
     With `targets`, or if the items of `source` are pairs of images, the images are noisy. The
-    targets are clean, or are second exposures with independent noise (Lehtinen et al., 2018). Files
-    are paired by name. With `frames`, each frame of a movie is the target of its neighbours, so
-    little may move. With `noisy` alone, the loss is Monte Carlo SURE (Ramani, Blu and Unser, 2008),
-    which is only as good as the noise model. In these cases the noise is measured, unless `noise`
-    gives it as for `denoise`, and is recorded in the network for `denoise` to use. Missing pixels
-    count for nothing.
+    targets are clean, or are second exposures with independent noise (Lehtinen et al., 2018), of
+    any length: a gain and an offset, fitted for each pair and channel, bring them to the noisy
+    images' units. Files are paired by name. With `frames`, each frame of a movie is the target of
+    its neighbours, so little may move. With `noisy` alone, the loss is Monte Carlo SURE (Ramani,
+    Blu and Unser, 2008), which is only as good as the noise model. In these cases the noise is
+    measured, unless `noise` gives it as for `denoise`, and is recorded in the network for `denoise`
+    to use. Missing pixels, and saturated ones of a target, count for nothing.
 
     A step takes `batch_size` crops of `crop` pixels a side: by default six of 64, or for volumes
     one of 32. The learning rate falls linearly to zero over `steps`, from `lr`: by default 0.1, or
@@ -72,9 +73,9 @@ def train_denoiser(
     `validation` gives other images or pairs, every twentieth is held out, and the weights that do
     best on them are kept. `minutes` fits the whole schedule into that time if `steps` would take
     longer. `callback(step, loss)` ends training by returning True, and `on_validation(step, gain)`
-    gets each held-out gain in dB, at step 0 too where the start may be kept. The run is saved to
-    `checkpoint` every `checkpoint_seconds`, and `resume` continues from there. With a
-    `process_group`, every rank draws `batch_size` crops of its own.
+    gets each held-out figure in dB (see `DenoiserResult`), at step 0 too where the start may be
+    kept. The run is saved to `checkpoint` every `checkpoint_seconds`, and `resume` continues from
+    there. With a `process_group`, every rank draws `batch_size` crops of its own.
 
     >>> from csaol_torch import AnalysisOperator, UnrolledDenoiser
     >>> net = UnrolledDenoiser(AnalysisOperator((3, 3)), stages=2)
@@ -87,7 +88,7 @@ def train_denoiser(
         frames or targets is not None or holds_pairs(source),
         traits_of(net).spatial_dims or 2,
     )
-    objective = choose_objective(net, noise, noisy, paired, sigma)
+    objective = choose_objective(net, noise, noisy, paired, frames, sigma)
     run = Run(net, process_group, checkpoint, checkpoint_seconds)
     skipped: list[str] = []
 
@@ -113,7 +114,8 @@ def train_denoiser(
         optimizer_for(net, FINE_TUNING_LR if run.started_from else LR),
         schedule,
         functools.partial(objective.loss, crops),
-        functools.partial(_gain, net, objective, crops) if crops.held_out else None,
+        functools.partial(_score, net, objective, crops) if crops.held_out else None,
+        metric=objective.metric,
         useful_at_first=bool(run.started_from),
         callback=callback,
         on_validation=on_validation,
@@ -124,8 +126,7 @@ def train_denoiser(
 
 
 @torch.no_grad()
-def _gain(net: nn.Module, objective: Objective, crops: Crops) -> float:
-    """The mean gain in dB on the held-out images."""
-    generator, like = torch.Generator().manual_seed(0), next(net.parameters())
-    errors = [objective.error(crops, image[None].to(like), generator) for image in crops.held_out]
-    return sum(-10 * math.log10(max(float(error), 1e-4)) for error in errors) / len(errors)
+def _score(net: nn.Module, objective: Objective, crops: Crops) -> Score:
+    like = next(net.parameters())
+    images = [image[None].to(like) for image in crops.held_out]
+    return objective.score(crops, images, torch.Generator().manual_seed(0))

@@ -14,6 +14,7 @@ from ..optim.whitened import WhitenedAdam
 from .best import Best
 from .losses import Losses
 from .run import Run, load_optimizer
+from .validation import Metric, Score
 
 _ADAM_LR = 1e-3  # for a module that names no blocks
 _WARM_UP = 50  # steps over which the learning rate rises
@@ -21,6 +22,7 @@ _LARGEST_GRADIENT = 0.1  # the norm that gradients are clipped to
 _VALIDATIONS = 10  # in a run
 _FEWEST_STEPS = 100  # between two validations, unless `minutes` sets the pace
 _REPORT_EVERY = 50  # `WhitenedAdam` waits for the device as often
+_LABELS = {"gain": "gain", "sure": "gain", "targets": "gain", "noisy targets": "closer"}
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,14 @@ class DenoiserResult:
     """The record of a run of `train_denoiser` or `train_reconstructor`.
 
     `losses` has each batch's squared error: in units of σ², or for a reconstructor in dB.
-    `validation` has pairs of a step and the gain in dB over the noisy held-out images; on noisy
-    data it is Stein's estimate, or for whole counts of few photons the gain at half the exposure.
-    For a reconstructor it is over a smooth linear fit. `stop_reason` is "max_steps", "minutes" or
-    "callback". `skipped` names the files that could not be used, and `kept` the step whose weights
-    the network has.
+    `validation` has pairs of a step and a figure in dB on the held-out images, which `metric`
+    names; that is None if nothing was scored. "gain" is over the noisy images, or for a
+    reconstructor over a smooth linear fit. "sure" is Stein's estimate of it, or for whole counts of
+    few photons the gain at half the exposure; a step whose estimate is lost in its uncertainty is
+    left out. "targets" is the gain in PSNR against the targets. So is "noisy targets", but their
+    own noise holds it to about 3 dB, and the true gain is not known. `stop_reason` is "max_steps",
+    "minutes" or "callback". `skipped` names the files that could not be used, and `kept` the step
+    whose weights the network has.
     """
 
     steps: int
@@ -42,6 +47,7 @@ class DenoiserResult:
     seconds: float
     skipped: list[str]
     kept: int = 0
+    metric: Metric | None = None
 
     def __repr__(self) -> str:
         return f"DenoiserResult(steps={self.steps}, validation={self.validation[-1:]})"
@@ -79,8 +85,9 @@ def train(
     optimizer: torch.optim.Optimizer,
     schedule: Schedule,
     loss: Callable[[int], Tensor],
-    score: Callable[[], float] | None,
+    score: Callable[[], Score] | None,
     *,
+    metric: Metric = "gain",
     useful_at_first: bool,
     callback: Callable[[int, float], Any] | None,
     progress: bool,
@@ -95,7 +102,7 @@ def train(
     net, steps, minutes, began = run.model, schedule.steps, schedule.minutes, schedule.began
     run.settings |= {"steps": steps, "lr": schedule.lr or optimizer.defaults["lr"]}
     run.settings |= {"minutes": minutes} if minutes else {}
-    losses, best = Losses([]), Best(net, score or float, on_validation)
+    losses, best = Losses([]), Best(net, score or (lambda: Score(0.0, None)), metric, on_validation)
     if resume and (saved := run.resume(*["lr"] * (schedule.lr is None))):
         load_optimizer(optimizer, saved["optimizer"])
         losses, began = Losses(saved["losses"].tolist()), began - saved.get("seconds", 0)
@@ -120,7 +127,10 @@ def train(
             if scores or step % _REPORT_EVERY == 0:
                 losses.read()
             if scores and score:
-                bar.set_postfix(gain=f"{best.consider(step):.3f} dB")
+                figure = best.consider(step)
+                bar.set_postfix(
+                    {_LABELS[metric]: "unknown" if figure is None else f"{figure:.3f} dB"}
+                )
             if run.checkpoint_due():
                 history = torch.tensor(losses.read(), dtype=torch.float64, device="cpu")
                 state = {
@@ -133,9 +143,17 @@ def train(
                 break
     net.zero_grad()
     kept = len(losses) if reason == "callback" else best.restore(len(losses))
-    run.sign(steps=len(losses), validation=[pair for pair in best.scores if pair[0] <= kept][-1:])
+    scored = metric if best.weights else None
+    figures = [
+        pair
+        for pair in best.scores
+        if pair[0] <= kept and (pair[0] == kept or reason == "callback")
+    ]
+    run.sign(steps=len(losses), validation=figures[-1:], validation_metric=scored)
     seconds = time.perf_counter() - began
-    return DenoiserResult(len(losses), losses.read(), best.scores, reason, seconds, skipped, kept)
+    return DenoiserResult(
+        len(losses), losses.read(), best.scores, reason, seconds, skipped, kept, scored
+    )
 
 
 def _step(loss: Tensor, optimizer: torch.optim.Optimizer, run: Run) -> Tensor:

@@ -12,10 +12,15 @@ from .mixture import SensorNoise
 from .paired import Paired
 from .stein import UnbiasedRisk
 from .supervised import ModelledNoise, Range, WhiteNoise, as_range
+from .validation import Metric, Score
 
 
 class Objective(Protocol):
-    """Losses and errors are in units of the noise's variance."""
+    """Losses are in units of the noise's variance."""
+
+    @property
+    def metric(self) -> Metric:
+        """What `score` measures, once the images have been read."""
 
     def images(self, images: Any) -> Named:
         """What crops are cut from, given the source's named images or pairs."""
@@ -26,12 +31,17 @@ class Objective(Protocol):
     def loss(self, crops: Crops, step: int) -> Tensor:
         """The loss of batch number `step`."""
 
-    def error(self, crops: Crops, image: Tensor, generator: torch.Generator) -> Tensor:
-        """The mean squared error on a batch of one held-out image."""
+    def score(self, crops: Crops, images: list[Tensor], generator: torch.Generator) -> Score:
+        """On held-out images, each a batch of one."""
 
 
 def choose_objective(
-    net: nn.Module, noise: Noise, noisy: bool, paired: bool, sigma: float | Range | None
+    net: nn.Module,
+    noise: Noise,
+    noisy: bool,
+    paired: bool,
+    frames: bool,
+    sigma: float | Range | None,
 ) -> Objective:
     levels = as_range(sigma)
     if paired and (levels or noise == "sensors"):
@@ -47,7 +57,7 @@ def choose_objective(
         if said.sigma_map is not None:
             raise ValueError("training takes crops from anywhere, so it cannot use a map of sigma")
     if paired:
-        return Paired(net, said)
+        return Paired(net, said, frames)
     if noisy:
         return UnbiasedRisk(net, said, levels)
     if isinstance(said, NoiseModel):

@@ -22,6 +22,7 @@ from .examples import Examples, clean_images, measurements, same_channels
 from .loop import DenoiserResult, Schedule, optimizer_for, train
 from .run import Run
 from .supervised import Range
+from .validation import Score
 
 LR = 0.01
 CROP_EDGES = {1: 512, 2: 64, 3: 32}
@@ -133,7 +134,7 @@ def train_reconstructor(
         optimizer_for(net, LR),
         schedule,
         lambda step: task.loss(*drawn(run.rank, step)),
-        score if examples.held_out else None,
+        (lambda: Score(gain := score(), gain)) if examples.held_out else None,
         useful_at_first=True,
         callback=callback,
         progress=progress,

@@ -14,6 +14,7 @@ from ..noise.model import NoiseModel, NoiseWarning
 from ..noise.recorded import UNLIKE, RecordedNoise
 from .crops import Crops, Named, closed, known_mean, normal
 from .supervised import Range, at_unit_level, denoised_under
+from .validation import Metric, Score, estimated_score
 
 _PROBE = 0.02  # in σ: the finite difference that measures the divergence
 _FITTED_IMAGES = 16  # the first ones, which the noise is fitted to
@@ -23,6 +24,8 @@ _DIM_SHARE = 0.1  # an image with a larger share of such pixels takes `split_ris
 
 class UnbiasedRisk:
     """SURE, after the variance-stabilising transform of `noise` or of each image's own fit."""
+
+    metric: Metric = "sure"
 
     def __init__(self, net: nn.Module, noise: NoiseModel | str, sigma: Range | None) -> None:
         if sigma and noise not in ("gaussian", "rician", "auto"):
@@ -90,6 +93,10 @@ class UnbiasedRisk:
 
     def loss(self, crops: Crops, step: int) -> Tensor:
         return self.error(crops, *crops.batch(step))
+
+    def score(self, crops: Crops, images: list[Tensor], generator: torch.Generator) -> Score:
+        risks = [self.error(crops, image, generator) for image in images]
+        return estimated_score(risks, [int(image.isfinite().sum()) for image in images])
 
     def error(self, crops: Crops, image: Tensor, generator: torch.Generator) -> Tensor:
         noise = self.recorded.noise if self.recorded else None

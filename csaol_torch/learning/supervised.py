@@ -1,5 +1,6 @@
 """Train on clean images, by adding noise to them."""
 
+import abc
 import math
 from typing import Any
 
@@ -12,19 +13,33 @@ from ..noise.model import NoiseModel
 from ..noise.recorded import RecordedNoise
 from ..restore.removal import denoise_stable
 from .crops import Crops, Named, closed, known_mean, normal, sent, uniform
+from .validation import Metric, Score, measured_score
 
 Range = tuple[float, float]
 _MANY_PICTURES = 200  # these show enough colours without `_recoloured`
 
 
-class WhiteNoise:
+class AddedNoise(abc.ABC):
+    """Noise is added to clean images, so the gain is measured exactly."""
+
+    metric: Metric = "gain"
+
+    def images(self, images: Named) -> Named:
+        return images
+
+    @abc.abstractmethod
+    def error(self, crops: Crops, image: Tensor, generator: torch.Generator) -> Tensor:
+        """The mean squared error in σ² on a batch of one held-out image."""
+
+    def score(self, crops: Crops, images: list[Tensor], generator: torch.Generator) -> Score:
+        return measured_score([self.error(crops, image, generator) for image in images])
+
+
+class WhiteNoise(AddedNoise):
     """White Gaussian noise with a σ from a range; by default 0.08 to 0.9 of the images' spread."""
 
     def __init__(self, net: nn.Module, sigma: Range | None) -> None:
         self.net, self.sigma = net, sigma
-
-    def images(self, images: Named) -> Named:
-        return images
 
     def levels(self, crops: Crops) -> Range:
         return self.sigma or (0.08 * crops.spread, 0.9 * crops.spread)
@@ -56,14 +71,11 @@ class WhiteNoise:
         return _errors(self.net, image, sigma, generator, holed=True).mean()
 
 
-class ModelledNoise:
+class ModelledNoise(AddedNoise):
     """The noise of one `NoiseModel`. The network sees what `denoise` would give it."""
 
     def __init__(self, net: nn.Module, noise: NoiseModel) -> None:
         self.net, self.noise = net, noise
-
-    def images(self, images: Named) -> Named:
-        return images
 
     def settings(self, crops: Crops) -> dict[str, Any]:
         noise = self.noise.in_dimensions(crops.dims)

@@ -1,6 +1,7 @@
 """Measure noise on pairs of images, where no guess about the picture is needed."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,35 +18,54 @@ from .model import NoiseModel
 Pair = tuple[Tensor, Tensor]
 _EDGE = {1: 1024, 2: 128, 3: 32}  # pixels a side of a tile for the spectrum, by the number of axes
 _BINS = 16  # of brightness, for the level function
+EQUAL, CLEAN = 0.5, 1.0  # the `noise_share` beside a second exposure, and beside a clean target
+_SHARE_TOLERANCE = 0.05  # clipping and the transform's bias move a share so far
+_STANDARD_ERRORS = 4.0  # and sampling by so many of these
+_LEAST_SHARE = 0.02  # a target with 50 times the variance; a smaller share is lost in its error
+_EDGE_LIMIT = 6.0  # σ; stronger detail is the scene's, and would only add scatter
 
 
-def fit_pairs(pairs: Sequence[Pair], family: str = "auto") -> tuple[NoiseModel, bool]:
-    """The noise of the first images, and whether the second have as much, or else are clean."""
+def noise_share(noisy: Tensor, target: Tensor) -> float:
+    """σ² / (σ² + τ²), for a stabilised image of noise variance σ² and a target of τ².
+
+    The difference has no scene, so its fine detail covaries with the noisy image's by σ² alone. A
+    share that cannot be told from `EQUAL` or `CLEAN` is returned as that.
+    """
+    step, own = (image.cpu().double().diff(2) for image in (noisy - target, noisy))
+    step, own = step[known := step.isfinite()], own[known]
+    if not (total := float(step.square().sum())):
+        return CLEAN
+    limit = _EDGE_LIMIT * math.sqrt(total / len(step))
+    products = step * own.clamp(-limit, limit)
+    share = float(products.sum()) / total
+    error = float((products - share * step.square()).norm()) / total
+    nearest = min(EQUAL, CLEAN, key=lambda usual: abs(usual - share))
+    if abs(nearest - share) < max(_SHARE_TOLERANCE, _STANDARD_ERRORS * error):
+        return nearest
+    return min(max(share, _LEAST_SHARE), CLEAN)
+
+
+def fit_pairs(pairs: Sequence[Pair], family: str = "auto", equal: bool = False) -> NoiseModel:
+    """The noise of the first images. That of the second is measured, unless known to be `equal`."""
     dims, channels = pairs[0][0].ndim - 1, len(pairs[0][0])
     noise = fit_noise([noisy for noisy, _ in pairs], spatial_dims=dims, family=family)
     if not noise.white and family != "rician":
         noise = _with_measured_level_functions(noise, pairs, family)
     noise = dataclasses.replace(noise, spectrum=None, mixing=None, doubts=(), margins=())
     basis = cosines.basis(channels)
-    spectra, shared, total = [], 0.0, 0.0
+    spectra = []
     for pair in pairs:
-        noisy, target = (torch.tensordot(basis, noise.stabilize(x).cpu().double(), 1) for x in pair)
+        stable = [noise.stabilize(image).cpu().double() for image in pair]
+        noisy, target = (torch.tensordot(basis, image, 1) for image in stable)
         known = (difference := noisy - target).isfinite()
         if min(difference.shape[1:]) < 16 or not known.any():
             continue
         difference = (difference - difference.nanmean()).nan_to_num_(0, 0, 0)
-        spectra.append(
-            cosines.spectrum_of(_tiles(difference), dims).mean(1) / known.double().mean()
-        )
-        # The difference's detail is all the noisy image's if the target is clean, and else half.
-        step, own = difference.diff(2), noisy.diff(2).nan_to_num_(0, 0, 0)
-        own = own.clamp_(-6 * float(step.std()), 6 * float(step.std()))
-        shared, total = shared + float((step * own).sum()), total + float(step.square().sum())
-    if not total:
+        power = cosines.spectrum_of(_tiles(difference), dims).mean(1) / known.double().mean()
+        spectra.append(power * (EQUAL if equal else noise_share(*stable)))
+    if not any(spectrum.any() for spectrum in spectra):
         raise ValueError("the targets equal the noisy images, or all are under 16 pixels a side")
-    exposures = shared < 0.7 * total
-    spectrum = torch.stack(spectra).mean(0) / (1 + exposures)
-    return assembled(noise, list(range(channels)), basis, spectrum, False), exposures
+    return assembled(noise, list(range(channels)), basis, torch.stack(spectra).mean(0), False)
 
 
 def _with_measured_level_functions(

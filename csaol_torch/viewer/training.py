@@ -9,6 +9,7 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog, QPushButton
 
 from ..learning.recipes import Learned
+from ..learning.validation import described
 from ..models.files import save
 from .charts import TrainingChart
 from .fields import MODEL_FILES, Choice, LayerChoice, own_models, paragraph
@@ -21,7 +22,7 @@ _METHODS = {"This layer alone": "noisy", "The frames of a movie": "frames", "Two
 _NEEDS = {
     "noisy": "Needs nothing else, and gains the least.",
     "frames": "Each frame learns from the next, so little should move.",
-    "pairs": "The second shows the same scene: clean, or exposed again.",
+    "pairs": "The second shows the same scene: clean, or exposed again or longer.",
 }
 _FLAGS = {"noisy": ["--noisy"], "frames": ["--frames"], "pairs": ["--targets", "SECOND_FOLDER"]}
 _ONE_FRAME = "To let the frames help each other, set “Align frames” to Always when you denoise."
@@ -99,11 +100,12 @@ class TrainPanel(Panel):
         self.model_name = next(name for name in names if name not in own_models.by_name)
         own_models.add(self.model_name, learned.model.cpu(), _UNSAVED)
         text = f"“{self.model_name}” is now a model in the other panels, until napari is closed."
-        gains, kept = dict(learned.result.validation), learned.result.kept
-        if kept in gains:
-            text += f" On a part that was kept back, it gains {gains[kept]:.2f} dB"
-            shipped = self.history.shipped_gain
-            text += "." if shipped is None else f", and the shipped network {shipped:.2f} dB."
+        result, shipped = learned.result, self.history.shipped_gain
+        if result.metric and result.kept:
+            figure = dict(result.validation).get(result.kept)
+            text += f" Result: {described(result.metric, figure)}."
+            if figure is not None and shipped is not None:
+                text += f" By the same measure, the shipped network has {shipped:.2f} dB."
         if "T" in self.input.axes.text().upper():
             text += f" {_ONE_FRAME}"
         self.status.setText(text)

@@ -1,13 +1,17 @@
 """Training on what a lab has: pairs, movies, single noisy images, and images with holes."""
 
 import dataclasses
+import math
 
 import pytest
+import tifffile
 import torch
 from helpers import assert_near, blurred_spectrum, correlated, operator, same_weights
 from torch.utils.data import TensorDataset
 
 import csaol_torch as cs
+from csaol_torch.learning.best import Best
+from csaol_torch.learning.validation import Score, estimated_score
 
 NOISE = dataclasses.replace(
     cs.NoiseModel.of("poisson-gaussian", gain=2.0, variance=100.0), spectrum=blurred_spectrum()
@@ -122,3 +126,49 @@ def test_an_operator_and_a_network_learn_from_clean_images_with_holes(photograph
         holed, patch_shape=(3, 3), stages=2, steps=100, crop=24, progress=False
     )
     assert learned.result.validation[-1][1] > 3
+
+
+def test_long_exposures_teach_as_well_as_clean_targets_and_keep_the_flux(scene):
+    def exposed(clean, time):
+        return 2 * torch.poisson(clean * time) + 100 + 2 * torch.randn_like(clean)
+
+    parts, unseen = list(scene.chunk(2, 2)), scene[0].T
+    short, noisy = [exposed(part, 0.1) for part in parts], exposed(unseen, 0.1)
+    long = [exposed(parts[0], 0.4), exposed(parts[1], 2).clamp(max=950)]
+    clean, results = 0.2 * unseen + 100, []
+    for targets in ([0.2 * part + 100 for part in parts], long):
+        train(net := small(), short, targets=targets, steps=60)
+        results.append(cs.denoise(noisy, model=net))
+    assert cs.psnr(results[1], clean) > cs.psnr(results[0], clean) - 0.2
+    assert results[1].mean() - 100 == pytest.approx(float(clean.mean()) - 100, rel=0.01)
+
+
+def test_a_movie_reports_the_distance_to_its_frames_and_claims_no_gain(tmp_path, scene, csaol):
+    """The second frame has less noise than half the difference, so the rest would be negative."""
+    clean = scene[0, :64, :128]
+    movie = torch.stack([clean + sigma * torch.randn_like(clean) for sigma in (12, 9)])
+    tifffile.imwrite(path := tmp_path / "movie.ome.tif", movie.numpy(), metadata={"axes": "TYX"})
+    out = tmp_path / "net.safetensors"
+    said = csaol("train-denoiser", path, "--frames", "--steps", 1, "--out", out, "--quiet").out
+    assert "cannot be measured" in said and "gained" not in said
+    ((_, figure),) = cs.load(out).provenance["validation"]
+    assert f"{figure:.2f} dB closer" in said
+    assert 10 * math.log10(2) < figure < 10 * math.log10((12**2 + 9**2) / 9**2)
+
+
+def test_a_negative_risk_estimate_gives_no_figure_and_still_ranks_weights(tmp_path, scene, csaol):
+    cs.write_image(path := tmp_path / "noisy.tif", cs.add_noise(scene[:, :64, :128], 10))
+    command = "train-denoiser", path, "--noisy", "--sigma", 20, "--steps", 1, "--quiet"
+    said = csaol(*command, "--out", tmp_path / "net.safetensors").out
+    assert "cannot be measured" in said and "dB" not in said
+    risks = iter(torch.tensor([-0.1, -0.3, -0.2]))
+    best = Best(small(), lambda: estimated_score([next(risks)], [4096]), "sure")
+    assert [best.consider(step) for step in (1, 2, 3)] == [None] * 3 and best.restore(3) == 2
+
+
+def test_the_best_weights_of_an_earlier_versions_checkpoint_are_scored_again():
+    net = torch.nn.Linear(1, 1, bias=False)
+    start = net.weight.item()
+    best = Best(net, lambda: Score(net.weight.item(), net.weight.item()), "noisy targets")
+    best.load({"validation": [[100, 40.0]], "best": [100, 40.0, [torch.full((1, 1), 2.0)]]})
+    assert best.scores == [(100, 2.0)] and best.value == 2 and net.weight.item() == start
