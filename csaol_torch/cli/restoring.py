@@ -22,7 +22,7 @@ from ..restore.execute.memory import restore_in_memory
 from ..restore.execute.streaming import stream
 from ..restore.pipeline.arrangement import steps_of
 from ..restore.pipeline.report import Denoised
-from ..restore.pipeline.request import Align, Request
+from ..restore.pipeline.request import Request, Switch
 from ..restore.tasks.deconvolution import DeconvolutionRequest
 from ..restore.tasks.denoising import DenoisingRequest
 from ..restore.tasks.inpainting import InpaintingRequest
@@ -33,15 +33,9 @@ from .messages import say
 
 
 def denoise(options: Namespace) -> int:
-    own = {"repair": options.repair, "fixed_pattern": not options.no_fixed_pattern}
-    return _restore(
-        DenoisingRequest,
-        options,
-        align=_align(options),
-        spacing=options.spacing,
-        **own,
-        **_detector(options),
-    )
+    own = {name: _switch(options, name) for name in ("align", "joint", "fixed_pattern")}
+    own |= {name: options[name] for name in ("repair", "spacing")}
+    return _restore(DenoisingRequest, options, **own, **_detector(options))
 
 
 def deblur(options: Namespace) -> int:
@@ -116,13 +110,15 @@ def _restore(kind: type[Request], options: Namespace, **own: Any) -> int:
     return jobs.run(in_memory, streamed, request.result_header)
 
 
-def _align(options: Namespace) -> Align:
-    meanings: dict[str, Align] = {"auto": "auto", "true": True, "false": False}
-    if (align := meanings.get(options.align.lower())) is None:
-        raise ValueError(f"--align takes true, false or auto, not {options.align!r}")
-    if options.no_align and align is True:
-        raise ValueError("--align and --no-align contradict each other")
-    return False if options.no_align else align
+def _switch(options: Namespace, name: str) -> Switch:
+    """From the flags `--name` and `--no-name`."""
+    meanings: dict[str, Switch] = {"auto": "auto", "true": True, "false": False}
+    flag, off = name.replace("_", "-"), options[f"no_{name}"]
+    if (value := meanings.get(options[name].lower())) is None:
+        raise ValueError(f"--{flag} takes true, false or auto, not {options[name]!r}")
+    if off and value is True:
+        raise ValueError(f"--{flag} and --no-{flag} contradict each other")
+    return False if off else value
 
 
 def _detector(options: Namespace) -> dict[str, Any]:

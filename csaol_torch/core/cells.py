@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+
+from .filling import INTERPOLATIONS
 
 
 @dataclass(frozen=True)
@@ -23,25 +26,33 @@ class Cells:
     def sums(self, values: Tensor) -> Tensor:
         """Over each cell. Those at the ends may be cut short."""
         for axis, edge, start, size in self._axes():
-            head = min(size, -start % edge)
-            whole = (size - head) // edge * edge
-            first, middle, last = values.split([head, whole, size - head - whole], axis)
-            parts = [middle.unflatten(axis, (whole // edge, edge)).sum(axis)]
-            parts = [first.sum(axis, keepdim=True)] * (head > 0) + parts
-            parts += [last.sum(axis, keepdim=True)] * (head + whole < size)
-            values = torch.cat(parts, axis) if len(parts) > 1 else parts[0]
+            if (before := start % edge) or (start + size) % edge:
+                values = F.pad(values, [0, 0] * (-1 - axis) + [before, -(start + size) % edge])
+            cells = values.unflatten(axis, (-1, edge))
+            values = torch.add(*cells.unbind(axis)) if edge == 2 else cells.sum(axis)
         return values
 
     def spread(self, values: Tensor) -> Tensor:
         """From a value for each cell to one for each pixel, in lines between the cells' middles."""
+        dims = len(self.edges)
+        batch, factors = values.reshape(-1, 1, *values.shape[-dims:]), list(map(float, self.edges))
+        large = F.interpolate(batch, scale_factor=factors, mode=INTERPOLATIONS[dims])
+        large = large.view(*values.shape[:-dims], *large.shape[2:])
+        for axis, edge, start, size in self._axes():
+            large = large.narrow(axis, start % edge, size)
+        return large
+
+    def gathered(self, values: Tensor) -> Tensor:
+        """The adjoint of `spread`, for even edges: each pixel counts for the cells around it."""
         for axis, edge, start, size in reversed(self._axes()):
-            pixels = torch.arange(size, dtype=torch.float64, device="cpu") + start % edge
-            places = ((pixels + 0.5) / edge - 0.5).clamp(0, values.shape[axis] - 1)
-            below, above = (
-                values.index_select(axis, cell.long().to(values.device))
-                for cell in (places.floor(), places.ceil())
-            )
-            values = below.lerp_(above, places.frac().to(values).view(-1, *[1] * (-1 - axis)))
+            margins = [start % edge + edge // 2, -(start + size) % edge + edge // 2]
+            between = F.pad(values.movedim(axis, -1), margins).unflatten(-1, (-1, edge))
+            rise = (torch.arange(edge, dtype=values.dtype, device=values.device) + 0.5) / edge
+            earlier, later = (between @ torch.stack([1 - rise, rise], 1)).unbind(-1)
+            sums = earlier[..., 1:] + later[..., :-1]
+            sums[..., 0] += earlier[..., 0]
+            sums[..., -1] += later[..., -1]
+            values = sums.movedim(-1, axis)
         return values
 
     def repeated(self, values: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ same for ±ω on each axis. White noise of unit variance has the power 1 in ever
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -42,6 +43,14 @@ def averages(size: int) -> Tensor:
     bins = bin_of(torch.arange(size, dtype=torch.float64, device="cpu") / size)
     members = torch.nn.functional.one_hot(bins, CELLS).T.double()
     return members / members.sum(1, keepdim=True).clamp(min=1)
+
+
+def interpolation(size: int) -> Tensor:
+    """(size, CELLS): takes an axis of a spectrum to its DCT's frequencies, in straight lines
+    between the middles of the bins."""
+    middles, frequencies = np.convolve(EDGES, [0.5, 0.5], "valid"), np.arange(size) / size
+    columns = [np.interp(frequencies, middles, one) for one in np.eye(CELLS)]
+    return torch.from_numpy(np.stack(columns, 1))
 
 
 def shares(dims: int) -> Tensor:

@@ -11,17 +11,19 @@ def blurred(values: Tensor, width: int, dims: int) -> Tensor:
     [0.0, 1.0, 2.0, 3.0, 2.0, 1.0, 0.0]
     """
     for axis in range(-dims, 0):
-        size = values.shape[axis]
-        index = torch.arange(1 - width, size + width - 1, device=values.device)
-        values = values.index_select(axis, _mirrored(index, size))
+        values = _mirrored(values, axis, width - 1)
         for _ in range(2):
             values = _running_sum(values, axis, width)
-    return values / width ** (2 * dims)
+    return values.div_(width ** (2 * dims))
 
 
-def _mirrored(index: Tensor, size: int) -> Tensor:
-    folded = index % (2 * size)
-    return torch.minimum(folded, 2 * size - 1 - folded)
+def _mirrored(values: Tensor, axis: int, margin: int) -> Tensor:
+    size = values.shape[axis]
+    if margin <= size:
+        before, after = (values.narrow(axis, n, margin).flip(axis) for n in (0, size - margin))
+        return torch.cat([before, values, after], axis)
+    folded = torch.arange(-margin, size + margin, device=values.device) % (2 * size)
+    return values.index_select(axis, torch.minimum(folded, 2 * size - 1 - folded))
 
 
 def _running_sum(values: Tensor, axis: int, width: int) -> Tensor:

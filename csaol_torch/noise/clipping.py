@@ -68,12 +68,37 @@ def cuts(law: Family, limit: float) -> bool:
 
 def unclipped(mean: Tensor, law: Family, limits: Limits) -> Tensor:
     """The stabilised values that have these means once their noise is clipped at `limits`."""
-    for limit, sign in zip(limits, (1, -1), strict=True):
-        if cuts(law, limit):
-            at = mean.new_tensor(limit)
-            distance = (mean - law.stabilize(at[None])).mul_(sign)
-            near = (distance < _REACH).nonzero(as_tuple=True)
-            mean = mean.index_put(
-                near, -sign * interpolate(distance[near], *_table()), accumulate=True
-            )
+    means, excess = _table()
+    for limit, sign in _cutting(law, limits):
+        at = law.stabilize(mean.new_tensor([limit]))
+        mean = _moved(mean, (mean - at).mul_(sign), means, -sign * excess)
     return mean
+
+
+def expected(clean: Tensor, law: Family, limits: Limits) -> Tensor:
+    """The mean of the noisy values, once they are clipped."""
+    (means, excess), clean = _table(), law.expected(clean)
+    for limit, sign in _cutting(law, limits):
+        step = sign * law.sigma_at(limit)
+        clean = _moved(clean, (clean - limit) / step, (means - excess)[1:], step * excess[1:])
+    return clean
+
+
+def from_expected(mean: Tensor, law: Family, limits: Limits) -> Tensor:
+    """The inverse of `expected`. It gives no value beyond a limit."""
+    means, excess = _table()
+    for limit, sign in _cutting(law, limits):
+        step = sign * law.sigma_at(limit)
+        mean = _moved(mean, (mean - limit) / step, means, -step * excess)
+    return law.from_expected(mean)
+
+
+def _cutting(law: Family, limits: Limits) -> list[tuple[float, int]]:
+    """Each limit at which noise is lost, and the direction in which the values lie."""
+    return [(limit, sign) for limit, sign in zip(limits, (1, -1), strict=True) if cuts(law, limit)]
+
+
+def _moved(values: Tensor, distance: Tensor, knots: np.ndarray, moves: np.ndarray) -> Tensor:
+    """Values within reach of a limit are moved by a function of their `distance` from it, in σ."""
+    near = (distance < _REACH).nonzero(as_tuple=True)
+    return values.index_put(near, interpolate(distance[near], knots, moves), accumulate=True)

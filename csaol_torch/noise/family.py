@@ -83,6 +83,14 @@ class Family(ABC):
         """Noise reaches no value below this, and `stabilize` does not tell such values apart."""
         return self.zero - 3 * self.photon
 
+    def expected(self, clean: Tensor) -> Tensor:
+        """The mean of the noisy values."""
+        return clean
+
+    def from_expected(self, mean: Tensor) -> Tensor:
+        """The inverse of `expected`."""
+        return mean
+
     def sigma_at(self, value: float) -> float:
         return float(self.deviation(torch.tensor([value], dtype=torch.float64, device="cpu")))
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -137,6 +138,11 @@ class NoiseModel:
         """Whether each channel has one σ, at every brightness and place."""
         return self.sigma_map is None and all(isinstance(law, Gaussian) for law in self.laws)
 
+    @property
+    def aim(self) -> float:
+        """The usual factor on σ with which it is removed."""
+        return statistics.fmean((*self.margins, 1))
+
     def as_white(self, share: float) -> Self:
         """Noise of this share of the variance, independent between pixels and between channels."""
         each, powers = (
@@ -268,6 +274,16 @@ class NoiseModel:
         levels = self.covariance(batch.shape[1]).diagonal().sqrt().to(batch)
         batch *= levels.view(-1, *[1] * self.spatial_dims)
         return result if self.sigma_map is None else result * self.sigma_map.to(result)
+
+    def level_variance(self, clean: Tensor) -> Tensor:
+        """The variance that the level functions give, before the spectrum, the mixing and a map."""
+        return self._by_channel(clean, lambda law, _, x: law.deviation(x).square_())
+
+    def from_expected(self, mean: Tensor) -> Tensor:
+        """The true values whose noisy values have these means, despite clipping or a bias."""
+        if set(self.limits) == {UNCLIPPED} and all(law.unbiased for law in self.laws):
+            return mean
+        return self._by_channel(mean, lambda law, limits, x: clipping.from_expected(x, law, limits))
 
     def stabilize(self, noisy: Array) -> Tensor:
         """Values whose noise has σ ≈ 1 at every brightness, or σ ≈ `sigma_map`."""

@@ -18,7 +18,7 @@ from .execute.streaming import Streamed, stream
 from .pipeline.arrangement import Spacing
 from .pipeline.detector import MosaicChoice, StripeChoice
 from .pipeline.report import Denoised
-from .pipeline.request import Align, Request
+from .pipeline.request import Request, Switch
 from .tasks.deconvolution import DeconvolutionRequest
 from .tasks.denoising import DenoisingRequest
 from .tasks.inpainting import InpaintingRequest
@@ -40,12 +40,13 @@ def denoise(
     mask: Array | None = None,
     nodata: float | None = None,
     repair: bool = False,
-    align: Align = "auto",
+    align: Switch = "auto",
+    joint: Switch = "auto",
     stripes: StripeChoice = None,
     dark: Any = None,
     flat: Any = None,
     mosaic: MosaicChoice = None,
-    fixed_pattern: bool = True,
+    fixed_pattern: Switch = "auto",
     tile: int | None = None,
     progress: Progress = False,
     max_iterations: int = 5000,

@@ -46,9 +46,9 @@ def denoise_stable(
     traits, channels = traits_of(model), stable.shape[1]
     dims = traits.spatial_dims or stable.ndim - 2
     alone = traits.channels == 1
-    bases = [_basis(noise, channels, alone) for noise in noises]
-    pairs = zip(noises, bases, strict=True)
-    spectra = torch.stack([_aimed_spectra(noise, basis, dims, alone) for noise, basis in pairs])
+    basis_of = {noise: _basis(noise, channels, alone) for noise in set(noises)}
+    aimed = {noise: _aimed_spectra(noise, basis, dims, alone) for noise, basis in basis_of.items()}
+    bases, spectra = [basis_of[n] for n in noises], torch.stack([aimed[n] for n in noises])
     powers = (spectra * cosines.shares(dims)).flatten(2).sum(2)
     if not traits.takes_spectrum:
         # Detail lies at the middle frequencies, so the noise there sets the thresholds.

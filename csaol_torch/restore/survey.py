@@ -15,9 +15,10 @@ from .corrections.mosaic import Mosaic
 from .corrections.stripes import stripe_levels
 from .execute.memory import arranged, series_of
 from .pipeline.arrangement import Arrangement
-from .pipeline.planning import as_stored, corrected, with_noise
+from .pipeline.planning import as_stored, corrected
 from .pipeline.request import Request
 from .pipeline.series import Series
+from .series.noise import with_noise
 from .tasks.denoising import BEFORE_THE_FIT, DenoisingRequest
 
 _MOST_SERIES = 32
@@ -41,7 +42,8 @@ def shared_noise(
         message = f"the {way} have stripes of sigma {level:.2g}, which no noise model describes"
         warnings.warn(f"{message}; denoise takes --stripes auto", NoiseWarning, stacklevel=1)
     if len(every) == 1 and not varying:
-        return as_stored(with_noise(request, corrected(request, first, BEFORE_THE_FIT))), example
+        series, _ = with_noise(request, corrected(request, first, BEFORE_THE_FIT))
+        return as_stored(series), example
     # Corrections may differ between the files, so the fit leaves out their repeats itself.
     every = every[:: len(every) // (_MOST_SERIES + 1) + 1]
     if varying:

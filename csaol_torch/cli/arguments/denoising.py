@@ -5,6 +5,25 @@ from pathlib import Path
 from . import shared
 from .shared import Add, text
 
+# What each does, when `auto` does it, and what its `--no-` form does.
+_SWITCHES = {
+    "align": (
+        "align a movie's frames",
+        "for all but a named --model",
+        "take a movie's frames as they lie",
+    ),
+    "joint": (
+        "denoise the channels together",
+        "for five or more that share their structure",
+        "keep the channels apart",
+    ),
+    "fixed-pattern": (
+        "remove the grain that all frames share",
+        "if the scene moves under it",
+        "keep the grain that all frames share",
+    ),
+}
+
 
 def denoise(add: Add) -> None:
     shared.restoring(add, "the noise is fitted if unset", "leave alone")
@@ -15,16 +34,10 @@ def denoise(add: Add) -> None:
         help="the steps along the spatial axes; the file's if unset",
     )
     add("--repair", action="store_true", help="replace hot and dead pixels")
-    add(
-        "--align",
-        nargs="?",
-        const="true",
-        default="auto",
-        type=text,
-        help="align a movie's frames: true, false, or auto for all but a named --model",
-    )
-    add("--no-align", action="store_true", help="take a movie's frames as they lie")
-    add("--no-fixed-pattern", action="store_true", help="keep the grain that all frames share")
+    for name, (on, auto, off) in _SWITCHES.items():
+        words = f"{on}: true, false, or auto {auto}"
+        add(f"--{name}", nargs="?", const="true", default="auto", type=text, help=words)
+        add(f"--no-{name}", action="store_true", help=off)
     shared.detector(add)
 
 

@@ -75,6 +75,13 @@ class Rician(Family):
         values = interpolate(mean, _table().transformed_means, _table().values)
         return values.clamp_(min=0).mul_(self.sigma)
 
+    def expected(self, clean: Tensor) -> Tensor:
+        return interpolate(clean / self.sigma, _table().values, _table().means).mul_(self.sigma)
+
+    def from_expected(self, mean: Tensor) -> Tensor:
+        values = interpolate(mean / self.sigma, _table().means, _table().values)
+        return values.clamp_(min=0).mul_(self.sigma)
+
     def in_units(self, factor: float) -> Self:
         return type(self)(self.sigma * factor)
 

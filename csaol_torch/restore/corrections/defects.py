@@ -14,9 +14,7 @@ from ...noise.model import NoiseModel
 from ...physics import psf_choice
 from ..pipeline.piece import Piece
 from ..pipeline.step import Step
-from .holes import Holes
-from .hot_pixels import sigmas_of
-from .variance_stabilisation import VarianceStabilisation
+from .hot_pixels import sigmas_of, stabilised
 
 _MARGIN = 2.0  # for optics that are sharper than their stated PSF
 
@@ -40,8 +38,7 @@ class Defects(Step):
     def apply(self, piece: Piece) -> Piece:
         if piece.values.is_complex():
             return piece
-        transforms = any(noise.sigmas is None for noise in piece.noises)
-        stable = VarianceStabilisation(transforms).apply(Holes().apply(piece))
+        stable = stabilised(piece)
         given = stable.values, sigmas_of(stable)
         single, _ = hot_pixels.find(*given, self.single)
         places = np.union1d(single, hot_pixels.find_clusters(*given, self.cluster))

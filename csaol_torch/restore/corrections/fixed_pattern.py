@@ -1,6 +1,7 @@
 """What the sensor adds to every frame of a movie alike. Frames cannot average it away."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
@@ -12,11 +13,12 @@ from ...models import model_choice
 from ...models.defaults import default_model, is_speed
 from ...noise.choice import choose_noise
 from ...noise.model import NoiseModel
-from ..pipeline.arrangement import Arrangement
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series, middle
+from ..registration import tracking
 from ..removal import denoised
+from ..series.movie import Movie
 from .base import Correction
 
 _GOLDEN = 0.618
@@ -24,8 +26,8 @@ _LEAST_SIZE, _GLANCE = 32, 256  # pixels
 _FITTED, _GLANCED, _MOST_PICTURES = 4, 32, 256  # pictures
 # The pattern's share of a frame's noise variance. Below it, the mean of 16 frames has more noise
 # of its own than of the pattern.
-_LEAST_SHARE, _SURE_SHARE = 0.07, 0.4
-_STRONG_SHARE = 0.7  # a pattern of 1.5 times the frames' own σ
+_LEAST_SHARE = 0.07
+_LEAST_MOVE = 1.0  # pixels, as a root mean square; the specimen's own grain then leaves the mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +35,12 @@ class FixedPattern(Correction):
     """The `pattern`, (1, C, *space) with a depth of 1, is subtracted.
 
     It is the noise of the mean over time, as far as that mean is noisier than its frames allow.
-    It is None if that noise may be the specimen's own grain. `sigmas` are each channel's. If a
-    `strong` pattern is the specimen's after all, the result is worse than the input.
+    A still specimen's own grain looks the same, so unless the user asks, the scene must be seen to
+    move under the pattern. `sigmas` are each channel's.
     """
 
-    pattern: Tensor | None
+    pattern: Tensor
     sigmas: list[float]
-    strong: bool = False
 
     name = "fixed pattern"
 
@@ -47,20 +48,19 @@ class FixedPattern(Correction):
     def planned(cls, request: Request, series: Series) -> Self | None:
         if not request.detector.fixed_pattern:
             return None
-        if series.time_axis is None or not series.is_real_picture(_LEAST_SIZE):
+        if (movie := Movie.of(series)) is None or not series.is_real_picture(_LEAST_SIZE):
             return None
         if not (request.screens and request.strength) or request.has_init:
             return None
         if series.noises and all(law.noiseless for law in series.noises[0].laws):
             return None
         rows, columns = series.shape[-2:]
-        glance = series.planes(middle(rows, _GLANCE), middle(columns, _GLANCE), _GLANCED)
-        shares, sure = _shares(torch.cat(list(glance)), series.layout.colour)
-        if not shares.any():
+        cuts = middle(rows, _GLANCE), middle(columns, _GLANCE)
+        glance = torch.cat(list(series.planes(*cuts, _GLANCED)))
+        if not (shares := _shares(glance, series.layout.colour)).any():
             return None
-        shares = shares * sure
-        if not shares.any():
-            return cls(None, [])
+        if request.detector.fixed_pattern == "auto" and not _moves(movie, cuts, glance):
+            return None
 
         mean, count = _mean(series)
         # The mean keeps as much noise as the frames alone would give it, which later steps expect.
@@ -72,37 +72,20 @@ class FixedPattern(Correction):
         pattern = noise * weights.to(noise)[:, None, None]
         depth = [1] * (len(series.shape) - 4)
         pattern = pattern.view(1, -1, *depth, rows, columns).cpu()
-        return cls(pattern, sigmas.tolist(), strong=bool(shares.max() > _STRONG_SHARE))
+        return cls(pattern, sigmas.tolist())
 
     def apply(self, piece: Piece) -> Piece:
-        if self.pattern is None:
-            return piece
         return piece.but(values=piece.values - piece.part_of(self.pattern))
 
-    def layout_after(self, layout: Arrangement) -> Arrangement:
-        return replace(layout, grainy=self.pattern is None)
-
-    def warnings(self) -> list[str]:
-        if not self.strong:
-            return []
-        return [
-            f"a grain of sigma {max(self.sigmas):.2g} lies in every frame, and was removed as the "
-            "sensor's; if it is the specimen's, give fixed_pattern=False (--no-fixed-pattern)"
-        ]
-
     def words(self) -> str:
-        return f"{self.name} (sigma {max(self.sigmas):.2g})" if self.sigmas else ""
+        return f"{self.name} (sigma {max(self.sigmas):.2g})"
 
     def facts(self) -> dict[str, Any]:
         return {"sigmas": self.sigmas}
 
 
-def _shares(stack: Tensor, colour: bool) -> tuple[Tensor, Tensor]:
-    """For each channel of (pictures, C, Y, X): how much of the noise's variance stays, or 0.
-
-    Also whether that is surely the sensor's. A faint grain in the bright parts alone, or one that
-    the fit cannot tell from texture, may be the specimen's.
-    """
+def _shares(stack: Tensor, colour: bool) -> Tensor:
+    """For each channel of (pictures, C, Y, X): how much of the noise's variance stays, or 0."""
     count, mean = len(stack), stack.nanmean(0)
     # Even steps could meet the same slice of each volume.
     frames = stack[sorted({int(count * (n * _GOLDEN % 1)) for n in range(1, _FITTED + 1)})]
@@ -117,15 +100,23 @@ def _shares(stack: Tensor, colour: bool) -> tuple[Tensor, Tensor]:
     # The finest scale is measured at once, and rules out most movies. The fits tell texture apart.
     rough = staying(roughness(mean[None]) / roughness(frames)) > _LEAST_SHARE / 2
     if not rough.any():
-        return rough.to(stack), rough
+        return rough.to(stack)
     values = torch.where(mean.isfinite(), mean, mean.nanmedian())
     of_mean, of_frames = (choose_noise(list(each), colour=colour) for each in ([mean], frames))
-    by_pixel = staying(_variances(of_mean, values) / _variances(of_frames, values)).flatten(1)
-    darkest = values.flatten(1).topk(by_pixel.shape[1] // 4, largest=False, sorted=False).indices
-    shares, in_the_dark = by_pixel.mean(1), by_pixel.gather(1, darkest).mean(1)
-    sure = (shares > _SURE_SHARE) | ((in_the_dark > shares / 2) & (not of_mean.doubts))
+    shares = staying(_variances(of_mean, values) / _variances(of_frames, values)).mean((1, 2))
     # In a short movie, a small error of either fit would pass for a pattern.
-    return shares * (rough & (shares > _LEAST_SHARE + 0.3 / (count - 1) ** 2)), sure
+    return shares * (rough & (shares > _LEAST_SHARE + 0.3 / (count - 1) ** 2))
+
+
+def _moves(movie: Movie, cuts: Sequence[slice], glance: Tensor) -> bool:
+    """Whether the scene moves as a whole in most frames: in a few from all over, or in a run."""
+    noise = choose_noise([glance[len(glance) // 2]], colour=movie.series.layout.colour)
+    frames, source = range(movie.count), movie.for_registration(noise, cuts)
+    for probe in tracking.probe_of(frames), frames[middle(len(frames), _GLANCED)]:
+        groups = tracking.registered(source, probe, non_rigid=False)
+        if sum(each.matched for each in groups if each.extent > _LEAST_MOVE) > len(probe) / 2:
+            return True
+    return False
 
 
 def _variances(noise: NoiseModel, values: Tensor) -> Tensor:

@@ -12,6 +12,8 @@ from ..pipeline.request import Request
 from ..pipeline.series import Series
 from ..pipeline.step import Halo, Inner
 from .base import Correction
+from .holes import Holes
+from .variance_stabilisation import VarianceStabilisation
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,29 @@ class HotPixels(Correction):
 
     def facts(self) -> dict[str, Any]:
         return {"repaired": self.repaired}
+
+
+class MarkedHotPixels(HotPixels):
+    """For steps that take linear values with holes: hot pixels are holes to them."""
+
+    def around(self, piece: Piece, inner: Inner) -> Piece:
+        stable = stabilised(piece)
+        places, _ = hot_pixels.find(stable.values, sigmas_of(stable))
+        del stable
+        if not len(places):
+            return inner(piece)
+        hot = torch.tensor(places, device=piece.values.device)
+        piece.findings.hot_pixels += len(places)
+        result = inner(piece.but(valid=piece.counted(piece.but(hot=hot)))).values.contiguous()
+        if not self.repaired:
+            result.view(-1)[hot] = piece.values.take(hot)
+        return piece.but(values=result)
+
+
+def stabilised(piece: Piece) -> Piece:
+    """With its holes closed."""
+    transforms = any(noise.sigmas is None for noise in piece.noises)
+    return VarianceStabilisation(transforms).apply(Holes().apply(piece))
 
 
 def sigmas_of(piece: Piece) -> np.ndarray:

@@ -27,11 +27,12 @@ _CHANNELS = 1  # their axis in a piece
 class Repeats(Correction):
     """For the channels and each axis of space: which distinct slice each position shows.
 
-    An axis without repeats has None.
+    An axis without repeats has None. With a `single` image, only space can hold frames.
     """
 
     channels: Sources
     space: tuple[Sources, ...]
+    single: bool = False
 
     name, generic = "repeats", True
 
@@ -52,7 +53,7 @@ class Repeats(Correction):
         for axis, size in enumerate(series.shape[2:]):
             if all(each[axis + 1] for each in found) and len(found[0][axis + 1] or ()) < size:
                 space[axis] = _along(series, numbers[0], axis)
-        return cls(channels, tuple(space)) if channels or any(space) else None
+        return cls(channels, tuple(space), series.shape[0] == 1) if channels or any(space) else None
 
     def _present(self, piece: Piece) -> dict[int, Sequence[int]]:
         """By the axis of the piece: the distinct slice that each of its positions shows."""
@@ -89,6 +90,9 @@ class Repeats(Correction):
 
     def widened(self, halo: Halo) -> Halo:
         runs = [int(np.bincount(each).max()) if each else 1 for each in self.space]
+        if self.single and self.space[0] and halo[0]:
+            # Runs of distinct frames start anywhere among the stored ones, so they become a margin.
+            halo = 0, halo[0], *halo[2:]
         return halo[0], *(width * run for width, run in zip(halo[1:], runs, strict=True))
 
     def shape_after(self, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from ...noise import shrinkage
-from ...noise.clipping import Limits
+from ...noise.clipping import UNCLIPPED, Limits
 from ...noise.families.gaussian import Gaussian
-from ...noise.family import Family
 from ...noise.model import NoiseModel
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
@@ -38,12 +37,7 @@ class VarianceStabilisation(Correction):
     @classmethod
     def planned(cls, request: Request, series: Series) -> Self:
         transforms = any(noise.sigmas is None for noise in series.noises)
-        sigma_alone = request.noise in (None, "gaussian") and not request.blind
-        bounded = request.screens and not sigma_alone
-        unsure = request.blind and shrinkage.better_left(
-            series.noises[0], series.sample[0].values[0]
-        )
-        return cls(transforms, bounded, request.repair, unsure or not request.strength)
+        return cls(transforms, is_bounded(request), request.repair, is_idle(request, series))
 
     def apply(self, piece: Piece) -> Piece:
         values, noises = piece.values, piece.own_noises()
@@ -74,7 +68,10 @@ class VarianceStabilisation(Correction):
                     law = noise.laws[channel % len(noise.laws)]
                     limits = noise.limits[channel % len(noise.limits)]
                     valid = None if piece.valid is None else piece.valid[index]
-                    _bound(result[index], piece.values[index], valid, law, limits)
+                    clean, noisy = result[index], piece.values[index]
+                    clean.clamp_(*bounds_of(noisy, valid, limits))
+                    if math.isfinite(law.floor):  # the transform has flattened lower values
+                        torch.where(noisy < law.floor, noisy, clean, out=clean)
         # The inverse would not give a hot pixel its very value, so it is put back out here.
         if (hot := outcome.hot) is not None and not self.repaired:
             result.view(-1)[hot] = piece.values.take(hot)
@@ -103,14 +100,22 @@ def _levels(noise: NoiseModel, channels: int) -> list[float]:
     return levels * (channels // len(levels))
 
 
-def _bound(
-    result: Tensor, noisy: Tensor, valid: Tensor | None, law: Family, limits: Limits
-) -> None:
-    """Keep a channel within its clipping, and magnitudes and counts positive."""
+def is_idle(request: Request, series: Series) -> bool:
+    """Whether the image is to come back as it is."""
+    if request.blind and shrinkage.better_left(series.noises[0], series.sample[0].values[0]):
+        return True
+    return not request.strength
+
+
+def is_bounded(request: Request) -> bool:
+    """With nothing but a σ, the result is the model's own."""
+    return request.screens and (request.blind or request.noise not in (None, "gaussian"))
+
+
+def bounds_of(noisy: Tensor, valid: Tensor | None, limits: Limits) -> Limits:
+    """A channel stays within its clipping, and magnitudes and counts stay positive."""
     values = noisy if valid is None else noisy[valid]
-    if values.numel():
-        least, most = map(float, values.aminmax())
-        low = max(min(limits[0], least), 0 if least >= 0 else -math.inf)
-        result.clamp_(low, max(limits[1], most))
-        if least < law.floor:  # the transform has flattened these values
-            torch.where(noisy < law.floor, noisy, result, out=result)
+    if not values.numel():
+        return UNCLIPPED
+    least, most = map(float, values.aminmax())
+    return max(min(limits[0], least), 0 if least >= 0 else -math.inf), max(limits[1], most)

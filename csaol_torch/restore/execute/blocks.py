@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -27,7 +27,15 @@ Read = Callable[[Region], np.ndarray]
 _MOST_CHANNELS, _STEP = 4, 16
 _BLOCK_VALUES = {1: 3 * 2**22, 2: 3 * 2**22, 3: 6e6}  # a volume's stages hold twice the copies
 _SOLVER_VALUES = 8e6  # which the solvers take as one tile
-_MOVIE_VALUES = 2e7  # a block holds whole windows of frames, and the model takes a few at a time
+_SERIES_VALUES = 3e7  # a block holds whole runs of frames, of which the model gets a few pictures
+
+
+class Halos(NamedTuple):
+    """For each axis: the `widths` that a block needs around it, and the length of the `runs` that
+    it reads whole, or 0."""
+
+    widths: list[int]
+    runs: list[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,24 +112,21 @@ class Blocks:
         sizes, like = tuple(self.layout.sizes(self.shape)[1:]), _like(self.dtype, self.device)
         return self.request.plan(Series(reader, sizes, self.layout, like, self.stated[number]))
 
-    def halos(self, needed: Sequence[Halo]) -> list[int]:
-        """For each of the array's axes, the widest of these halos along (images, *space)."""
-        images, *space = (max(widths) for widths in zip(*needed, strict=True))
-        halos = dict.fromkeys(self.layout.shared, images)
-        halos |= zip(self.layout.space, space, strict=True)
-        return [halos.get(axis, 0) for axis in range(len(self.shape))]
+    def halos(self, needed: Sequence[Halo]) -> Halos:
+        """The widest of these, for each of the array's axes."""
+        run, *space = (max(widths) for widths in zip(*needed, strict=True))
+        layout, axes = self.layout, range(len(self.shape))
+        several = [axis for axis in layout.shared if self.shape[axis] > 1]
+        time, widths = several or layout.space[:1], dict(zip(layout.space, space, strict=True))
+        return Halos([widths.get(a, 0) for a in axes], [run * (a in time) for a in axes])
 
-    def widened(self, region: Region, halos: Sequence[int]) -> Region:
+    def widened(self, region: Region, halos: Halos) -> Region:
         """What is read for a block."""
         wide = []
-        for axis, (cut, halo, size) in enumerate(zip(region, halos, self.shape, strict=True)):
-            if halo and axis in self.layout.shared:  # whole runs of images
-                stop = math.ceil(cut.stop / halo) * halo
-                wide.append(slice(cut.start - cut.start % halo, min(size, stop)))
-                continue
-            start = max(0, cut.start - halo)
+        for cut, size, halo, run in zip(region, self.shape, *halos, strict=True):
+            start, stop, run = max(0, cut.start - halo), cut.stop + halo, run or 1
             start -= start % GRID if halo else 0
-            wide.append(slice(start, min(size, cut.stop + halo)))
+            wide.append(slice(start - start % run, min(size, math.ceil(stop / run) * run)))
         return tuple(wide)
 
     def whole_axes(self) -> tuple[int, ...]:
@@ -129,6 +134,7 @@ class Blocks:
         layout, request = self.layout, self.request
         tied = (
             layout.colour
+            or request.may_join(layout.sizes(self.shape)[2])
             or len(layout.channels) > 1
             or traits_of(request.model).channels not in (None, 1)
             or getattr(request.noise, "mixing", None) is not None
@@ -136,21 +142,21 @@ class Blocks:
         few = layout.sizes(self.shape)[2] <= _MOST_CHANNELS and not request.has_physics
         return layout.channels if tied or few else ()
 
-    def edges(self, halos: Sequence[int]) -> list[int]:
+    def edges(self, needed: Halos) -> list[int]:
         """The largest blocks that fit the memory with their halos."""
-        cuttable = self.layout.space
+        halos, runs = needed
+        cuttable = [axis for axis in self.layout.space if not runs[axis]]
         whole = {*cuttable, *self.whole_axes()}
         edges = [
-            size if axis in whole else min(size, halos[axis] or 1)
+            size if axis in whole else min(size, runs[axis] or 1)
             for axis, size in enumerate(self.shape)
         ]
-        margins = [halo * (axis in cuttable) for axis, halo in enumerate(halos)]
-        most = _SOLVER_VALUES if self.request.has_physics else _BLOCK_VALUES[len(cuttable)]
-        most = _MOVIE_VALUES if self.request.aligns and self.layout.is_movie(self.shape) else most
+        most = _SOLVER_VALUES if self.request.has_physics else _BLOCK_VALUES[len(self.layout.space)]
+        most = _SERIES_VALUES if any(runs) else most
         most /= math.prod(self.request.factors())
 
         def values_read() -> int:
-            sides = zip(self.shape, edges, margins, strict=True)
+            sides = zip(self.shape, edges, halos, strict=True)
             return math.prod(min(size, edge + 2 * halo) for size, edge, halo in sides)
 
         while values_read() > most:

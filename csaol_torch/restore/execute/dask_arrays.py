@@ -13,7 +13,7 @@ from ...models.tiling import GRID
 from ..pipeline.arrangement import Region
 from ..pipeline.plan import Plan
 from ..pipeline.request import Request
-from .blocks import Blocks, within
+from .blocks import Blocks, Halos, within
 from .memory import broadcast_mask
 
 
@@ -27,8 +27,9 @@ def restore_lazily(array: Any, request: Request, mask: Any) -> Any:
         values = dask.array.where(mask != 0, values, np.nan).astype(blocks.dtype)
     # A plan that needs more than is likely reads it itself.
     likely = blocks.halos([request.likely_halo(array.shape)])
-    halos = [min(-(-n // GRID) * GRID, size) for n, size in zip(likely, array.shape, strict=True)]
-    chunked = values.rechunk(_chunks(values, blocks, halos))
+    pairs = zip(likely.widths, array.shape, strict=True)
+    halos = [min(-(-n // GRID) * GRID, size) for n, size in pairs]
+    chunked = values.rechunk(_chunks(values, blocks, Halos(halos, likely.runs)))
     cut = [axis for axis in blocks.layout.space if chunked.numblocks[axis] > 1]
     depth = {axis: halo * (axis in cut) for axis, halo in enumerate(halos)}
     work = dask.delayed(_Work(values, blocks, chunked.chunks, depth), traverse=False)
@@ -96,7 +97,7 @@ def _block(
     plan: Plan = plans.item()
     pairs = zip(work.starts, block_id, strict=True)
     region = tuple(slice(starts[index], starts[index + 1]) for starts, index in pairs)
-    given = work.blocks.widened(region, list(work.depth.values()))
+    given = work.blocks.widened(region, Halos(list(work.depth.values()), [0] * len(region)))
     wide = work.blocks.widened(region, work.blocks.halos([plan.halo()]))
     suffices = all(
         a.start <= b.start and b.stop <= a.stop for a, b in zip(given, wide, strict=True)
@@ -107,12 +108,12 @@ def _block(
     return report.image
 
 
-def _chunks(values: Any, blocks: Blocks, halos: Sequence[int]) -> tuple[Any, ...]:
+def _chunks(values: Any, blocks: Blocks, halos: Halos) -> tuple[Any, ...]:
     """The array's own where they serve: aligned, and several times as long as their halo."""
     chunks = []
     for axis, most in enumerate(blocks.edges(halos)):
-        edge, halo = most, halos[axis]
-        if axis in blocks.layout.space:
+        edge, halo = most, halos.widths[axis]
+        if axis in blocks.layout.space and not halos.runs[axis]:
             edge = max(min(max(values.chunksize[axis], 4 * halo), most), halo)
             edge = -(-edge // GRID) * GRID if halo else edge
         count, rest = divmod(values.shape[axis], edge)

@@ -10,7 +10,7 @@ from ...core.tensors import as_float
 from ..pipeline.arrangement import Region
 from ..pipeline.plan import Plan
 from ..pipeline.report import Denoised
-from .blocks import Blocks, Read
+from .blocks import Blocks, Halos, Read
 
 _EXCERPTS = {1: (4096,), 2: (1024, 1024), 3: (16, 384, 384)}
 _PERIOD = 12  # of every mosaic
@@ -44,7 +44,7 @@ class Regions:
         before, after = self.read(region := tuple(cuts)), self.restored(region).image
         return layout.batched(as_float(before))[0], layout.batched(as_float(after))[0]
 
-    def halos_at(self, region: Region) -> list[int]:
+    def halos_at(self, region: Region) -> Halos:
         return self.blocks.halos([self.plan_at(region).halo()])
 
     def needed_for(self, region: Region) -> Region:

@@ -21,7 +21,7 @@ from ...io.reading import reading
 from ...io.values import band_axes, cast, clipped_to, loses_peaks
 from ..pipeline.arrangement import Region
 from ..pipeline.plan import Plan
-from .blocks import Blocks
+from .blocks import Blocks, Halos
 from .journal import Entry, Journal, digest
 
 
@@ -61,7 +61,7 @@ class StoreWork:
     source: FileReader
     blocks: Blocks
     plans: list[Plan]
-    halos: list[int]
+    halos: Halos
     edges: list[int]
     target: ImageInfo
     array: Path

@@ -65,7 +65,7 @@ def stream(
     with locked(path), progress_callback(progress, int(np.prod(image.shape))) as on_progress:
         plans = [blocks.plan(number, source.read) for number in blocks.series]
         halos = blocks.halos([plan.halo() for plan in plans])
-        pairs = zip(blocks.edges(halos), halos, strict=True)
+        pairs = zip(blocks.edges(halos), halos.widths, strict=True)
         edges = [min(edge, longest) if longest and halo else edge for edge, halo in pairs]
         job = digest([identity_of(image), _decided(plans), blocks.mask, edges, halos])
 

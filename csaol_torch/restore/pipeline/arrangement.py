@@ -22,8 +22,7 @@ class Arrangement:
 
     The first of three spatial axes is time if `frames`. Unless the volume is `solid`, its slices
     may be too far apart to help each other. `axes` has their letters, if they have any, and they
-    are `guessed` if neither the user nor a file has said them. A `grainy` movie has a grain in all
-    frames that may be the specimen's.
+    are `guessed` if neither the user nor a file has said them.
     """
 
     series: tuple[int, ...]
@@ -35,7 +34,6 @@ class Arrangement:
     solid: bool = True
     axes: str = ""
     guessed: bool = False
-    grainy: bool = False
 
     @classmethod
     def named(cls, axes: str, shape: Sequence[int], spacing: Spacing = None) -> Self:

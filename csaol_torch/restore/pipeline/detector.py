@@ -27,11 +27,15 @@ class Detector:
     dark: Any = None
     flat: Any = None
     mosaic: MosaicChoice = None
-    fixed_pattern: bool = True  # whether one is sought in a movie
+    fixed_pattern: bool | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
         if self.stripes not in (None, False, "auto", "rows", "columns"):
             raise ValueError(f"stripes must be 'auto', 'rows' or 'columns', not {self.stripes!r}")
+        if self.fixed_pattern not in ("auto", True, False):
+            raise ValueError(
+                f"fixed_pattern must be 'auto', True or False, not {self.fixed_pattern!r}"
+            )
         if self.mosaic is None or self.mosaic is False:
             return
         if not (isinstance(self.mosaic, str) and mosaics.is_pattern(self.mosaic.upper())):

@@ -64,6 +64,11 @@ class Piece:
     def but(self, **changes: Any) -> Self:
         return type(self)(**vars(self) | changes)
 
+    def within(self, start: float, stop: float) -> Self:
+        """It stands for the work between these shares of its own."""
+        first, last = self.share
+        return self.but(share=(first + start * (last - first), first + stop * (last - first)))
+
     def cut(self, region: Region) -> Self:
         """A part of it, by slices along (images, *space) that count from its own first value."""
         cuts = region[0], slice(None), *region[1:]

@@ -56,10 +56,8 @@ class Plan:
         return run(Piece.whole(result[None])).values[0]
 
     def residual(self, data: Tensor, predicted: Tensor) -> Residual:
-        y, fit = (
-            self.noise.stabilize(self.by_fitted_channel(x)[0].real) for x in (data, predicted)
-        )
-        return residual_of(y, fit, y.new_ones(()), self.noise, (y - fit).isfinite())
+        y, fit = (self.by_fitted_channel(x)[0].real for x in (data, predicted))
+        return residual_of(y, fit, self.noise, (y - fit).isfinite())
 
     def by_fitted_channel(self, image: Tensor) -> tuple[Tensor, list[str]]:
         """(C, *space) with the channels that `noise` has, and their names if they are new ones."""

@@ -26,7 +26,7 @@ from .plan import Plan
 from .series import Series
 from .step import Halo
 
-Align = bool | Literal["auto"]
+Switch = bool | Literal["auto"]
 _OF_THE_SOLVER = "max_iterations", "tolerance", "callback"
 
 
@@ -55,7 +55,8 @@ class Request(ABC):
     repair: bool = False
     tile: int | None = None
     judge: bool = False
-    align: Align = "auto"
+    align: Switch = "auto"
+    joint: Switch = "auto"
     detector: Detector = Detector()
     solver: dict[str, Any] = field(default_factory=dict)
     layout: Arrangement = Arrangement((), (), (), (), False)  # once it is `fitted_to` an image
@@ -116,9 +117,8 @@ class Request(ABC):
     def takes_spectrum(self) -> bool:
         return is_speed(self.model) or traits_of(self.model).takes_spectrum
 
-    @property
-    def aligns(self) -> bool:
-        """Whether a movie's frames are registered."""
+    def may_join(self, channels: int) -> bool:
+        """Whether a plan may denoise so many channels together."""
         return False
 
     @property

@@ -1,12 +1,14 @@
 """Whether what was removed looks like the noise that was meant to go."""
 
+import math
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ...noise.model import NoiseModel
 
-_BLOCK, _MOST_VALUES = 8, 2**16
+_BLOCK, _MOST_VALUES, _FEWEST_PLANES = 8, 2**16, 16
 
 
 class Residual(NamedTuple):
@@ -28,24 +30,34 @@ class Residual(NamedTuple):
 
 
 def residual_of(
-    noisy: Tensor, denoised: Tensor, levels: Tensor, noise: NoiseModel, valid: Tensor | None
+    noisy: Tensor, denoised: Tensor, noise: NoiseModel, valid: Tensor | None
 ) -> Residual:
-    """For one stabilised (C, *spatial) image, on bands of rows that are spread over it."""
+    """For one (C, *spatial) image, on bands of rows that are spread over it."""
     width, count = min(_BLOCK, noisy.shape[-1]), noisy.shape[-1] // min(_BLOCK, noisy.shape[-1])
     height = min(_BLOCK, noisy.shape[-2]) if noisy.ndim > 2 else 1
-    step = height * (noisy.numel() // _MOST_VALUES + 1)
+    planes = math.prod(noisy.shape[1:-2])
+    slices = max(1, min(planes // _FEWEST_PLANES, noisy.numel() // _MOST_VALUES))
+    step = height * (noisy.numel() // slices // _MOST_VALUES + 1)
 
     def blocks(image: Tensor) -> Tensor:
+        """(C, blocks, pixels)."""
         image = image.expand_as(noisy)[..., : count * width]
-        image = image if noisy.ndim > 2 else image[:, None]
-        return (
-            image.unfold(-2, height, step).unflatten(-2, (count, width)).reshape(-1, width * height)
-        )
+        image = image[:, ::slices] if noisy.ndim > 2 else image[:, None]
+        bands = image.unfold(-2, height, step).unflatten(-2, (count, width))
+        return bands.reshape(len(noisy), -1, width * height)
 
+    laws = noise.for_channels(range(len(noisy))).laws
+    before, after = (
+        torch.cat([law.stabilize(x) for law, x in zip(laws, blocks(image), strict=True)])
+        for image in (noisy, denoised)
+    )
+    levels = noisy.new_tensor([noise.aim * (not law.noiseless) for law in laws])
+    levels = levels.view(-1, *[1] * (noisy.ndim - 1))
     sigma = blocks(levels if noise.sigma_map is None else levels * noise.sigma_map.to(levels))
+    sigma = sigma.flatten(0, 1)
     usable = sigma.amin(1) > 0
-    usable = usable if valid is None else usable & blocks(valid).all(1)
-    sigma, before, after = (part[usable] for part in (sigma, blocks(noisy), blocks(denoised)))
+    usable = usable if valid is None else usable & blocks(valid).all(2).flatten()
+    sigma, before, after = (part[usable] for part in (sigma, before, after))
     if len(sigma) < 4:
         return Residual(0.0, 0.0, 0.0, 0.0)
     energy = ((before - after) / sigma).square().mean(1)

@@ -127,14 +127,17 @@ class Series:
             return [0]
         return samples.informative([piece.with_nan() for piece in self.sample])
 
-    def after(self, correction: Step) -> Self:
-        """The series as the next correction, or the fit of the noise, will see it."""
+    def after(self, correction: Step, lazily: bool = False) -> Self:
+        """The series as the next correction, or the fit of the noise, will see it.
+
+        `lazily` leaves the sample to be read again, if it is needed at all.
+        """
         return dataclasses.replace(
             self,
             layout=correction.layout_after(self.layout),
             noises=tuple(map(correction.noise_after, self.noises)),
             corrections=(*self.corrections, correction),
-            kept=[correction.apply(piece) for piece in self.kept],
+            kept=[] if lazily else [correction.apply(piece) for piece in self.kept],
         )
 
 

@@ -10,7 +10,7 @@ from .arrangement import Arrangement, Region
 from .piece import Piece
 
 Inner = Callable[[Piece], Piece]
-# Along (images, *space). For the images it is no margin, but the length of runs to read whole.
+# The length of the runs of frames that are read whole, or 0; then a margin for each axis of space.
 Halo = tuple[int, ...]
 
 
@@ -22,7 +22,6 @@ class Step:
     # True if the step holds nothing that belongs to one image or place, and is wholly undone.
     # Then series with equal steps may run as one batch, and blank blocks are passed over.
     generic: ClassVar[bool] = False
-    merges_frames: ClassVar[bool] = False
 
     def apply(self, piece: Piece) -> Piece:
         """The way in. What is planned later, and the fit of the noise, see the series this way."""

@@ -16,7 +16,6 @@ from torch import Tensor
 
 from . import warping
 from .details import Details, rims
-from .likeness import Aligned
 
 _MOST_DISPLACEMENT = 8.0  # pixels
 _CELL = 12  # pixels a side, at least, of a cell of the field's grid
@@ -25,6 +24,16 @@ _LEAST_MOVE = 0.04  # pixels; interpolation would cost more than such a move
 _LEAST_LOG_ODDS = 12.0  # of a displacement field against none, for it to be used
 _MOST_STEPS = 6  # of Gauss-Newton
 _LEAST_GAIN = 0.05  # a step that lowers the frames' scatter by a smaller share is the last
+
+
+class Aligned(NamedTuple):
+    """`frames` (T, C, *space) lie on each other. `inside` (T, 1, *space) is 0 past one's edge."""
+
+    frames: Tensor
+    inside: Tensor
+
+    def mean(self) -> Tensor:
+        return (self.frames * self.inside).sum(0) / self.inside.sum(0).clamp(min=1e-6)
 
 
 class Fit(NamedTuple):

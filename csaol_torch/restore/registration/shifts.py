@@ -61,7 +61,7 @@ def register_frames(details: Details, seed: int, limits: Sequence[int]) -> Regis
         shifts, found = (places - places[seed]) * matches[:, None], matches
         if settled or int(found.sum()) == 1:
             break
-    if found.float().mean() < _MOST and _too_faint(details, float(energies.median())):
+    if found.float().mean() < _MOST and _too_faint(details, float(energies.quantile(0.75))):
         frames_apart = torch.arange(len(frames), device=frames.device) - seed
         shifts = frames_apart[:, None] * _speed(waves, sizes, limits)
         found = (shifts.abs() <= shifts.new_tensor(limits)).all(1)

@@ -12,22 +12,20 @@ from ...models import model_choice
 from ...models.defaults import default_model, is_speed
 from ...models.protocol import traits_of
 from ...models.tiling import Tiles, model_halo, tiles_for, window
-from ..corrections.alignment import Alignment, halo_for
 from ..corrections.binning import Binning
 from ..corrections.calibration import Calibration
 from ..corrections.complex_parts import ComplexParts
-from ..corrections.drifting_slices import DriftingSlices
-from ..corrections.faint_flux import FaintFlux
+from ..corrections.faint_sources import FaintSources
 from ..corrections.fixed_pattern import FixedPattern
-from ..corrections.frame_flux import FrameFlux
-from ..corrections.guard import Guard
 from ..corrections.holes import Holes
-from ..corrections.hot_pixels import HotPixels
+from ..corrections.hot_pixels import HotPixels, MarkedHotPixels
 from ..corrections.missing import Missing
 from ..corrections.mosaic import Mosaic
 from ..corrections.phase import Phase
 from ..corrections.repeats import Repeats
 from ..corrections.rescaling import Rescaling
+from ..corrections.residual_test import ResidualTest
+from ..corrections.sparse_counts import SparseCounts
 from ..corrections.stains import Stains
 from ..corrections.stripes import Stripes
 from ..corrections.variance_stabilisation import VarianceStabilisation
@@ -36,9 +34,13 @@ from ..pipeline.piece import Piece
 from ..pipeline.plan import Plan
 from ..pipeline.request import Request
 from ..pipeline.series import Series
-from ..pipeline.step import Halo
+from ..pipeline.step import Halo, Step
 from ..pipeline.task import Task
 from ..removal import denoise_stable, is_white
+from ..series import noise, time_factor
+from ..series.conditions import wants_band_factor, wants_time_factor
+from ..series.pages import Pages
+from ..series.time_factor import TimeFactor
 
 # From the outermost to the innermost. The noise and the model are chosen for what these leave.
 BEFORE_THE_FIT = (
@@ -50,14 +52,16 @@ BEFORE_THE_FIT = (
     Phase,
     Repeats,
     Stripes,
+    Pages,
     FixedPattern,
 )
-# These are planned once the noise is known, all on the series that the fit saw.
+# These are planned once the noise is known, all on the series that the fit saw. With a factor along
+# time or across the channels, the values stay linear, and only the second list serves.
 AFTER_THE_FIT = (
-    ComplexParts, FrameFlux, FaintFlux, Binning, VarianceStabilisation, Holes, HotPixels, Guard,
-    DriftingSlices, Alignment,
+    ComplexParts, ResidualTest, FaintSources, Binning, VarianceStabilisation, Holes, HotPixels,
+    SparseCounts,
 )  # fmt: skip
-_LIKELY_MOVE = 24  # pixels, within a window of frames
+_LIKELY_MOVE = 24  # pixels, within a run of frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +77,9 @@ class Denoising(Task):
         """A block that starts off the model's grid is extended back to it."""
         assert piece.levels is not None
         traits, values = traits_of(self.model), piece.values
+        if not len(values):  # tiles in which nothing changes
+            on_progress(1)
+            return values
         seen = piece.origin[1:][-(traits.spatial_dims or values.ndim - 2) :]
         added = [0] * (values.ndim - 2 - len(seen)) + [start % traits.alignment for start in seen]
         if any(added):
@@ -105,13 +112,12 @@ class DenoisingRequest(Request):
         super().__post_init__()
         if self.has_init and self.noise not in (None, "gaussian"):
             raise ValueError("only white Gaussian noise takes an init; leave out one or the other")
-        if self.align not in ("auto", True, False):
-            raise ValueError(f"align must be 'auto', True or False, not {self.align!r}")
+        for name, value in ("align", self.align), ("joint", self.joint):
+            if value not in ("auto", True, False):
+                raise ValueError(f"{name} must be 'auto', True or False, not {value!r}")
 
-    @property
-    def aligns(self) -> bool:
-        """A model of the user's choice takes the frames as they lie, unless `align` insists."""
-        return is_speed(self.model) if self.align == "auto" else bool(self.align)
+    def may_join(self, channels: int) -> bool:
+        return wants_band_factor(self, len(self.detector.mosaic or "") or channels)
 
     def fitted_to(self, shape: Sequence[int], like: Tensor) -> Self:
         fitted = super().fitted_to(shape, like)
@@ -127,28 +133,40 @@ class DenoisingRequest(Request):
         return fitted
 
     def plan(self, stored: Series) -> Plan:
-        series = planning.with_noise(self, planning.corrected(self, stored, BEFORE_THE_FIT))
-        inner = list(filter(None, (kind.planned(self, series) for kind in AFTER_THE_FIT)))
-        # Registered frames have helped each other before the model sees them.
-        merged = series.layout.frames and any(step.merges_frames for step in inner)
-        model, name = planning.chosen_model(self, series, deep=False if merged else None)
-        white = is_white(series.noises)
-        tiles = tiles_for(model, series.shape, series.like, self.tile, white=white)
-        task = Denoising(model, tiles, series.shape[2:], white, self.solver)
+        series, bands = noise.with_noise(self, planning.corrected(self, stored, BEFORE_THE_FIT))
+        seen = series.after(bands, lazily=True) if bands else series
+        frames = TimeFactor.planned(self, seen)
+        inner: list[Step | None]
+        if bands or frames:
+            test = ResidualTest.for_factors(self, bool(frames) or not series.noises[0].is_constant)
+            inner = [MarkedHotPixels.planned(self, series), test, bands, frames]
+        else:
+            inner = [kind.planned(self, series) for kind in AFTER_THE_FIT]
+        # Frames have helped each other before the model sees them.
+        deep = False if frames and series.layout.frames else None
+        model, name = planning.chosen_model(self, seen, deep)
+        white = is_white(seen.noises)
+        tiles = tiles_for(model, seen.shape, seen.like, self.tile, white=white)
+        task = Denoising(model, tiles, seen.shape[2:], white, self.solver)
         return planning.assembled(self, stored, series, inner, task, name)
 
     def likely_halo(self, shape: Sequence[int]) -> Halo:
         """The widest of the models that a plan could choose."""
         layout, models, dims = self.layout, [self.model], len(self.layout.space)
-        aligns = self.aligns and layout.is_movie(shape)
+        _, images, channels, *sizes = layout.sizes(shape)
+        factor = wants_time_factor(self) and layout.is_movie(shape)
         if is_speed(self.model):
-            colour = layout.colour and layout.sizes(shape)[2] == 3
-            depths = {False} if dims < 3 or (aligns and layout.frames) else {True, layout.solid}
+            colour = layout.colour and channels == 3
+            depths = {False} if dims < 3 or (factor and layout.frames) else {True, layout.solid}
             names = (
                 default_model(self.model, colour=colour, deep=d, frames=layout.frames)
                 for d in depths
             )
             models = list(map(model_choice.shipped, names))
         halos = [model_halo(model, dims, white=self.sigma is not None) for model in models]
-        halo, axis = tuple(map(max, zip(*halos, strict=True))), int(layout.frames)
-        return halo_for(halo, axis, [_LIKELY_MOVE] * (dims - axis)) if aligns else halo
+        halo = tuple(map(max, zip(*halos, strict=True)))
+        if not factor:
+            return halo
+        count, *sizes = sizes if layout.frames else (images, *sizes)
+        length = len(time_factor.runs_of(count, channels, sizes)[0])
+        return time_factor.halo_for(halo, length, [_LIKELY_MOVE * bool(self.align)] * len(sizes))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.tensors import as_float
-from ...restore.execute.blocks import Blocks
+from ...restore.execute.blocks import Blocks, Halos
 from ...restore.execute.memory import restore_in_memory
 from ...restore.execute.regions import Regions
 from ...restore.pipeline.arrangement import Region
@@ -124,7 +124,7 @@ def _lazily(order: Order, view: View, job: Job) -> Outcome:
     return Outcome([lazy.result() for lazy in levels], [lazy.residual() for lazy in levels], facts)
 
 
-def _lazy(level: PyramidLevel, regions: Regions, halos: list[int]) -> Lazy:
+def _lazy(level: PyramidLevel, regions: Regions, halos: Halos) -> Lazy:
     def compute(region: Region) -> np.ndarray:
         report = regions.restored(region)
         report.warn()
@@ -132,5 +132,6 @@ def _lazy(level: PyramidLevel, regions: Regions, halos: list[int]) -> Lazy:
 
     edges, space = regions.blocks.edges(halos), regions.blocks.layout.space
     for axis in space:  # smaller than the memory allows, so that little more is done than is seen
-        edges[axis] = min(edges[axis], _BLOCK_EDGE if axis in space[-2:] else _BLOCK_DEPTH)
+        most = _BLOCK_EDGE if axis in space[-2:] else _BLOCK_DEPTH
+        edges[axis] = min(edges[axis], halos.runs[axis] or most)
     return Lazy(level, edges, compute)

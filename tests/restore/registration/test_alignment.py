@@ -8,8 +8,6 @@ from skimage import data
 from stand_ins import Blur
 
 import csaol_torch as cs
-from csaol_torch.restore.registration.details import Details
-from csaol_torch.restore.registration.likeness import Aligned, have_in_common
 
 SIGMA = 15.0
 
