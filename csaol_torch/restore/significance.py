@@ -13,8 +13,8 @@ from ..core.cells import Cells
 from ..core.smoothing import blurred
 from ..noise.model import NoiseModel
 
-_LEVELS = 4  # of the pyramid; the first has a width σ of 1.15 pixels, and each next one twice that
-REACH = 5 * 2 ** (_LEVELS - 1)  # pixels; values farther away hardly change what is found
+_LEVELS = 3  # of the pyramid; the first has a width σ of 1.15 pixels, and each next one twice that
+REACH = 4 * 2**_LEVELS  # pixels; values farther away do not change what is found
 _TAPS = (1 / 9, 2 / 9, 3 / 9, 2 / 9, 1 / 9)  # of `blurred` with a width of 3
 _SURE = 4.6  # in σ; noise reaches this in about one place of a hundred thousand
 _GROWTH = 10  # the support is where a tenth of the smoothing's weight lies on sure places

@@ -48,8 +48,8 @@ def test_a_fixed_pattern_is_named_or_kept(csaol, tmp_path, out):
     frames = cs.add_noise(filmed(np.zeros((6, 2))), 6) + 7 * torch.randn(64, 72)
     np.save(tmp_path / "a.npy", frames)
     command = "denoise", tmp_path / "a.npy", "--axes", "TYX", "--sigma", 6, "--out", tmp_path / out
-    assert "fixed pattern (sigma" in "".join(csaol(*command))
-    assert "fixed pattern" not in "".join(csaol(*command, "--no-fixed-pattern"))
+    assert "fixed pattern (sigma" in "".join(csaol(*command, "--fixed-pattern"))
+    assert "fixed pattern" not in "".join(csaol(*command))
 
 
 def test_the_fit_of_the_noise_names_stripes(csaol, photograph, tmp_path):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from ...core.cells import Cells
 from ...noise import clipping
 from ...noise.clipping import UNCLIPPED
+from ...noise.family import Family
 from ...noise.model import NoiseModel
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
@@ -18,13 +19,11 @@ from ..pipeline.series import Series
 from ..pipeline.step import Halo, Inner
 from ..significance import REACH, Significance
 from .base import Correction
-from .faint_sources import FaintSources
 from .variance_stabilisation import bounds_of, is_bounded
 
 _SLAB = 2**18  # values at a time, which stay in the cache
 _EMPTY = 1e-3  # photons a pixel that a dark result counts as, so that flux can return to it
-_REGION = {1: (512,), 2: (32, 32)}  # whose flux is kept; so large a sum adds next to no noise
-_FAINT, _BRIGHTEST = 10, 100  # photons, up to which pixels count alike; times that, again alike
+_REGION = (32, 32)  # pixels whose flux is kept; so large a sum adds next to no noise
 _TINY = 1e-30
 _NOTICEABLE = 0.05  # of the removed energy
 _STEPPED_BACK = (
@@ -44,7 +43,7 @@ class ResidualTest(Correction):
     """
 
     returns: bool
-    flux: Literal["all", "faint"] | None
+    flux: bool
     bounded: bool
     blind: bool
 
@@ -52,19 +51,17 @@ class ResidualTest(Correction):
 
     @classmethod
     def planned(cls, request: Request, series: Series) -> Self | None:
-        """For pictures. Networks keep sums by themselves, unless a few photons were stabilised."""
-        plain = not request.blind and all(
-            n.is_constant or n.sigma_map is not None for n in series.noises
-        )
-        returns = request.screens and request.strength > 0 and not plain
+        """For pictures. Under a σ that the user gave, the result is the model's own."""
+        told = not request.blind and all(noise.sigmas for noise in series.noises)
+        mapped = any(noise.sigma_map is not None for noise in series.noises)
+        returns = request.screens and request.strength > 0 and not (told or mapped)
         if not (returns or request.blind or request.judge):
             return None
-        faint = returns and FaintSources.planned(request, series) is not None
-        return cls(returns, "faint" if faint else None, is_bounded(request), request.blind)
+        return cls(returns, False, is_bounded(request), request.blind)
 
     @classmethod
-    def for_factors(cls, request: Request, flux: bool) -> Self:
-        return cls(True, "all" if flux else None, is_bounded(request), request.blind)
+    def of_factors(cls, request: Request, *, flux: bool) -> Self:
+        return cls(True, flux, is_bounded(request), request.blind)
 
     def around(self, piece: Piece, inner: Inner) -> Piece:
         outcome = inner(piece)
@@ -86,38 +83,36 @@ class ResidualTest(Correction):
         self, clean: Tensor, noisy: Tensor, known: Tensor | None, noise: NoiseModel, piece: Piece
     ) -> float:
         """One channel's result, plane by plane. Returns the energy that went back, in σ²."""
-        dims, law, returned = min(2, clean.ndim), noise.laws[0], 0.0
+        dims, (law,), (limits,) = min(2, clean.ndim), noise.laws, noise.limits
         factor = float(noise.covariance()) * (max(1, piece.strength) * noise.aim) ** 2
         test, origin = Significance.under(noise, dims, law.photon * factor), piece.origin[-dims:]
-        regions = Cells(_REGION[dims], origin, clean.shape[-dims:])
-        low, high = bounds_of(noisy, known, noise.limits[0]) if self.bounded else UNCLIPPED
-        planes = math.ceil(_SLAB / math.prod(regions.sizes)) if clean.ndim > dims else len(clean)
+        low, high = bounds_of(noisy, known, limits) if self.bounded else UNCLIPPED
+        planes = math.ceil(_SLAB / clean[0].numel()) if clean.ndim > dims else len(clean)
+        returned = 0.0
         for first in range(0, len(clean), planes):
             slab = slice(first, first + planes)
             result = clean[slab].clamp(low, high)
-            expected = clipping.expected(result, law, noise.limits[0])
+            expected = clipping.expected(result, law, limits)
             residual = noisy[slab] - expected
-            # As after a variance-stabilising transform, a pixel's variance is that midway to it.
-            variance, midway = (
-                law.deviation(each).square_().mul_(factor).add_(least * test.photon**2 + _TINY)
-                for each, least in ((expected, _EMPTY), (expected.add(residual, alpha=0.5), 3 / 8))
-            )
-            scores = residual.square().div_(midway)
             if known is not None:
-                for each in residual, variance, scores:
-                    each.masked_fill_(~known[slab], 0)
+                residual, expected = (
+                    torch.where(known[slab], residual, 0),
+                    expected.nan_to_num(0, 0, 0),
+                )
+            variance = _variance(expected, law, factor, _EMPTY)
+            # As after the Anscombe transform, a pixel's variance is that midway to its value.
+            midway = _variance(expected.add(residual, alpha=0.5), law, factor, 3 / 8)
+            scores = residual.square().div_(midway)
             if (shares := test.of_pixels(scores, origin)) is not None:
                 returned += float(scores.mul_(shares.square()).sum())
-                result += (found := shares.mul_(residual))
-                residual -= found
-            if (wider := test.of_means(residual, variance, origin)) is not None:
-                result += wider
-                residual -= wider
+                _return(shares.mul_(residual), result, residual)
+            _return(test.of_means(residual, variance, origin), result, residual)
             if self.flux:
-                # Photons are scaled, so that no value falls below its bound.
-                above = (result - low).mul_(test.photon).add_(_EMPTY * test.photon**2)
-                shares = variance.minimum(above) if test.photon else variance
-                result += _flux(residual, shares, test.photon * (self.flux == "faint"), regions)
+                if test.photon:  # they are scaled, so that no value falls below its bound
+                    above = (result - low).add_(_EMPTY * test.photon).mul_(test.photon)
+                    variance = variance.minimum(above.clamp_(min=_TINY))
+                variance = variance if known is None else torch.where(known[slab], variance, 0)
+                result += _regional(residual, variance, origin)
             result.clamp_(low, high)
             clean[slab] = result if known is None else torch.where(known[slab], result, clean[slab])
         return returned
@@ -125,7 +120,7 @@ class ResidualTest(Correction):
     def widened(self, halo: Halo) -> Halo:
         """Faint errors near a cut do not change a verdict, so the two halos need not be added."""
         plane = min(2, len(halo) - 1)
-        reach = max(REACH, *Cells.reach(_REGION[plane])) * self.returns
+        reach = max(REACH * self.returns, max(Cells.reach(_REGION)) * self.flux)
         return *halo[:-plane], *(max(width, reach) for width in halo[-plane:])
 
     def words(self) -> str:
@@ -135,16 +130,23 @@ class ResidualTest(Correction):
         return {"returns": self.returns}
 
 
-def _flux(residual: Tensor, variance: Tensor, photon: float, cells: Cells) -> Tensor:
-    """The residual's mean in each region, shared out as the photons are.
+def _variance(values: Tensor, law: Family, factor: float, photons: float) -> Tensor:
+    """`factor` times the law's, as if there were so many more `photons`."""
+    least = photons * (law.photon * factor) ** 2 + _TINY
+    return law.deviation(values).square_().mul_(factor).add_(least)
 
-    With a `photon`, bright pixels count for little beside faint ones, whose bias their noise would drown.
+
+def _return(found: Tensor | None, result: Tensor, residual: Tensor) -> None:
+    if found is not None:
+        result += found
+        residual -= found
+
+
+def _regional(residual: Tensor, variance: Tensor, origin: tuple[int, ...]) -> Tensor:
+    """The residual's sum in each region, shared out as the variance is, and so as the photons are.
+
+    A sum is gathered with the weights that spread it again, so none of it is lost.
     """
-    if photon:
-        weights = (variance / (_FAINT * photon**2)).add_(1).clamp_(max=_BRIGHTEST).pow_(-2)
-        residual, variance = residual * weights, variance * weights
-    counted = variance * weights if photon else variance
-    # Each cell's sum is gathered with the weights that spread it again, so none is lost.
-    return cells.spread(cells.gathered(residual) / cells.gathered(counted).add_(_TINY)).mul_(
-        variance
-    )
+    cells = Cells(_REGION, origin, residual.shape[-2:])
+    rates = cells.gathered(residual) / cells.gathered(variance).add_(_TINY)
+    return cells.spread(rates).mul_(variance)

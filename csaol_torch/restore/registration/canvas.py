@@ -1,5 +1,6 @@
 """The common ground of a group's registered frames, and the ways onto it and back."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -38,8 +39,7 @@ class Canvas:
             return frames, known
         stack = frames.new_zeros(*frames.shape[:2], *self.grown(self.sizes))
         covered = torch.zeros_like(stack, dtype=torch.bool)
-        starts = [-margin for margin in margins_of(self.group)]
-        sizes = [size - 2 * start for size, start in zip(self.sizes, starts, strict=True)]
+        starts, sizes = self._with_margins
         for n, (place, offsets) in enumerate(self._placed(frames)):
             stack[n][place] = warping.warped(warping.cut_out(frames[n], starts, sizes), offsets)
             inside = warping.covered(frames[n], starts, sizes, offsets, [0] * len(sizes)) > 0.5
@@ -52,19 +52,39 @@ class Canvas:
         """The way back from `onto`."""
         if not self.group.moves:
             return stack
-        pairs = zip(margins_of(self.group), self.sizes, strict=True)
-        inner = (slice(None), *(slice(margin, margin + size) for margin, size in pairs))
-        placed = zip(stack, self._placed(stack), strict=True)
-        return torch.stack([warping.unwarped(x[at], offsets)[inner] for x, (at, offsets) in placed])
+        frames = stack.new_empty(*stack.shape[:2], *self.sizes)
+        for n, (place, offsets) in enumerate(self._placed(stack)):
+            frames[n] = self._trimmed(warping.unwarped(stack[n][place], offsets))
+        return frames
+
+    def lost(self, frames: Tensor) -> Tensor:
+        """What frames would lose on the ways onto the canvas and back."""
+        lost = torch.empty_like(frames)
+        for n, (_, offsets) in enumerate(self._placed(frames)):
+            registered = warping.warped(warping.cut_out(frames[n], *self._with_margins), offsets)
+            lost[n] = frames[n] - self._trimmed(warping.unwarped(registered, offsets))
+        return lost
+
+    @functools.cached_property
+    def _with_margins(self) -> tuple[list[int], list[int]]:
+        """The starts and the sizes of a frame with its margins."""
+        margins = margins_of(self.group)
+        return [-m for m in margins], [n + 2 * m for n, m in zip(self.sizes, margins, strict=True)]
+
+    def _trimmed(self, frame: Tensor) -> Tensor:
+        return warping.cut_out(frame, [-start for start in self._with_margins[0]], self.sizes)
 
     def _placed(self, like: Tensor) -> Iterator[tuple[tuple[slice, ...], warping.Offsets]]:
         """For each frame with its margin: its place in whole pixels, and the rest of its move."""
-        group, margins = self.group, torch.tensor(margins_of(self.group), device="cpu")
-        steps, sizes = group.shifts.round(), (margins.new_tensor(self.sizes) + 2 * margins).tolist()
+        group, (starts, sizes), steps = self.group, self._with_margins, self.group.shifts.round()
         for n, corner in enumerate((steps.amax(0) - steps).int().tolist()):
             offsets = (group.shifts[n] - steps[n]).tolist()
             if group.displacements is not None:
-                first = (margins.new_tensor(self.origin) - margins - steps[n]).int().tolist()
+                first = (
+                    (steps.new_tensor(self.origin) + steps.new_tensor(starts) - steps[n])
+                    .int()
+                    .tolist()
+                )
                 field = warping.spread(group.displacements[n].to(like), self.whole, first, sizes)
                 offsets = [part + offset for part, offset in zip(field, offsets, strict=True)]
             cuts = (slice(a, a + size) for a, size in zip(corner, sizes, strict=True))
@@ -83,4 +103,4 @@ def halo_of(group: Group) -> list[int]:
     """What the ways onto the canvas and back need around a block, along each axis."""
     spans = (group.shifts.amax(0) - group.shifts.amin(0)).ceil().int().tolist()
     pairs = zip(spans, margins_of(group), strict=True)
-    return [span + 2 * (margin + warping.LOBES) if margin else 0 for span, margin in pairs]
+    return [span + 2 * margin + 4 * warping.LOBES if margin else 0 for span, margin in pairs]

@@ -7,6 +7,7 @@ import math
 import torch
 from torch import Tensor
 
+from ...models.protocol import recorded_noise
 from ...noise.differences import Differences, tiles_of
 from ...noise.families.gaussian import Gaussian
 from ...noise.family import family_named
@@ -18,7 +19,7 @@ from ..pipeline.series import Series
 from ..registration import tracking
 from ..registration.warping import cut_out
 from .band_factor import BandFactor, may_join
-from .conditions import obstacle_to_factor, wants_time_factor
+from .conditions import obstacle_to_factor
 from .movie import Movie
 
 _FRAMES, _PIXELS = 32, 2**16  # of a stack of frames that are compared with each other
@@ -70,7 +71,8 @@ def _of_bands(request: Request, series: Series) -> Series:
 def _of_frames(request: Request, series: Series) -> Series:
     """For a series that has the noise of single frames."""
     movie = Movie.of(series)
-    if movie is None or not wants_time_factor(request) or obstacle_to_factor(request, series):
+    fitted = request.takes_spectrum and recorded_noise(request.model) is None
+    if movie is None or not fitted or obstacle_to_factor(request, series):
         return series
     stacks = _stacks(movie, bool(request.align))
     if not stacks or (tiles := tiles_of([stack.flatten(0, 1) for stack in stacks])) is None:

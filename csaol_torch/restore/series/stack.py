@@ -23,7 +23,7 @@ _JUDGED = 4  # frames of a tile that tell how well it would be denoised alone
 _FLOOR = 0.006  # of the noise's variance: what a network leaves of it on a flat picture
 # The factor's estimated error over that of single frames, at which these begin to count, and take
 # over. A blend of two estimates beats both, so it begins early.
-_HANDOVER = 0.45, 0.9
+_HANDOVER = 0.3, 0.9
 
 
 @dataclass(frozen=True)

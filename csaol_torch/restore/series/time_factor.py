@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ..corrections.base import Correction
 from ..corrections.holes import Holes
-from ..corrections.variance_stabilisation import VarianceStabilisation
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series, middle
@@ -17,6 +16,7 @@ from ..pipeline.step import Halo, Inner
 from ..registration import canvas, tracking
 from ..registration.canvas import Canvas
 from ..registration.groups import Group
+from . import single_frames
 from .conditions import is_noisy, obstacle_to_factor, wants_time_factor
 from .low_rank import Whitening
 from .movie import Movie, as_frames
@@ -100,7 +100,8 @@ class TimeFactor(Correction):
         """A group's frames, which are the images of a piece."""
         noise, origin = frames.noises[0], frames.origin[1:]
         common, unit = Canvas(group, origin, frames.values.shape[2:], self.whole), unit_noise(noise)
-        stack = Stack.of(*common.onto(frames.values, frames.valid), noise)
+        values = Holes().apply(frames).values if group.moves else frames.values
+        stack = Stack.of(*common.onto(values, frames.valid), noise)
 
         broad = broad_part(frames.but(values=stack.mean[None], valid=None))
         sigma = stack.sigma / stack.counts.sqrt()
@@ -114,22 +115,15 @@ class TimeFactor(Correction):
 
         grid = TileGrid(origin, mean.shape[1:], common.grown(self.whole))
         result, alone = stack.restored(mean, grid, unit, denoised)
-        del stack
-        result = noise.from_expected(common.back(result))
-        if not alone.any():
-            return result
-        # A few frames at a time, since the model holds several copies of what it gets.
-        stabilising = VarianceStabilisation(noise.sigmas is None)
-        shares = common.back(alone.expand(len(result), *alone.shape))
-        for run in tracking.runs_of(range(len(result)), _SHORTEST_RUN):
-            cut, ends = (
-                slice(run.start, run.stop),
-                (run.start / len(result), run.stop / len(result)),
-            )
-            some = frames.cut((cut, *[slice(None)] * len(origin))).but(noises=frames.noises[cut])
-            some = some.within(_TILES_DONE, 1).within(*ends)
-            single = stabilising.around(some, lambda piece: Holes().around(piece, inner))
-            result[cut].lerp_(single.values, shares[cut].clamp(0, 1))
+        del stack, values
+        result, later = common.back(result), frames.within(_TILES_DONE, 1)
+        if group.moves:
+            result += (lost := common.lost(result))
+            single_frames.add_finest_detail(result, lost, later.within(0, 0.5), inner)
+        result = noise.from_expected(result)
+        if alone.any():
+            shares = common.back(alone.expand(len(result), *alone.shape))
+            single_frames.blend_in(result, shares, later.within(0.5, 1), inner)
         return result
 
     def widened(self, halo: Halo) -> Halo:

@@ -15,7 +15,7 @@ from ...models.tiling import Tiles, model_halo, tiles_for, window
 from ..corrections.binning import Binning
 from ..corrections.calibration import Calibration
 from ..corrections.complex_parts import ComplexParts
-from ..corrections.faint_sources import FaintSources
+from ..corrections.faint_flux import FaintFlux
 from ..corrections.fixed_pattern import FixedPattern
 from ..corrections.holes import Holes
 from ..corrections.hot_pixels import HotPixels, MarkedHotPixels
@@ -58,7 +58,7 @@ BEFORE_THE_FIT = (
 # These are planned once the noise is known, all on the series that the fit saw. With a factor along
 # time or across the channels, the values stay linear, and only the second list serves.
 AFTER_THE_FIT = (
-    ComplexParts, ResidualTest, FaintSources, Binning, VarianceStabilisation, Holes, HotPixels,
+    ComplexParts, ResidualTest, FaintFlux, Binning, VarianceStabilisation, Holes, HotPixels,
     SparseCounts,
 )  # fmt: skip
 _LIKELY_MOVE = 24  # pixels, within a run of frames
@@ -138,7 +138,9 @@ class DenoisingRequest(Request):
         frames = TimeFactor.planned(self, seen)
         inner: list[Step | None]
         if bands or frames:
-            test = ResidualTest.for_factors(self, bool(frames) or not series.noises[0].is_constant)
+            test = ResidualTest.of_factors(
+                self, flux=bool(frames) or not series.noises[0].is_constant
+            )
             inner = [MarkedHotPixels.planned(self, series), test, bands, frames]
         else:
             inner = [kind.planned(self, series) for kind in AFTER_THE_FIT]

@@ -4,28 +4,28 @@ import numpy as np
 import pytest
 import torch
 from films import drift, filmed, frame_by_frame, step
+from skimage import data
 
 import csaol_torch as cs
 
 
-@pytest.mark.parametrize("speed, gain", [((0, 0), 0.8), ((1.3, -0.7), 2.5)])
-def test_a_fixed_pattern_is_found_and_removed(speed, gain):
+@pytest.mark.parametrize("speed, asked, gain", [((0, 0), True, 0.8), ((1.3, -0.7), "auto", 2.5)])
+def test_a_fixed_pattern_is_found_and_removed(speed, asked, gain):
     clean = filmed(drift(12, speed), (80, 80))
     noisy = cs.add_noise(clean, 6.0) + 7 * torch.randn(80, 80)
-    report = cs.denoise_with_report(noisy, axes="TYX")
+    report = cs.denoise_with_report(noisy, axes="TYX", fixed_pattern=asked)
     alone = frame_by_frame(noisy[::4])
     assert cs.psnr(report.image, clean) > cs.psnr(alone, clean[::4]) + gain
     assert 5 < step(report, "fixed pattern")["sigmas"][0] < 8
     assert 5 < report.noises[0].deviation(clean).mean() < 7
 
 
-def test_a_strong_grain_goes_with_a_warning_and_can_be_kept():
-    grainy = filmed(np.zeros((6, 2))) + 6 * torch.randn(64, 72)
-    noisy = cs.add_noise(grainy, 2.0)
-    with pytest.warns(cs.NoiseWarning, match="a grain of sigma.*fixed_pattern=False"):
-        cs.denoise(noisy, 2.0, axes="TYX")
-    kept = cs.denoise(noisy, 2.0, axes="TYX", fixed_pattern=False)
-    assert cs.psnr(kept, grainy) > cs.psnr(noisy, grainy) + 5
+@pytest.mark.parametrize("speed", [(0, 0), (1, -1)])
+def test_the_grain_of_a_specimen_stays(speed):
+    grainy = filmed(drift(8, speed), picture=data.camera() + 8 * torch.randn(512, 512).numpy())
+    report = cs.denoise_with_report(noisy := cs.add_noise(grainy, 4.0), axes="TYX")
+    assert step(report, "fixed pattern") is None
+    assert cs.psnr(report.image, grainy) > cs.psnr(noisy, grainy) + 6
 
 
 def test_a_movie_without_one_gets_none():
@@ -86,6 +86,7 @@ def test_frames_come_in_the_images_own_layout(axes, shape, frame):
         ({"flat": torch.zeros(40, 40)}, "no brighter than zero"),
         ({"dark": torch.full((40, 40), 900.0), "flat": torch.full((40, 40), 90.0)}, "swapped"),
         ({"stripes": "diagonal"}, "stripes must be"),
+        ({"fixed_pattern": "yes"}, "fixed_pattern must be"),
         ({"mosaic": "RGB"}, "mosaic must be"),
         ({"mosaic": "RGGB", "stripes": "rows"}, "too small"),
     ],

@@ -1,4 +1,4 @@
-"""Small sources of few photons keep their flux."""
+"""Faint flux is kept, region by region and source by source."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.cells import Cells
 from ...core.smoothing import blurred
 from ...noise import blocks, clipping
 from ...noise.model import NoiseModel
@@ -17,11 +18,13 @@ from ..pipeline.step import Halo, Inner
 from .base import Correction
 
 _FEW_PHOTONS, _RUN = 5, 16
+_EDGES = {1: (512,), 2: (32, 32), 3: (8, 16, 16)}
 _GROUND_WIDTH = 25  # pixels
 _DARKEST, _DARK = 0.05, 0.5  # photons a pixel of a ground; on twice as many, models keep a source
 _CONTRAST = 2  # a source is this many times as bright as its ground,
 _LEAST_EXCESS = 0.1  # and more by this many σ of a pixel there
 _STEPS = 4
+_PRIOR_PHOTONS = 20  # a region with fewer says more of its own noise than of a bias
 
 
 class Faint(NamedTuple):
@@ -32,16 +35,18 @@ class Faint(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FaintSources(Correction):
-    """A model spreads a small source of few photons over the dark ground. Where it has found one,
-    van Cittert steps fit the result to the smoothed data.
+class FaintFlux(Correction):
+    """With few photons, any error in the noise level function biases the inverse transform.
 
+    The data's own sums have no bias, so each region's faint flux is scaled to agree with them.
+    That takes a measured dark level and photon, since the level function is what errs.
     `channels` has None for one that is bright everywhere.
     """
 
     channels: tuple[Faint | None, ...]
+    dims: int
 
-    name, generic = "faint sources", True
+    name, generic = "faint flux", True
 
     @classmethod
     def planned(cls, request: Request, series: Series) -> Self | None:
@@ -54,11 +59,14 @@ class FaintSources(Correction):
             _faint([image[channel] for image in images], noise, channel)
             for channel in range(len(images[0]))
         )
-        return cls(channels) if any(channels) else None
+        return cls(channels, images[0].ndim - 1) if any(channels) else None
 
     def around(self, piece: Piece, inner: Inner) -> Piece:
         result = inner(piece)
-        counted = piece.counted(result)
+        cells, counted = (
+            Cells(_EDGES[self.dims], piece.origin[1:], piece.values.shape[2:]),
+            piece.counted(result),
+        )
         for index, channel in enumerate(piece.channels):
             if (faint := self.channels[channel]) is None:
                 continue
@@ -66,12 +74,13 @@ class FaintSources(Correction):
                 own = image, index
                 known = None if counted is None else counted[own]
                 _keep_sources(result.values[own], piece.values[own], known, faint)
+                _keep_flux(result.values[own], piece.values[own], known, faint, cells)
         return result
 
     def widened(self, halo: Halo) -> Halo:
-        """Faint errors near a cut make no source, so the halos need not be added."""
-        plane = min(2, len(halo) - 1)
-        return *halo[:-plane], *(max(width, _GROUND_WIDTH) for width in halo[-plane:])
+        """The model keeps sums even near a cut, so the two halos need not be added."""
+        reaches = (0, *Cells.reach(_EDGES[self.dims]))
+        return tuple(map(max, halo, reaches))
 
     def words(self) -> str:
         return ""
@@ -107,7 +116,22 @@ def _faint(images: list[Tensor], noise: NoiseModel, channel: int) -> Faint | Non
     return Faint(dark, photon) if photon > 0 else None
 
 
+def _keep_flux(
+    result: Tensor, noisy: Tensor, known: Tensor | None, faint: Faint, cells: Cells
+) -> None:
+    """Bright pixels count for little: their noise would drown the faint flux's bias."""
+    flux = (result - faint.dark).clamp_(min=0)
+    weights = (flux / (2 * _FEW_PHOTONS * faint.photon)).add_(1).pow_(-2)
+    missing, flux = (noisy - result).mul_(weights), flux.mul_(weights)
+    if known is not None:
+        missing, flux = torch.where(known, missing, 0), torch.where(known, flux, 0)
+    shares = cells.sums(missing) / (cells.sums(flux) + _PRIOR_PHOTONS * faint.photon)
+    result.addcmul_(flux, cells.spread(shares.clamp_(-0.9, 4)))
+
+
 def _keep_sources(result: Tensor, noisy: Tensor, known: Tensor | None, faint: Faint) -> None:
+    """A model spreads a small source of few photons over the dark ground. Where it has found one,
+    van Cittert steps fit the result to the smoothed data."""
     dims = min(2, result.ndim)
     photons = blurred((result - faint.dark).clamp_(min=0).div_(faint.photon), 3, dims)
     ground = blurred(photons, _GROUND_WIDTH, dims)
