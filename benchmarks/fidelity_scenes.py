@@ -49,13 +49,21 @@ def particles(random, step, frames=48, count=40):
     return np.stack([10 + 30 * blobs(places % 96, 96, 1.5).sum(0) for places in paths])
 
 
-def spectra(random, bands=12, size=128):
+def spectra(bands=12, size=128):
     """Three dyes with overlapping emission."""
-    pictures = [data.camera(), data.cell(), data.coins()]
-    amounts = np.stack([each[100 : 100 + size, 200 : 200 + size] / 255 for each in pictures])
+    pictures = [data.camera()[100:, 200:], data.cell()[300:, 350:], data.coins()[100:, 200:]]
+    amounts = np.stack([each[:size, :size] / 255 for each in pictures])
     peaks = np.array([0.2, 0.5, 0.8])[:, None]
     emission = np.exp(-((np.linspace(0, 1, bands) - peaks) ** 2) / (2 * 0.2**2))
     return 5 + 40 * np.tensordot(emission.T, amounts, 1)
+
+
+def bodies(bands, size=128):
+    """(bands, size, size): a disc of 21 pixels in each of nine bands, at places of their own."""
+    places = np.stack(np.meshgrid(*[np.arange(1, 4) * size // 4] * 2), -1).reshape(-1, 2)
+    found = np.zeros((bands, size, size), bool)
+    found[1:10] = blobs(places, size, 2.5) >= np.exp(-0.5)
+    return found
 
 
 def stains(random, size=128):
@@ -64,10 +72,10 @@ def stains(random, size=128):
 
 
 def decays(size=128, bins=32):
-    """Photons in the bins of a period of 12.5 ns. Returns them and the lifetimes in ns."""
+    """Photons in the bins of a period of 12.5 ns, with lifetimes of 1 to 3 ns."""
     lifetimes = 1 + 2 * ndimage.gaussian_filter(data.coins()[:size, :size] / 255, 1.5)
     shares = np.exp(-np.linspace(0, 12.5, bins, endpoint=False)[:, None, None] / lifetimes)
-    return 2 * tissue(size) * shares / shares.sum(0), lifetimes
+    return 2 * tissue(size) * shares / shares.sum(0)
 
 
 def discs(height=1.0, background=0.1, radius=4):

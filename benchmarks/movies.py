@@ -3,6 +3,7 @@ and PSFs. The part `peers` needs `pip install careamics`.
 """
 
 import contextlib
+import functools
 import io
 import tempfile
 import time
@@ -80,14 +81,14 @@ def mean_and_least(gains):
 def motion(pictures, arguments):
     def row(kind):
         pairs = photon_films(pictures, kind)
-        alone, _ = scored(frame_by_frame, pairs)
-        (lying, plain), (aligned, spent) = scored(unaligned, pairs), scored(as_movie, pairs)
+        alone, plain = scored(frame_by_frame, pairs)
+        (lying, _), (aligned, spent) = scored(unaligned, pairs), scored(as_movie, pairs)
         gains = f"{np.mean(lying - alone):+.2f}", *mean_and_least(aligned - alone)
         return kind.__name__, f"{alone.mean():.2f}", *gains, f"{spent / plain:.2f}"
 
     warm_up(pictures)
     header = ["movie", "frame by frame, dB", "`align=False`", "no options", "its least"]
-    table([*header, "time over `align=False`"], (row(KINDS[name]) for name in arguments.kinds))
+    table([*header, "time over frame by frame"], (row(KINDS[name]) for name in arguments.kinds))
 
 
 def peers(pictures, arguments):
@@ -120,10 +121,13 @@ def patterns(pictures, arguments):
             for clean, random in films(pictures, kind)
         ]
         pairs = [(clean, noisy.astype(np.float32)) for clean, noisy in pairs]
-        (alone, _), (together, _) = scored(frame_by_frame, pairs), scored(as_movie, pairs)
-        return kind.__name__, f"{alone.mean():.2f}", *mean_and_least(together - alone)
+        asked = functools.partial(cs.denoise, axes="TYX", fixed_pattern=True)
+        alone, plain, removed = (scored(way, pairs)[0] for way in (frame_by_frame, as_movie, asked))
+        gains = f"{np.mean(plain - alone):+.2f}", *mean_and_least(removed - alone)
+        return kind.__name__, f"{alone.mean():.2f}", *gains
 
-    header = ["with a fixed pattern", "frame by frame, dB", "no options", "its least"]
+    header = ["with a fixed pattern", "frame by frame, dB", "no options"]
+    header += ["`fixed_pattern=True`", "its least"]
     table(header, map(row, (scenes.still, scenes.drifting)))
 
 

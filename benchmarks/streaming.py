@@ -63,7 +63,7 @@ def command(*arguments):
     return 1024 * usage.ru_maxrss
 
 
-def streamed(arguments, shapes, verb, *options):
+def streamed(arguments, shapes, verb, *options, make=noisy):
     arguments.out.mkdir(parents=True, exist_ok=True)
     os.environ["OMP_NUM_THREADS"], units = str(arguments.threads), {}
     for shape in shapes:
@@ -71,7 +71,8 @@ def streamed(arguments, shapes, verb, *options):
             chunks = (1024, 1024) if len(shape) == 2 else (16, 256, 256)
             source = zarr.create_array(f"{folder}/a.zarr", shape=shape, chunks=chunks, dtype="f4")
             for row in range(0, shape[0], chunks[0]):
-                part = noisy([row, 0, 0][: len(shape)], (chunks[0], *shape[1:]))
+                length = min(chunks[0], shape[0] - row)
+                part = make([row, 0, 0][: len(shape)], (length, *shape[1:]))
                 source[row : row + chunks[0]] = part.numpy()
             line = verb, f"{folder}/a.zarr", "--out", f"{folder}/b.zarr", "--quiet", *options
             peak, time = timed(functools.partial(command, *line, "--device", "cpu"))
@@ -88,6 +89,19 @@ def stores(arguments):
     return streamed(arguments, STORES, "denoise")
 
 
+def firing(corner, shape):
+    """A part of a movie of photons, in which a grid of cells fires at random."""
+    wave = torch.sin(torch.arange(shape[1]) * torch.pi / 16) ** 4
+    fired = (torch.rand(shape[0], shape[1] // 16, shape[2] // 16) < 0.02).float()
+    fired = fired.repeat_interleave(16, 1).repeat_interleave(16, 2)
+    return torch.poisson(5 + wave.outer(wave) * (10 + 20 * fired))
+
+
+def movies(arguments):
+    shapes = [(frames, 256, 256) for frames in (500, 5000)]
+    return streamed(arguments, shapes, "denoise", "--axes", "TYX", make=firing)
+
+
 def stacks(arguments):
     along = [np.exp(-0.5 * (np.arange(-3 * s, 3 * s + 1) / s) ** 2) for s in (2, 1, 1)]
     with tempfile.TemporaryDirectory() as folder:
@@ -99,7 +113,7 @@ def stacks(arguments):
 def main():
     # A child's peak starts from its parent's, so the stores come before the large volume.
     parts, options = (
-        {"stores": stores, "stacks": stacks, "tiles": tiles},
+        {"stores": stores, "movies": movies, "stacks": stacks, "tiles": tiles},
         parser(__doc__, data=False),
     )
     options.add_argument("--parts", nargs="+", choices=parts, default=parts)

@@ -18,6 +18,7 @@ from .noise.fitting import measured_levels
 from .noise.model import NoiseModel
 
 _LARGEST_VIEW = 2048
+_MOST_COMPONENTS = 12  # that one panel shows
 
 
 def mosaic(patches: Tensor, columns: int | None = None) -> Tensor:
@@ -147,6 +148,19 @@ def noise(model: NoiseModel, image: Tensor) -> Figure:
     power.set(xlabel="frequency over Nyquist's", ylabel="power; white noise has 1", yscale="log")
     power.set_ylim(min(0.1, power.get_ylim()[0]), max(10, power.get_ylim()[1]))
     power.set_title("noise power spectrum", fontsize=9)
+    return figure
+
+
+def components(factors: dict[str, list[list[float]]]) -> Figure:
+    """For each factor's name, its strongest components, one above the other."""
+    figure = Figure((9, 3.8 * len(factors)), layout="constrained")
+    panels = figure.subplots(len(factors), squeeze=False)[:, 0]
+    for panel, (name, rows) in zip(panels, factors.items(), strict=True):
+        for number, row in enumerate(rows[:_MOST_COMPONENTS], 1):
+            largest = max(map(abs, row)) or 1
+            panel.plot([number - value / (2 * largest) for value in row], linewidth=1)
+        panel.set(title=f"{name}: rank {len(rows)}", ylabel="component")
+        panel.invert_yaxis()
     return figure
 
 

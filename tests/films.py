@@ -31,3 +31,8 @@ def step(report, name):
     """What the report says of a correction, or None."""
     found = [each for each in report.plans[0].facts()["corrections"] if each["name"] == name]
     return found[0] if found else None
+
+
+def gain(result, noisy, clean):
+    """In dB."""
+    return 10 * np.log10(np.mean((noisy - clean) ** 2) / np.mean((result - clean) ** 2))

@@ -11,7 +11,7 @@ from ..models.tiling import repeated_to
 from ..restore.pipeline.report import Denoised
 from .outputs import JSON, PLOT, Kind
 
-_PICTURES = "before", "after", "residual", "noise"
+_PICTURES = "before", "after", "residual", "noise", "components"
 
 
 def summary(found: Denoised, model: str | None) -> list[str]:
@@ -40,13 +40,18 @@ def write(
     """`before` and `after` are (C, *space). The residual is what the result leaves of the data."""
     from .. import plots  # matplotlib takes most of a second
 
-    *pictures, fit, record = files
+    *pictures, fit, factors, record = files
     plan, predicted = found.plans[0], found.plans[0].predicted(after)
     shades = plots.comparison(repeated_to(before, after.shape), after)[:2]
     shades.append(plots.comparison(before, predicted)[2])
     for picture, path in zip(shades, pictures, strict=True):
         plots.write_pixels(picture, path)
     plots.write(plots.noise(plan.noise, plan.by_fitted_channel(before)[0]), fit)
+    steps = plan.facts()["corrections"]
+    if components := {step["name"]: step["components"] for step in steps if "components" in step}:
+        plots.write(plots.components(components), factors)
+    else:
+        factors.unlink(missing_ok=True)  # that of an earlier run would mislead
     residual = found.residuals[0] if found.residuals else plan.residual(before, predicted)
     entries = {
         "format": "csaol_torch report",

@@ -88,7 +88,7 @@ def _restore(kind: type[Request], options: Namespace, **own: Any) -> int:
         stem, series = jobs.reports[image.info.path], image.info.series
         files = reports.paths(Path(f"{stem}.{series}") if series else stem)
         reports.write(files, image, found, *pair, model_name)
-        for path in files:
+        for path in filter(Path.exists, files):
             jobs.note(path)
 
     def in_memory(image: Image) -> Image:

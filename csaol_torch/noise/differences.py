@@ -20,7 +20,7 @@ from ..core import filling
 from ..core.smoothing import blurred
 from .family import Family
 
-_TILE, _BLOCK = 32, 8  # pixels a side: for the spectrum, and for the level function
+_TILES, _BLOCK = (32, 16, 8), 8  # pixels a side: for the spectrum, and for the level function
 _VALUES = 2**19  # that the sample aims at, which bounds the time
 _PIXELS, _FEWEST_PIXELS = 64, 4  # for each picture: what the regression aims at, and needs
 _MEDIAN_SQUARE = 0.455  # of a standard normal value
@@ -96,11 +96,17 @@ def block_means(tiles: Tensor) -> Tensor:
 
 
 def tiles_of(stacks: Sequence[Tensor]) -> Tensor | None:
-    """(K, tiles, h, w) in float64 from stacks (K, …, Y, X), or None if too few are without NaN."""
+    """(K, tiles, h, w) in float64 from stacks (K, …, Y, X), or None if too few are without NaN.
+
+    They are as large as the pictures and their holes allow.
+    """
+    found = (_tiles(stacks, edge) for edge in _TILES)
+    return next((tiles for tiles in found if tiles is not None), None)
+
+
+def _tiles(stacks: Sequence[Tensor], edge: int) -> Tensor | None:
     count = len(stacks[0])
-    rows, columns = (min(_TILE, *(stack.shape[axis] for stack in stacks)) for axis in (-2, -1))
-    if sum(stack[0].numel() for stack in stacks) < 2 * rows * columns:
-        rows //= 2
+    rows, columns = (min(edge, *(stack.shape[axis] for stack in stacks)) for axis in (-2, -1))
     if min(rows, columns) < 2:
         return None
     most = math.ceil(max(_VALUES / count, _PIXELS * count) / (rows * columns) / len(stacks))
@@ -108,8 +114,8 @@ def tiles_of(stacks: Sequence[Tensor]) -> Tensor | None:
     for stack in stacks:
         planes = stack.reshape(count, -1, *stack.shape[-2:])
         starts = [
-            np.linspace(0, size - edge, round(size / edge)).round().astype(int)
-            for size, edge in zip(planes.shape[1:], (1, rows, columns), strict=True)
+            np.linspace(0, size - n, round(size / n)).round().astype(int)
+            for size, n in zip(planes.shape[1:], (1, rows, columns), strict=True)
         ]
         places = np.random.default_rng(0).permutation(list(itertools.product(*starts)))
         tiles = (planes[:, z, y : y + rows, x : x + columns] for z, y, x in places[: 8 * most])

@@ -11,7 +11,12 @@ from ..io.info import ImageInfo
 from .fields import Choice, OptionalLayerChoice
 from .geometry import levels_of
 
-_ALIGN = {"Where it helps": "auto", "Always": True, "Never": False}
+# For each keyword: its row, and what "auto" means.
+_SWITCHES = {
+    "align": ("Align frames", "Where it helps"),
+    "joint": ("Join channels", "Where they share structure"),
+    "fixed_pattern": ("Remove fixed pattern", "If the scene moves"),
+}
 _STRIPES = {
     "Only warn of them": None,
     "Find and remove": "auto",
@@ -27,7 +32,11 @@ class CameraFields(QCollapsible):
         # The usual arrows are black, also in napari's dark theme.
         super().__init__("More options…", expandedIcon=" ", collapsedIcon=" ")
         self.repair = QCheckBox("Replace hot and dead pixels")
-        self.align, self.stripes = Choice(_ALIGN), Choice(_STRIPES)
+        self.switches = {
+            name: Choice({auto: "auto", "Always": True, "Never": False})
+            for name, (_, auto) in _SWITCHES.items()
+        }
+        self.stripes = Choice(_STRIPES)
         self.mosaic = QLineEdit(placeholderText="of a raw colour sensor, as RGGB")
         self.dark, self.flat = OptionalLayerChoice(viewer), OptionalLayerChoice(viewer)
         self._stated_mosaic: str | None = None
@@ -35,7 +44,8 @@ class CameraFields(QCollapsible):
         form = QFormLayout(content)
         form.setContentsMargins(0, 0, 0, 0)
         form.addRow(self.repair)
-        form.addRow("Align frames", self.align)
+        for name, (label, _) in _SWITCHES.items():
+            form.addRow(label, self.switches[name])
         form.addRow("Stripes", self.stripes)
         form.addRow("Mosaic", self.mosaic)
         form.addRow("Dark frame", self.dark)
@@ -44,7 +54,7 @@ class CameraFields(QCollapsible):
         self.layout().setContentsMargins(0, 0, 0, 0)
         for signal in (
             self.repair.toggled,
-            self.align.currentIndexChanged,
+            *(switch.currentIndexChanged for switch in self.switches.values()),
             self.stripes.currentIndexChanged,
             self.mosaic.editingFinished,
             self.dark.changed,
@@ -65,13 +75,15 @@ class CameraFields(QCollapsible):
         """Those of `denoise`, from a function that reads the frames."""
         frames = {name: levels_of(layer)[0] for name, layer in self._frames().items()}
         chosen = {"stripes": self.stripes.value(), "mosaic": self.mosaic.text().strip() or False}
-        chosen |= {"repair": self.repair.isChecked(), "align": self.align.value()}
+        chosen |= {name: switch.value() for name, switch in self.switches.items()}
+        chosen |= {"repair": self.repair.isChecked()}
         return lambda: chosen | {name: each.read(each.whole) for name, each in frames.items()}
 
     def flags(self) -> list[str]:
         flags = ["--repair"] * self.repair.isChecked()
-        if self.align.value() != "auto":
-            flags += ["--align", str(self.align.value()).lower()]
+        for name, switch in self.switches.items():
+            if switch.value() != "auto":
+                flags += [f"--{name.replace('_', '-')}", str(switch.value()).lower()]
         if self.stripes.value():
             flags += ["--stripes", self.stripes.value()]
         if (mosaic := self.mosaic.text().strip() or None) != self._stated_mosaic:

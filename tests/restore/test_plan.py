@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+from executors import three_ways
 from helpers import assert_near, correlated
 from stand_ins import Blur
 
@@ -19,19 +20,6 @@ from csaol_torch.noise import hot_pixels, samples
 from csaol_torch.restore.corrections.base import Correction
 from csaol_torch.restore.pipeline import planning
 from csaol_torch.restore.tasks import denoising
-
-
-def three_ways(values, axes, folder, *arguments, tolerance=2e-3, **options):
-    np.save(folder / "a.npy", values := np.asarray(values))
-    image, chunks = cs.open_image(folder / "a.npy", axes=axes), (*[1] * (values.ndim - 2), 16, 24)
-    streamed = cs.denoise_to_zarr(image, folder / "a.zarr", *arguments, tile=20, **options)
-    assert streamed.blocks > 3
-    lazy = cs.denoise(da.from_array(values, chunks), *arguments, axes=axes, **options)
-    report = cs.denoise_with_report(values, *arguments, axes=axes, **options)
-    assert [n.to_dict() for n in streamed.noises] == [n.to_dict() for n in report.noises]
-    for found in (lazy.compute(), cs.open_image(folder / "a.zarr").read()):
-        np.testing.assert_allclose(found, report.image, atol=tolerance)
-    return report
 
 
 @pytest.fixture

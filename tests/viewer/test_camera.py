@@ -42,7 +42,7 @@ def test_a_drifting_movie_is_aligned(user, viewer, scene, agrees):
     user.types(panel.input.axes, "TYX")
     agrees(panel, movie)
     assert "alignment" in panel.noise.text()
-    user.chooses(panel.camera.align, "Never")
+    user.chooses(panel.camera.switches["align"], "Never")
     user.runs(panel)
     assert "alignment" not in panel.noise.text() and "--align false" in panel.command_line.text()
 

@@ -27,7 +27,7 @@ Read = Callable[[Region], np.ndarray]
 _MOST_CHANNELS, _STEP = 4, 16
 _BLOCK_VALUES = {1: 3 * 2**22, 2: 3 * 2**22, 3: 6e6}  # a volume's stages hold twice the copies
 _SOLVER_VALUES = 8e6  # which the solvers take as one tile
-_SERIES_VALUES = 3e7  # a block holds whole runs of frames, of which the model gets a few pictures
+_SERIES_VALUES = 2**25  # a block holds whole runs of frames, of which the model gets a few pictures
 
 
 class Halos(NamedTuple):

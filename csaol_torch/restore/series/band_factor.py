@@ -147,8 +147,11 @@ class BandFactor(Correction):
         return unit_noise(dataclasses.replace(noise, spectrum=spectrum, mixing=None, margins=()))
 
     def widened(self, halo: Halo) -> Halo:
-        """Errors near a cut are faint and smooth, so the halos need not be added."""
-        return *halo[:-2], *(max(width + self.width, BROAD_HALO, REACH) for width in halo[-2:])
+        """Errors near a cut are faint and smooth. They pass a model as they are, but could change
+        the rank of a factor along time, which has runs of frames."""
+        own = max(BROAD_HALO, REACH)
+        widths = (own + width if halo[0] else max(own, width + self.width) for width in halo[-2:])
+        return *halo[:-2], *widths
 
     def words(self) -> str:
         bands, rank = self.basis.shape

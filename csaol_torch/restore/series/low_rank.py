@@ -24,6 +24,7 @@ _EXACT = 64  # rows or columns, up to which an SVD is complete
 _SKETCHED, _POWER_STEPS = 24, 2  # of a randomised SVD
 _LEVEL_ERROR = 0.03  # of the noise's σ
 _WEAKEST = 0.05  # of the mean power; the DCT leaks too much into weaker frequencies to whiten them
+_OF_PICTURES = 3  # axes of a tile
 _ERASED = 4.0  # the energy, in σ², that a network leaves of a shape that was mere noise
 
 
@@ -95,8 +96,10 @@ def components_of(
     weights = (energies / _ERASED - 1).clamp_(0, 1)
     traces = (clean @ white.flatten(2).mT).mul_(weights[..., None])
     missed = _missed(white, traces.mT, clean.unflatten(2, tile), whitening)
-    traces, kept = denoised_traces(traces)
-    return Components(traces.mT, shapes.unflatten(2, tile), (kept * weights).sum(1) + missed)
+    if len(tile) == _OF_PICTURES:  # volumes are often no samples in time, but diffusion directions
+        traces, kept = denoised_traces(traces)
+        weights *= kept
+    return Components(traces.mT, shapes.unflatten(2, tile), weights.sum(1) + missed)
 
 
 def _significant(white: Tensor, whitening: Whitening) -> Tensor:

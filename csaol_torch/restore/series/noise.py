@@ -108,9 +108,16 @@ def _chosen(
         if (bulk := channel.bulk(law)) > _GAUSSIAN:
             return measured, True
         if ours > _OVERLOOKED * theirs:
-            laws = (law.scaled(bulk) if bulk else Gaussian(0.0),)
-            return dataclasses.replace(measured, laws=laws), False
-    return floor if single.white and finest < _CAUTION * theirs else single, False
+            return _scaled(measured, bulk), False
+    if single.white and 0 < finest < _CAUTION * theirs:
+        # One errs upwards and the other downwards, so the level is their geometric mean.
+        return _scaled(floor, min(1, math.sqrt(theirs / finest))), False
+    return single, False
+
+
+def _scaled(noise: NoiseModel, factor: float) -> NoiseModel:
+    law = noise.laws[0].scaled(factor) if factor else Gaussian(0.0)
+    return dataclasses.replace(noise, laws=(law,))
 
 
 def _stacks(movie: Movie, align: bool) -> list[Tensor]:

@@ -21,6 +21,7 @@ _ENOUGH_PHOTONS = 10  # in a pixel over all frames, for its own mean to give its
 _LEAST_VARIANCE = 0.1  # of a tile's mean variance, in any one frame
 _JUDGED = 4  # frames of a tile that tell how well it would be denoised alone
 _FLOOR = 0.006  # of the noise's variance: what a network leaves of it on a flat picture
+_MANY_FRAMES = 100  # with so many, an error as small as that floor is not worth their time
 # The factor's estimated error over that of single frames, at which these begin to count, and take
 # over. A blend of two estimates beats both, so it begins early.
 _HANDOVER = 0.3, 0.9
@@ -110,7 +111,8 @@ class Stack:
         single = _ideal_risk(some).mean(1) + _FLOOR * pixels
         heights = found.traces.norm(dim=1).view(*found.shapes.shape[:2], *[1] * mean.ndim)
         pictures = torch.cat([found.shapes * heights, still * math.sqrt(count)], 1)
-        ratios = (found.errors + _ideal_risk(pictures).sum(1) / count) / single
+        errors = found.errors + _ideal_risk(pictures).sum(1) / count
+        ratios = (errors - _FLOOR * pixels * min(1, count / _MANY_FRAMES)) / single
         low, high = _HANDOVER
         return ((ratios - low) / (high - low)).clamp_(0, 1)
 

@@ -16,7 +16,7 @@ def denoised_traces(traces: Tensor) -> tuple[Tensor, Tensor]:
     """For (tiles, rank, T) under unit noise. Also the share of each trace's noise that is left.
 
     Smoothing in time costs onsets. So it spares the frames around a spike or a step, in one trace
-    or in all together, and any trace whose signal is fast itself.
+    or in all together, and any trace whose signal is fast between those too.
     """
     if traces.shape[2] <= 2 * _STEP:
         return traces, torch.ones_like(traces[..., 0])
@@ -30,7 +30,8 @@ def denoised_traces(traces: Tensor) -> tuple[Tensor, Tensor]:
         usual = squares.mean(2, keepdim=True).clamp_(min=1)
         scores = scores.maximum(_normal_score((squares / usual).sum(1, keepdim=True), rank))
     events = F.max_pool1d(scores.sub_(_EVENT).clamp_(0, 1), 5, 1, 2)
-    of_fast, of_all = (each.mean(2, keepdim=True) - 1 for each in (spikes, traces.square()))
+    quiet = (1 - events) / (1 - events).sum(2, keepdim=True).clamp(min=1e-6)
+    of_fast, of_all = ((x * quiet).sum(2, keepdim=True) - 1 for x in (spikes, traces.square()))
     gains = events.maximum((of_fast / of_all.clamp(1e-6, 1)).clamp_(_LEAST_GAIN, 1))
     left = _SLOW_NOISE + gains * (1 - _SLOW_NOISE - _FAST_NOISE) + gains.square() * _FAST_NOISE
     return traces.addcmul(fast, gains - 1), left.mean(2)

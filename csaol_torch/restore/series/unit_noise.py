@@ -22,10 +22,10 @@ def broad_part(piece: Piece) -> Tensor:
     """
     cells = Cells(_BROAD, piece.origin[-2:], piece.values.shape[-2:])
     if piece.valid is None:
-        counts = cells.sums(piece.values.new_ones(cells.sizes))
-        return cells.spread(cells.sums(piece.values) / counts)
-    sums = cells.sums(torch.where(piece.valid, piece.values, 0))
-    counts = cells.sums(piece.valid.to(sums))
+        sums, counts = cells.sums(piece.values), cells.sums(piece.values.new_ones(cells.sizes))
+    else:
+        sums = cells.sums(torch.where(piece.valid, piece.values, 0))
+        counts = cells.sums(piece.valid.to(sums))
     return cells.spread(sums).div_(cells.spread(counts).clamp_(min=1e-6))
 
 

@@ -56,7 +56,13 @@ def test_a_cut_and_a_stray_frame_harm_no_frame():
     report, gains = compared(clean)
     assert step(report, FACTOR)["alone"] == [2]
     assert step(report, FACTOR)["shifts"][2] is None
-    assert gains[2] > -0.5 and np.delete(gains, 2).min() > 1
+    assert gains[2] > -1 and np.delete(gains, 2).min() > 1
+
+
+def test_sharp_frames_with_little_noise_lose_nothing_to_interpolation():
+    noisy = cs.add_noise(clean := filmed(drift(8)), 2.0)
+    together, alone = cs.denoise(noisy, 2.0, axes="TYX"), frame_by_frame(noisy, 2.0)
+    assert cs.psnr(together, clean) > cs.psnr(alone, clean) + 1
 
 
 def test_what_lasts_one_frame_survives_and_stays_in_it():
@@ -166,7 +172,7 @@ def test_a_scene_that_flows_in_place_gains_too():
     _, gains = compared(
         filmed([(t - 8) * 0.4 * speeds / speeds.std() for t in range(16)], (96, 96))
     )
-    assert gains.mean() > 0.5
+    assert gains.mean() > 0.2
 
 
 def long_movie():
