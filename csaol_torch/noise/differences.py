@@ -24,6 +24,7 @@ _TILES, _BLOCK = (32, 16, 8), 8  # pixels a side: for the spectrum, and for the 
 _VALUES = 2**19  # that the sample aims at, which bounds the time
 _PIXELS, _FEWEST_PIXELS = 64, 4  # for each picture: what the regression aims at, and needs
 _MEDIAN_SQUARE = 0.455  # of a standard normal value
+_RAY = 3  # times the change that one value in a thousand has
 TINY = 1e-300
 
 
@@ -50,6 +51,7 @@ class Differences:
     @classmethod
     def of(cls, tiles: Tensor, *, one_scene: bool) -> Self:
         """Pictures of `one_scene` get coefficients that sum to zero, which cancel all of it."""
+        tiles = _without_rays(tiles) if one_scene else tiles
         left, mixing = torch.empty_like(tiles), tiles.new_zeros(len(tiles), len(tiles))
         details = tiles - tiles.mean((2, 3), keepdim=True)
         for half in (0, 1):
@@ -87,6 +89,14 @@ class Differences:
         pair = self.tiles.mean(0), self.left[:: len(self.left) // 8 + 1]
         still, left = ((blurred(x, 3, 2) - blurred(x, 9, 2)).square().mean() for x in pair)
         return float(still * self.mixing.sum(1).mean() / (left + TINY))
+
+
+def _without_rays(frames: Tensor) -> Tensor:
+    """A cosmic ray would reach every frame through the regression."""
+    usual = frames.median(0).values
+    changes = frames - usual
+    limit = _RAY * float(np.quantile(changes.abs().numpy(), 0.999))
+    return changes.clamp_(-limit, limit).add_(usual) if limit else frames
 
 
 def block_means(tiles: Tensor) -> Tensor:

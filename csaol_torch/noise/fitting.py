@@ -255,7 +255,7 @@ def _white(images: Sequence[Tensor], valid: Masks, kind: type[Family] | None) ->
         raise ValueError(TOO_SMALL)
     levels = [
         estimate_noise(
-            (image if mask is None else torch.where(mask, image, torch.nan)).double().cpu(),
+            (image if mask is None else torch.where(mask, image, torch.nan)).cpu().double(),
             spatial_dims=dims,
             per_channel=True,
         )

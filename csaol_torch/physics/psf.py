@@ -74,7 +74,7 @@ def _fills_the_corners(flux: Tensor, axes: Sequence[int]) -> bool:
 
 def warn_if_off_centre(kernel: Tensor) -> None:
     """A shaken camera's path has no centre to miss, unless all of it lies to one side."""
-    flux = torch.where(kernel > 0.02 * kernel.max(), kernel, 0).double().cpu()
+    flux = torch.where(kernel > 0.02 * kernel.max(), kernel, 0).cpu().double()
     places, weights = flux.nonzero(), flux[flux > 0] / flux.sum()
     middle = weights @ places.double()
     offsets = middle - torch.tensor(kernel.shape, device="cpu") // 2

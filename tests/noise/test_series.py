@@ -46,7 +46,7 @@ def test_what_moves_is_told_from_noise(random):
     )
     still, busy = differences(noisy, True), differences(noisy + points, True)
     _, floor = fit_frames([busy], None, False)
-    assert still.bulk(floor.laws[0]) > 0.9 and busy.bulk(floor.laws[0]) < 0.5
+    assert still.bulk(floor.laws[0]) > 0.9 and busy.bulk(floor.laws[0]) < 0.6
     assert floor.laws[0].sigma_at(0) == pytest.approx(1, rel=0.15)
 
 

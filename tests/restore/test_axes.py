@@ -33,7 +33,7 @@ def test_any_order_of_axes_gives_the_same(volume):
         cs.denoise(noisy.permute(order), axes="TZCYX", spacing=(1, 1, 1)),
         report.image.permute(order),
     )
-    given = cs.denoise(noisy.permute(order), [10, 80], axes="TZCYX")
+    given = cs.denoise(noisy.permute(order), [10, 80], "volume-v2", axes="TZCYX")
     assert_near(given[1, :, 1], cs.denoise(noisy[1, 1], 80, spatial_dims=3))
 
 

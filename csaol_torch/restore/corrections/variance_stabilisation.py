@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...noise import shrinkage
-from ...noise.clipping import UNCLIPPED, Limits
+from ...noise.clipping import Limits
 from ...noise.families.gaussian import Gaussian
 from ...noise.model import NoiseModel
 from ..pipeline.piece import Piece
@@ -114,8 +114,9 @@ def is_bounded(request: Request) -> bool:
 
 def bounds_of(noisy: Tensor, valid: Tensor | None, limits: Limits) -> Limits:
     """A channel stays within its clipping, and magnitudes and counts stay positive."""
-    values = noisy if valid is None else noisy[valid]
-    if not values.numel():
-        return UNCLIPPED
-    least, most = map(float, values.aminmax())
+    if valid is None:
+        least, most = map(float, noisy.aminmax())
+    else:
+        least = float(torch.where(valid, noisy, math.inf).min())
+        most = float(torch.where(valid, noisy, -math.inf).max())
     return max(min(limits[0], least), 0 if least >= 0 else -math.inf), max(limits[1], most)

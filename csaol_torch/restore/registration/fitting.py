@@ -56,7 +56,7 @@ def fitted(details: Details, shifts: Tensor, *, non_rigid: bool = True) -> Fit:
     """Sub-pixel registration, from `shifts` that are right to about a pixel."""
     sizes = details.frames.shape[2:]
     grid = [max(1, min(size // _CELL, _MOST_CELLS[len(sizes)])) for size in sizes]
-    shifts, displacements = shifts.double().cpu(), None
+    shifts, displacements = shifts.cpu().double(), None
     shifts = _refined(shifts, _equations(_aligned(details.frames, shifts, None), grid, details))
     aligned, before = _aligned(details.frames, shifts, None), math.inf
     for _ in range(_MOST_STEPS if non_rigid else 0):
@@ -97,11 +97,11 @@ def _equations(aligned: Aligned, grid: Sequence[int], details: Details) -> _Equa
     # A cell counts for less if its frames differ by more than their noise.
     scatter = pool(differences.square().sum((0, 1))[None], grid).flatten() / max(1, count - 1)
     power = scatter.clamp(min=details.noise + 1e-30) * details.grain / len(mean)
-    weights = (mean[0].numel() / math.prod(grid) / power).double().cpu()
+    weights = (mean[0].numel() / math.prod(grid) / power).cpu().double()
 
     products = (slopes[:, None] * slopes).sum(2) * inside.mean(0)
-    normal = pool(products, grid).flatten(2).double().cpu() * weights
-    right = pool((differences[:, None] * slopes).sum(2), grid).flatten(2).double().cpu() * weights
+    normal = pool(products, grid).flatten(2).cpu().double() * weights
+    right = pool((differences[:, None] * slopes).sum(2), grid).flatten(2).cpu().double() * weights
     return _Equations(normal.permute(2, 0, 1), -right.transpose(1, 2), float(scatter.mean()))
 
 

@@ -1,5 +1,6 @@
 """Sort a run of frames into groups that match once they are registered."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -12,6 +13,7 @@ from .shifts import register_frames
 
 _MOST_FAILURES = 3
 _LEAST_SAVING = 0.02  # of `_change`; fitting shifts to mere noise saves less
+_LEAST_SHARE = 0.2  # of what is no noise in it; laying one active cell on another saves less
 
 
 class Group(NamedTuple):
@@ -100,8 +102,9 @@ def _grown(
     frames = [frame for frame, matches in zip(frames, found.tolist(), strict=True) if matches]
     details = _only(details, frames)
     shifts, displacements, aligned = fitted(details, shifts[found], non_rigid=non_rigid)
-    lying = Aligned(details.frames, aligned.inside)
-    if _change(aligned, details.noise) > _change(lying, details.noise) - _LEAST_SAVING:
+    lying = _change(Aligned(details.frames, aligned.inside), details.noise)
+    least = _LEAST_SAVING + _LEAST_SHARE * max(0, lying - math.log(2))
+    if lying - _change(aligned, details.noise) < least:
         return Group.still(frames, len(limits))
     if displacements is None:
         return Group(tuple(frames), shifts, None)

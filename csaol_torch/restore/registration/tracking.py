@@ -79,15 +79,18 @@ def tracked(movie: Frames, runs: Sequence[range]) -> tuple[list[Group], Tensor]:
     groups = []
     for run in runs:
         probed = registered(movie, probe_of(run)) if len(run) > sum(_PROBED) else None
-        if probed and max(group.extent for group in probed) < _STILL:
-            groups.append(Group.still(run, dims))
-            _chain(places, groups[-1])
-            continue
-        for part in runs_of(run, max(_LEAST_HELD, int(_HELD_VALUES / pixels))):
-            for group in sorted(registered(movie, range(max(0, part.start - 1), part.stop))):
-                _chain(places, group)
-                if own := [frame for frame in group.frames if frame in part]:
-                    groups.append(group.taking(own))
+        found = []
+        moving = sum(group.matched for group in probed or () if group.extent > _STILL)
+        if not probed or moving > sum(_PROBED) / 4:
+            for part in runs_of(run, max(_LEAST_HELD, int(_HELD_VALUES / pixels))):
+                shared = registered(movie, range(max(0, part.start - 1), part.stop))
+                found += [(group, part) for group in sorted(shared)]
+        if not any(group.moves for group, _ in found):
+            found = [(Group.still(run, dims), run)]
+        for group, part in found:
+            _chain(places, group)
+            if own := [frame for frame in group.frames if frame in part]:
+                groups.append(group.taking(own))
     return groups, places
 
 

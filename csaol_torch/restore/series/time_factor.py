@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from ..corrections.base import Correction
@@ -80,11 +81,11 @@ class TimeFactor(Correction):
             if present.start <= group.frames[0] and group.frames[-1] < present.stop
             for part in ([slice(None)] if self.colour else [slice(n, n + 1) for n in channels])
         ]
-        result = piece.values.clone()
+        # Pages that are not yet written take no memory.
+        whole = len({n for group, _ in jobs for n in group.frames}) == present.stop - present.start
+        result = torch.empty_like(piece.values) if whole else piece.values.clone()
         for number, (group, part) in enumerate(jobs):
             noise = piece.own_noises()[0].for_channels(channels[part])
-            if all(law.noiseless for law in noise.laws):
-                continue
             index = _index([frame - present.start for frame in group.frames]), part
             frames = piece.within(number / len(jobs), (number + 1) / len(jobs)).but(
                 values=as_frames(piece.values, self.axis)[index],
@@ -93,7 +94,9 @@ class TimeFactor(Correction):
                 channels=tuple(range(len(channels[part]))),
                 noises=(noise.in_dimensions(len(self.whole)),) * len(group.frames),
             )
-            as_frames(result, self.axis)[index] = self._restored(frames, group, inner)
+            idle = all(law.noiseless for law in noise.laws)
+            restored = frames.values if idle else self._restored(frames, group, inner)
+            as_frames(result, self.axis)[index] = restored
         return piece.but(values=result)
 
     def _restored(self, frames: Piece, group: Group, inner: Inner) -> Tensor:
