@@ -24,12 +24,14 @@ Kind = type[Family] | None
 _BINS = 16  # of brightness
 _FLATTEST = 0.3  # the share of the blocks that is measured
 _OUTLIER = 12  # times the usual energy of a block; a hot pixel or an event, and no noise
+_LEAST_EVENTS = 50  # values above the lowest in a measurement; pictures are pooled to have them
 _MOST_CLIPPED = 0.05  # of a block's values
 _PRIOR_PHOTONS = 20  # that every band counts as having at the shared level
 _MANY_BANDS = 12  # among fewer, the regression mixes them too much to tell which has a texture
 _SAME_LEVEL = 0.1  # variances that differ by this much, and by chance, are one
 _LEAST_SPECTRUM = 16  # pixels a side; the noise of smaller pictures is taken for white
 _WHITE = 0.15  # a spectrum that strays from its mean by less is white
+_SURE = 3  # standard errors
 _MEASURED_FROM = 2  # the first frequency bin in which the scene's own changes are rare
 
 
@@ -98,11 +100,19 @@ def _level_function(stack: Differences, levels: Tensor, kind: Kind) -> tuple[Fam
     """
     weights, blocks = stack.mixing * levels, stack.blocks
     totals = weights.sum(1, keepdim=True) + TINY
-    columns = weights / totals @ blocks.means, blocks.energies / totals, blocks.textures
-    means, variances, textures = (x.flatten().numpy() for x in torch.broadcast_tensors(*columns))
     low, high = limits = limits_of(stack.tiles.flatten().numpy())
-    clipped = block_means(((stack.tiles <= low) | (stack.tiles >= high)).float())
-    if (free := clipped.flatten().numpy() < _MOST_CLIPPED).mean() < 0.5:
+    clipped = block_means(((stack.tiles <= low) | (stack.tiles >= high)).double())
+    columns = weights / totals @ blocks.means, blocks.energies / totals, blocks.textures, clipped
+    # Among a few pulses of random height, the variance is no line in their own sum.
+    events = float((stack.tiles > stack.tiles.min()).sum()) / blocks.means.numel()
+    together = min(len(levels), math.ceil(_LEAST_EVENTS / max(events, 1e-9)))
+    means, variances, textures, shares = (
+        torch.stack([part.mean(0) for part in column.tensor_split(len(levels) // together)])
+        .flatten()
+        .numpy()
+        for column in torch.broadcast_tensors(*columns)
+    )
+    if (free := shares < _MOST_CLIPPED).mean() < 0.5:
         free, limits = np.ones_like(free), UNCLIPPED
     order = np.flatnonzero(free & (variances > 1e-9 * variances.mean()))
     if len(order) < _BINS:
@@ -169,11 +179,14 @@ def _spectrum(noise: Tensor) -> Tensor:
     white = noise.new_ones(cosines.CELLS, cosines.CELLS)
     if min(noise.shape[2:]) < _LEAST_SPECTRUM:
         return white
-    power = cosines.spectrum_of(noise.float(), 2).double().mean(0).quantile(0.5, 0)
-    first = _MEASURED_FROM
-    fine = power[first + 1 :, first + 1 :]
-    if ((fine - fine.mean()).abs() <= _WHITE * fine.mean()).all():
-        return white * fine.mean().clamp(max=1)
+    of_tiles, first = cosines.spectrum_of(noise.float(), 2).double().mean(0), _MEASURED_FROM
+    fine = of_tiles[:, first + 1 :, first + 1 :]
+    fine = fine / (fine.mean((1, 2), keepdim=True) + TINY)
+    usual = fine.quantile(0.5, 0)
+    chance = _SURE * (fine - usual).abs().mean(0) / math.sqrt(len(fine))
+    if ((usual - usual.mean()).abs() <= _WHITE + chance).all():
+        return white
+    power = of_tiles.quantile(0.5, 0)
     power[0, 0] = math.inf  # the tiles' means were taken off
     for _ in range(2):
         rise = (power[first, first:].sum() / power[first + 1, first:].sum()).clamp(min=1)

@@ -95,7 +95,7 @@ def _shares(stack: Tensor, colour: bool) -> Tensor:
         return ((ratio - 1 / count) / (1 - 1 / count)).nan_to_num(0, 0, 0).clamp(0, 1)
 
     def roughness(pictures: Tensor) -> Tensor:
-        return pictures.diff(2, -1).diff(2, -2).abs_().nanmean((0, 2, 3)).square()
+        return pictures.diff(2, -1).diff(2, -2).square_().nanmean((0, 2, 3))
 
     # The finest scale is measured at once, and rules out most movies. The fits tell texture apart.
     rough = staying(roughness(mean[None]) / roughness(frames)) > _LEAST_SHARE / 2

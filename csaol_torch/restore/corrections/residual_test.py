@@ -39,13 +39,15 @@ class ResidualTest(Correction):
 
     With `flux`, each region's mean goes back in any case, so that every frame and band keeps its
     flux. A strength above 1 allows that much more. The result stays `bounded` as the data are. Much
-    returned energy gets a warning, if the noise was fitted `blind`.
+    returned energy gets a warning, if the noise was fitted `blind`. A factor has `truncated`
+    the rank whatever the strength, so under one below 1 a share of the whole residual goes back.
     """
 
     returns: bool
     flux: bool
     bounded: bool
     blind: bool
+    truncated: bool = False
 
     name, generic = "residual test", True
 
@@ -61,7 +63,7 @@ class ResidualTest(Correction):
 
     @classmethod
     def of_factors(cls, request: Request, *, flux: bool) -> Self:
-        return cls(True, flux, is_bounded(request), request.blind)
+        return cls(True, flux, is_bounded(request), request.blind, truncated=True)
 
     def around(self, piece: Piece, inner: Inner) -> Piece:
         outcome = inner(piece)
@@ -107,6 +109,8 @@ class ResidualTest(Correction):
                 returned += float(scores.mul_(shares.square()).sum())
                 _return(shares.mul_(residual), result, residual)
             _return(test.of_means(residual, variance, origin), result, residual)
+            if self.truncated and piece.strength < 1:
+                _return(residual * (1 - piece.strength) ** 2, result, residual)
             if self.flux:
                 if test.photon:  # they are scaled, so that no value falls below its bound
                     above = (result - low).add_(_EMPTY * test.photon).mul_(test.photon)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ...noise import clipping
 from ...noise.model import NoiseModel
 
 _BLOCK, _MOST_VALUES, _FEWEST_PLANES = 8, 2**16, 16
@@ -26,7 +27,7 @@ class Residual(NamedTuple):
 
     @property
     def holds_structure(self) -> bool:
-        return self.busy > max(1, 1.2 * self.flat, 0.09 * self.contrast)
+        return self.busy > max(1.1, 1.2 * self.flat, 0.09 * self.contrast)
 
 
 def residual_of(
@@ -46,11 +47,11 @@ def residual_of(
         bands = image.unfold(-2, height, step).unflatten(-2, (count, width))
         return bands.reshape(len(noisy), -1, width * height)
 
-    laws = noise.for_channels(range(len(noisy))).laws
-    before, after = (
-        torch.cat([law.stabilize(x) for law, x in zip(laws, blocks(image), strict=True)])
-        for image in (noisy, denoised)
-    )
+    each, parts = noise.for_channels(range(len(noisy))), []
+    laws, pairs = each.laws, zip(blocks(noisy), blocks(denoised), strict=True)
+    for law, limits, (y, x) in zip(laws, each.limits, pairs, strict=True):
+        parts.append([law.stabilize(y), law.stabilize(clipping.expected(x, law, limits))])
+    before, after = map(torch.cat, zip(*parts, strict=True))
     levels = noisy.new_tensor([noise.aim * (not law.noiseless) for law in laws])
     levels = levels.view(-1, *[1] * (noisy.ndim - 1))
     sigma = blocks(levels if noise.sigma_map is None else levels * noise.sigma_map.to(levels))

@@ -29,6 +29,11 @@ class Scale(NamedTuple):
     edge: int
     samples: float
 
+    @property
+    def limit(self) -> float:
+        """No eigenvalue of noise reaches this: the Marchenko-Pastur edge, with a margin."""
+        return (1 + _LEVEL_ERROR) * (1 + math.sqrt(len(self.covariance) / self.samples)) ** 2
+
 
 def scales_of(sample: Sequence[Piece], noise: NoiseModel) -> tuple[list[Scale], Tensor]:
     """From the widest to the finest; and each band's usual σ, which is 0 if it has no noise."""
@@ -89,16 +94,15 @@ def significant(scales: Sequence[Scale]) -> tuple[Tensor, Tensor]:
     """An orthonormal basis (bands, rank) of at least one component, the strongest first; and each
     one's variance over the noise's.
 
-    A component counts if it lies above the Marchenko-Pastur edge of the noise at any scale.
+    A component counts if it lies above the noise's limit at any scale.
     """
     finest = scales[-1].covariance
-    identity = torch.eye(bands := len(finest), dtype=finest.dtype, device="cpu")
+    identity = torch.eye(len(finest), dtype=finest.dtype, device="cpu")
     basis = identity[:, :0]
-    for (covariance, _, samples), margin in (scales[-1], _STRONG), *((x, 1) for x in scales):
+    for scale, margin in (scales[-1], _STRONG), *((x, 1) for x in scales):
         rest = identity - basis @ basis.T
-        energies, vectors = torch.linalg.eigh(rest @ covariance @ rest)
-        edge = (1 + _LEVEL_ERROR) * (1 + math.sqrt(bands / samples)) ** 2
-        basis = torch.cat([basis, vectors[:, energies > margin * edge]], 1)
+        energies, vectors = torch.linalg.eigh(rest @ scale.covariance @ rest)
+        basis = torch.cat([basis, vectors[:, energies > margin * scale.limit]], 1)
     basis = basis if basis.shape[1] else vectors[:, -1:]
     energies, rotation = torch.linalg.eigh(basis.T @ finest @ basis)
     basis = (basis @ rotation).flip(1)
@@ -110,10 +114,11 @@ def risk_ratio(scales: Sequence[Scale]) -> float:
     """The error of ideal Wiener filters, one at each scale, of the principal components over that
     of the bands as they are. It is 1 for unrelated bands."""
     joint = apart = 1e-12
-    for covariance, edge, _ in scales:
-        energies = torch.linalg.eigvalsh(covariance), covariance.diagonal()
-        risks = [float((1 - 1 / each.clamp(min=1)).sum()) / edge**2 for each in energies]
-        joint, apart = joint + risks[0], apart + risks[1]
+    for scale in scales:
+        energies, vectors = torch.linalg.eigh(scale.covariance)
+        signals = torch.where(energies > scale.limit, energies - 1, 0)
+        risks = [float((x / (1 + x)).sum()) for x in (signals, vectors.square() @ signals)]
+        joint, apart = joint + risks[0] / scale.edge**2, apart + risks[1] / scale.edge**2
     return joint / apart
 
 

@@ -29,7 +29,7 @@ from .band_covariance import reciprocal
 from .conditions import is_noisy, obstacle_to_factor, wants_band_factor
 from .unit_noise import BROAD_HALO, broad_part, photons_of, unit_noise, with_unit_noise
 
-_MOST_RISK = 0.8  # of the error of the bands apart, for the factor to be worth it
+_MOST_RISK = 0.65  # of the error of the bands apart, for the factor to be worth it
 _SAMPLE_VALUES = 2**23
 _IMPUTATIONS = 8  # rounds in which the bands that a pixel lacks follow from the others
 _MAP_PHOTONS = 50  # that a map of σ averages over

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ...core import cosines, multilinear
+from ...models.tiling import window
 from ...noise.model import NoiseModel
 from .traces import denoised_traces
 
@@ -23,6 +24,7 @@ _SUBBANDS = (1 / 6, 1 / 3, 1)  # of the Nyquist frequency
 _EXACT = 64  # rows or columns, up to which an SVD is complete
 _SKETCHED, _POWER_STEPS = 24, 2  # of a randomised SVD
 _LEVEL_ERROR = 0.03  # of the noise's σ
+_MOST_LEVEL = 1.6  # times the fitted variance; more than that is detail
 _WEAKEST = 0.05  # of the mean power; the DCT leaks too much into weaker frequencies to whiten them
 _OF_PICTURES = 3  # axes of a tile
 _ERASED = 4.0  # the energy, in σ², that a network leaves of a shape that was mere noise
@@ -81,12 +83,14 @@ def components_of(
 ) -> Components:
     """For (tiles, T, C, *space) with a mean of zero over time, under noise of unit variance."""
     white, tile = whitening(tiles), tiles.shape[2:]
-    courses = _significant(white, whitening)
+    levels = _levels(white, whitening)
+    courses = _significant(white, whitening, levels)
     # As principal components, so that the network sees no mixtures of strong and weak shapes.
     energies, rotation = _principal(courses.mT @ white.flatten(2))
     shapes = ((courses @ rotation).mT @ tiles.flatten(2)).unflatten(2, tile)
     live = energies > 1
-    shapes[live] = denoise(shapes[live])
+    of_pictures, denoised = len(tile) == _OF_PICTURES, denoise(shapes[live])
+    shapes[live] = denoised if of_pictures else _with_their_power(denoised, shapes[live])
 
     # Least squares is a projection, once the whitened shapes are orthonormal.
     clean = whitening(shapes).flatten(2)
@@ -95,14 +99,35 @@ def components_of(
     clean, shapes = orthonormal @ clean, orthonormal @ shapes.flatten(2)
     weights = (energies / _ERASED - 1).clamp_(0, 1)
     traces = (clean @ white.flatten(2).mT).mul_(weights[..., None])
-    missed = _missed(white, traces.mT, clean.unflatten(2, tile), whitening)
-    if len(tile) == _OF_PICTURES:  # volumes are often no samples in time, but diffusion directions
+    missed = _missed(white, traces.mT, clean.unflatten(2, tile), whitening, levels)
+    if of_pictures:  # volumes are often no samples in time, but diffusion directions
         traces, kept = denoised_traces(traces)
         weights *= kept
     return Components(traces.mT, shapes.unflatten(2, tile), weights.sum(1) + missed)
 
 
-def _significant(white: Tensor, whitening: Whitening) -> Tensor:
+def _with_their_power(clean: Tensor, noisy: Tensor) -> Tensor:
+    """The best estimate of a shape has lost power, which lowers a diffusion tensor's anisotropy.
+
+    The loss is its mean squared error, by which the removed part falls short of unit noise. That
+    share of the removed part returns, as under a geometric-mean filter.
+    """
+    errors = (1 - (noisy - clean).square().flatten(1).mean(1)).clamp_(0, 1)
+    return clean.lerp(noisy, errors.view(-1, *[1] * (clean.ndim - 1)))
+
+
+def _levels(white: Tensor, whitening: Whitening) -> Tensor:
+    """Each tile's variance at the highest frequencies, over the fitted one.
+
+    A fit that is too low there would fill the rank with noise, so it is raised, within limits.
+    """
+    finest = window(slice(size // 2, None) for size in white.shape[-2:])
+    energies = white[finest].square().flatten(2).sum(2).quantile(0.5, 1)
+    expected = whitening.variances[finest].sum() * (1 - 1 / white.shape[1])
+    return (energies / expected).clamp_(1, _MOST_LEVEL)
+
+
+def _significant(white: Tensor, whitening: Whitening, levels: Tensor) -> Tensor:
     """(tiles, T, rank): orthonormal time courses, and columns of zeros where a tile has fewer."""
     count, frames = white.shape[:2]
     courses = white.new_zeros(count, frames, 0)
@@ -111,7 +136,7 @@ def _significant(white: Tensor, whitening: Whitening) -> Tensor:
         vectors, values = _leading(band - courses @ (courses.mT @ band))
         # The largest singular value of noise; with equal variances, the Marchenko-Pastur edge.
         edge = variances.sum().sqrt() + ((frames - 1) * variances.max()).sqrt()
-        found = values > (1 + _LEVEL_ERROR) * edge
+        found = values > (1 + _LEVEL_ERROR) * edge * levels.sqrt()[:, None]
         courses = torch.cat([courses, vectors * found[:, None]], 2)
         live = courses.any(1)
         order = live.byte().argsort(dim=1, descending=True, stable=True)
@@ -119,12 +144,14 @@ def _significant(white: Tensor, whitening: Whitening) -> Tensor:
     return courses
 
 
-def _missed(white: Tensor, traces: Tensor, shapes: Tensor, whitening: Whitening) -> Tensor:
+def _missed(
+    white: Tensor, traces: Tensor, shapes: Tensor, whitening: Whitening, levels: Tensor
+) -> Tensor:
     """The energy a frame that is no noise, in what the components leave at low frequencies."""
     frames, rank, found = white.shape[1], traces.any(1).sum(1), []
     for low in whitening.subbands()[:-1]:
         left = (white[low].flatten(2) - traces @ shapes[low].flatten(2)).square_().sum((1, 2))
-        noise = whitening.variances[low].sum()
+        noise = levels * whitening.variances[low].sum()
         # The mean and the fit have taken some noise with them; the shapes only what they kept.
         fitted = shapes[low].flatten(2).square().sum((1, 2)) + rank * noise / frames
         expected = noise * (1 - 1 / frames) - fitted / 2

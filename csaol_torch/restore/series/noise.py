@@ -95,14 +95,15 @@ def _chosen(
 ) -> tuple[NoiseModel, bool]:
     """One channel's noise, and whether that is all that was `measured`.
 
-    Frames that change fast differ by more than their noise. So a measurement above the fit of
-    `single` frames counts only if they show one scene, and their differences look like noise.
+    Frames that change fast differ by more than their noise. That excess is not white. So a
+    correlated noise above the fit of `single` frames counts only if they show one scene, and their
+    differences are Gaussian.
     """
     values, law = channel.tiles.mean(0).flatten(0, 1), measured.laws[0]
     ours, finest, theirs = (_variance(noise, values) for noise in (measured, floor, single))
     if law.noiseless:  # the frames repeat each other, with whatever noise they have
         return single, False
-    if ours <= _ALIKE * theirs:
+    if measured.white or ours <= _ALIKE * theirs:
         return measured, True
     if channel.scene() > 1:
         if (bulk := channel.bulk(law)) > _GAUSSIAN:

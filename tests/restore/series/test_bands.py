@@ -37,6 +37,11 @@ def test_lifetimes_are_unbiased_and_no_count_is_negative(random):
     assert errors.std() < raw.std() / 4 and abs(errors.mean()) < 0.02 and result.min() >= 0
 
 
+def test_faint_pulses_of_a_multiplier_are_joined(random):
+    noisy = random.gamma(4 * random.poisson(clean := scenes.decays() / 10), 1.0).round()
+    assert gain(denoised(noisy)[0], noisy, 4 * clean) > 18
+
+
 def test_a_body_in_one_band_stays_there(random):
     noisy, bodies = random.normal(scenes.spectra(), 5), scenes.bodies(12)
     added = (denoised(noisy + 20 * bodies)[0] - denoised(noisy)[0]) / 20

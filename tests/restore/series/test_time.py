@@ -78,6 +78,14 @@ def test_a_still_specimen_is_told_from_its_noise(random, make):
     assert gain(denoised(noisy, "TZYX" if noisy.ndim == 4 else "TYX"), noisy, clean) > 10
 
 
+@pytest.mark.parametrize("photons", [0.02, 0.2])
+def test_sparse_pulses_of_a_multiplier_are_noise(random, photons):
+    clean = photons * scenes.tissue(64) / 30
+    noisy = random.gamma(4 * random.poisson(clean, (48, 64, 64)), 1.0).round()
+    result = denoised(noisy)
+    assert gain(result, noisy, 4 * clean) > 18 and abs(result.mean() / noisy.mean() - 1) < 0.01
+
+
 def test_empty_frames_get_no_negative_of_the_specimen(random):
     clean, noisy = grain(random)
     noisy[:2] += 100 - clean
@@ -97,6 +105,17 @@ def test_hot_pixels_and_holes_come_back_or_are_repaired(random):
     assert (kept[:, 20, 20] == np.float32(noisy[:, 20, 20])).all() and kept[3, 30, 9] == 3000
     assert (np.isnan(kept) == np.isnan(noisy)).all()
     assert np.nanmax(np.abs(repaired - clean)) < 25 and np.nanstd(repaired - clean) < 1.5
+
+
+def test_a_sigma_that_is_too_low_does_not_fill_the_rank(random):
+    noisy = random.normal(clean := 5 * scenes.tissue(48), 10, (64, 48, 48))
+    assert gain(denoised(noisy, sigma=8.5), noisy, clean) > 17
+
+
+def test_less_strength_removes_less(random):
+    noisy = random.normal(5 * scenes.tissue(48), 10, (12, 48, 48))
+    removed = [(noisy - denoised(noisy, strength=each)).std() for each in (0.05, 0.5, 1)]
+    assert removed == sorted(removed) and removed[0] < 1.5 and removed[1] < 0.8 * removed[2]
 
 
 def test_magnitudes_lose_their_floor_on_request(random):
