@@ -23,13 +23,12 @@ _CLIPPED_SHARE = 0.02  # clipping so many of a bin's values moves its mean by un
 _SCENE_BLOCKS = (16, 64, 256)  # pixels in a block, at each scale on which scenes are compared
 _NOISE_CORRELATION = 0.25  # of diagonal blocks; noise under a Gaussian blur of 2 pixels has 0.22
 _UNEXPLAINED = 0.16  # of the scene's variance, which is 0.4 of its contrast
-_MOST_CHANGED = 0.25  # of the pairs; a live specimen changes in a few, a wrong folder in most
 _LACKING = 0.5  # of the scene: nearer to an unrelated target's 1 than to a true one's 0
 
 _OTHER_SCENE = "differ in their scene, not only in exposure"
 _NO_STRUCTURE = "differ in brightness and share no structure"
 
-Verdict = Literal["matched", "blank", "changed", "unrelated"]
+Verdict = Literal["matched", "blank", "changed"]
 
 
 class Line(NamedTuple):
@@ -42,18 +41,17 @@ class Line(NamedTuple):
 def matched_exposures(pairs: Iterable[NamedPair], linear: bool = True) -> Iterator[NamedPair]:
     """Each pair, with every channel of the target under a fitted gain and offset.
 
-    Saturated pixels of a target become NaN. A pair of unrelated scenes is refused. One whose scene
-    has changed in part, as where a cell fires, is skipped if such pairs are few. So is one that
-    differs in brightness and has no structure to fit a gain to, such as an empty slice. If the
-    noise's mean is not `linear` in the signal, as Rician noise's is not, it would bias the fit, so
-    only pairs that plainly differ in brightness are fitted.
+    Saturated pixels of a target become NaN. A pair that differs in its scene, as where a cell
+    fires, is skipped. One pair cannot tell that from a wrong file, so it is the set that is
+    refused, once it has been read, unless most pairs match. A pair that differs in brightness and
+    has no structure to fit a gain to, such as an empty slice, is skipped and counts for neither. If
+    the noise's mean is not `linear` in the signal, as Rician noise's is not, it would bias the fit,
+    so only pairs that plainly differ in brightness are fitted.
     """
     blank, changed, usable = [], [], 0
     for name, noisy, target in pairs:
         matches = [_matched(y, x, linear) for y, x in zip(noisy, target, strict=True)]
         verdicts = {verdict for verdict, _ in matches}
-        if "unrelated" in verdicts:
-            raise ValueError(f"{name} and its target {_OTHER_SCENE}")
         if "changed" in verdicts:
             changed.append(name)
         elif verdicts == {"blank"}:
@@ -61,14 +59,19 @@ def matched_exposures(pairs: Iterable[NamedPair], linear: bool = True) -> Iterat
         else:
             usable += 1
             yield name, noisy, torch.stack([channel for _, channel in matches])
-    if len(changed) > _MOST_CHANGED * (len(changed) + usable):
-        raise ValueError(f"{changed[0]} and its target {_OTHER_SCENE}")
+    total = len(blank) + len(changed) + usable
+
+    def summary(names: list[str], problem: str) -> str:
+        count = f" ({len(names)} of {total} pairs)" * (total > 1)
+        return f"{names[0]} and its target {problem}{count}"
+
+    if changed and len(changed) >= usable:
+        raise ValueError(f"{summary(changed, _OTHER_SCENE)}; check how the images are paired")
     if blank and not usable:
-        raise ValueError(f"{blank[0]} and its target {_NO_STRUCTURE}; they must show one scene")
+        raise ValueError(f"{summary(blank, _NO_STRUCTURE)}; they must show one scene")
     for names, problem in ((changed, _OTHER_SCENE), (blank, _NO_STRUCTURE)):
         if names:
-            count = f" ({len(names)} pairs in all)" * (len(names) > 1)
-            warnings.warn(f"skipped: {names[0]} and its target {problem}{count}", stacklevel=2)
+            warnings.warn(f"skipped: {summary(names, problem)}", stacklevel=2)
 
 
 def _matched(noisy: Tensor, target: Tensor, linear: bool) -> tuple[Verdict, Tensor]:
@@ -86,7 +89,7 @@ def _matched(noisy: Tensor, target: Tensor, linear: bool) -> tuple[Verdict, Tens
             target = target.masked_fill(top, torch.nan)
     alike = line is not None or _alike_in_brightness(noisy, target, linear)
     if _scenes_differ(noisy, target if alike else target * 0):
-        return "unrelated" if line is None else "changed", target
+        return "changed", target
     return ("matched", target) if alike else ("blank", torch.full_like(target, torch.nan))
 
 

@@ -78,5 +78,5 @@ class TrainingChart(_Chart):
             means = np.array([part.mean(0) for part in np.array_split(losses, groups)])
             loss.plot(*means.T, ".-", color=_OTHER_COLOURS[1], markersize=3)
         for gain in others:
-            gain.set_title("Gain on a part kept back, in dB (higher is better)", **self._text)
+            gain.set_title("Score on a part kept back, in dB (higher is better)", **self._text)
             gain.plot(*np.array(history.gains[:]).T, ".-", color=_OTHER_COLOURS[0], clip_on=False)

@@ -66,16 +66,17 @@ def test_another_scene_is_refused(scene, time):
             matched(exposed(scene, 0.1), exposed(other, time))
 
 
-def test_a_few_pairs_whose_scene_changed_in_part_are_skipped(scene):
+def test_pairs_of_another_scene_are_skipped_unless_they_are_half_of_the_set(scene):
+    torch.manual_seed(0)
     active = scene.clone()
     active[:, 100:180, 20:100] += 200
-    pairs = [
-        (str(n), exposed(x, 0.1), exposed(scene, 2)) for n, x in enumerate([active, *[scene] * 4])
-    ]
-    with pytest.warns(UserWarning, match="skipped: 0 and its target differ in their scene"):
-        assert len(list(matched_exposures(pairs))) == 4
-    with pytest.raises(ValueError, match="differ in their scene"):
-        list(matched_exposures(pairs[:3]))
+    shown = [scene, 255 - scene, scene, active, scene]  # no gain fits the second
+    pairs = [(str(n), exposed(x, 0.1), exposed(scene, 2)) for n, x in enumerate(shown)]
+    with pytest.warns(UserWarning, match=r"skipped: 1 and its .* scene.*\(2 of 5 pairs") as caught:
+        assert [name for name, *_ in matched_exposures(pairs)] == ["0", "2", "4"]
+    assert len(caught) == 1
+    with pytest.raises(ValueError, match=r"^1 and its .* scene.*\(2 of 4 pairs"):
+        list(matched_exposures(pairs[:4]))
 
 
 def test_a_pair_without_structure_cannot_be_matched(scene):

@@ -1,5 +1,6 @@
 """Training on what a lab has: pairs, movies, single noisy images, and images with holes."""
 
+import copy
 import dataclasses
 import math
 
@@ -128,16 +129,20 @@ def test_an_operator_and_a_network_learn_from_clean_images_with_holes(photograph
     assert learned.result.validation[-1][1] > 3
 
 
+@pytest.mark.slow
 def test_long_exposures_teach_as_well_as_clean_targets_and_keep_the_flux(scene):
+    generator = torch.Generator().manual_seed(0)
+
     def exposed(clean, time):
-        return 2 * torch.poisson(clean * time) + 100 + 2 * torch.randn_like(clean)
+        read_noise = 2 * torch.randn(clean.shape, generator=generator)
+        return 2 * torch.poisson(clean * time, generator) + 100 + read_noise
 
     parts, unseen = list(scene.chunk(2, 2)), scene[0].T
     short, noisy = [exposed(part, 0.1) for part in parts], exposed(unseen, 0.1)
     long = [exposed(parts[0], 0.4), exposed(parts[1], 2).clamp(max=950)]
-    clean, results = 0.2 * unseen + 100, []
+    clean, start, results = 0.2 * unseen + 100, small(), []
     for targets in ([0.2 * part + 100 for part in parts], long):
-        train(net := small(), short, targets=targets, steps=60)
+        train(net := copy.deepcopy(start), short, targets=targets, steps=60)
         results.append(cs.denoise(noisy, model=net))
     assert cs.psnr(results[1], clean) > cs.psnr(results[0], clean) - 0.2
     assert results[1].mean() - 100 == pytest.approx(float(clean.mean()) - 100, rel=0.01)
