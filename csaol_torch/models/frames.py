@@ -1,4 +1,4 @@
-"""A denoiser for movies."""
+"""A denoiser for the movies that take no factor along time, as those with a map of σ."""
 
 import math
 from typing import Any

@@ -81,15 +81,20 @@ def denoise(
     gives an `Image`. Z makes a volume, and frames along T help each other, unless the slices are
     too unlike; `spacing`, by letter or for the spatial axes in order, tells which axis is the
     coarse one. S is colour, and so are three unnamed channels that vary together as a
-    photograph's do. Each channel and each series has a noise of its own.
+    photograph's do. Each series has a noise of its own. Five or more channels that share their
+    structure are denoised as their few principal components; `joint=True` does that for any, and
+    `joint=False` keeps them apart, as does a `model` of your choice.
 
-    A movie's frames are registered, and the result lies as the input did. `align=False` takes them
-    as they lie, and so does a `model` of your choice unless `align=True`. A pattern that the sensor
-    adds to every frame is removed, unless `fixed_pattern=False`. Stripes get a warning, or are
-    removed by `stripes`: "auto", "rows" or "columns"; False does not look. `dark` and `flat` are
-    calibration frames or stacks of them, as arrays, images or paths, and the result is
-    (noisy − dark) / flat, for a flat less the dark and scaled to a mean of 1. `mosaic` is a raw
-    sensor's pattern, as "RGGB"; an `Image` brings its own, which False ignores.
+    A movie's frames are registered, and denoised as their mean and a few components in each tile,
+    which keeps an event's height and frame. The result lies as the input did. `align=False` takes
+    the frames as they lie. A `model` of your choice gets them one by one, unless `align=True`. A
+    pattern that the sensor adds to every frame is removed if the scene moves under it;
+    `fixed_pattern=True` takes it from a still movie too, and False never.
+
+    Stripes get a warning, or are removed by `stripes`: "auto", "rows" or "columns"; False does not
+    look. `dark` and `flat` are calibration frames or stacks of them, as arrays, images or paths,
+    and the result is (noisy − dark) / flat, for a flat less the dark and scaled to a mean of 1.
+    `mosaic` is a raw sensor's pattern, as "RGGB"; an `Image` brings its own, which False ignores.
 
     A large image is processed in tiles, of `tile` pixels a side if given, with the same result to
     within 0.01 σ. A Dask array gives a lazy Dask array with that result too. `progress` shows a

@@ -53,12 +53,13 @@ class SourceFields(QObject):
         steps = numbers_in(self.spacing.text(), "the pixel size")
         in_plane = dict(zip((a for a in axes if a in "YX"), steps * 2, strict=False))
         spacing = steps_of(axes, in_plane if len(steps) < 3 else steps)
-        return Source(levels, axes, {a: n for a, n in spacing.items() if a in "ZYX"}, self.header)
+        spacing = {a: n for a, n in spacing.items() if a in "ZYX"}
+        return Source(levels, axes, spacing, self.header, pages=self.guessed and axes == "ZYX")
 
     def flags(self) -> list[str]:
-        """`--axes`, unless a picture leaves no doubt."""
-        axes = self.source().axes
-        return [] if axes in ("YX", "YXS") else ["--axes", axes]
+        """`--axes`, unless a picture leaves no doubt, or the command would guess the same."""
+        source = self.source()
+        return [] if source.pages or source.axes in ("YX", "YXS") else ["--axes", source.axes]
 
     def _take_layer(self) -> None:
         for event in self._watched:

@@ -35,8 +35,9 @@ class Request(ABC):
     """The options that tasks share. `model` is a denoiser with this `name`, or a speed.
 
     `gain_given` says that the noise came as a pair (gain, variance). With `judge`, the residual is
-    measured even if the noise was given. `header` is that of the image's file. For a level of a
-    pyramid, `binning` says by letter how many times as large its pixels are as `spacing` says.
+    measured even if the noise was given. The `axes` may be merely `guessed`. `header` is that of
+    the image's file. For a level of a pyramid, `binning` says by letter how many times as large its
+    pixels are as `spacing` says.
     """
 
     sigma: Level | None = None
@@ -45,6 +46,7 @@ class Request(ABC):
     name: str = ""
     gain_given: bool = False
     axes: str | None = None
+    guessed: bool = False
     spacing: Spacing = None
     spatial_dims: int | None = None
     header: ImageInfo | None = None
@@ -173,7 +175,7 @@ class Request(ABC):
                     stacklevel=1,
                 )
             return Arrangement.plain(shape, dims)
-        guessed = axes is None or bool(self.header and self.header.guessed)
+        guessed = axes is None or self.guessed or bool(self.header and self.header.guessed)
         if axes is None and spacing is not None:
             count = 2 + ("Z" in spacing) if isinstance(spacing, Mapping) else len(spacing)
             axes = ("PS" + "ZYX"[-(dims or count) :])[-len(shape) :]

@@ -40,6 +40,7 @@ class Source:
     axes: str
     spacing: dict[str, float]
     header: ImageInfo | None = None  # of the layer's file
+    pages: bool = False  # whether only a guess made slices of them, so that they may be frames
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -60,7 +61,9 @@ class Source:
         sizes = zip(self.axes, self.shape, level.shape, strict=True)
         binning = {letter: fine / coarse for letter, fine, coarse in sizes}
         header = self.header and replace(self.header, spacing={}, unit="µm", guessed=False)
-        return request.but(axes=self.axes, spacing=self.spacing, header=header, binning=binning)
+        return request.but(
+            axes=self.axes, guessed=self.pages, spacing=self.spacing, header=header, binning=binning
+        )
 
     def known(self, level: PyramidLevel) -> Tensor | None:
         """False where a picture in memory is transparent."""
