@@ -84,6 +84,11 @@ class Differences:
         scores = blurred(left, 3, 2).square_() / (variances + variances.mean() / 10 + TINY)
         return float(scores.median() / _MEDIAN_SQUARE / (scores.mean() + TINY))
 
+    def repeated(self) -> float:
+        """The share of the values, but for the lowest, that the next picture repeats exactly."""
+        lit = self.tiles[:-1] > self.tiles.min()
+        return float((lit & (self.tiles.diff(dim=0) == 0)).sum() / lit.sum().clamp(min=1))
+
     def scene(self) -> float:
         """The energy of the detail that all pictures share, over that in which they differ."""
         pair = self.tiles.mean(0), self.left[:: len(self.left) // 8 + 1]

@@ -110,11 +110,12 @@ class StoreWork:
         return False
 
     def _parts(self, region: Region) -> list[Region]:
-        """A shard may be more than fits the memory. Then its parts are done in turn."""
-        cuts = [
-            [slice(a, min(a + edge, cut.stop)) for a in range(cut.start, cut.stop, edge)]
-            for cut, edge in zip(region, self.edges, strict=True)
-        ]
+        """A shard may be more than fits the memory, or lie across runs of frames. Then its parts
+        are done in turn."""
+        cuts = []
+        for cut, edge, run in zip(region, self.edges, self.halos.runs, strict=True):
+            starts = range(cut.start - cut.start % (run or 1), cut.stop, edge)
+            cuts.append([slice(max(a, cut.start), min(a + edge, cut.stop)) for a in starts])
         return list(itertools.product(*cuts))
 
     def _within_range(self, result: np.ndarray) -> tuple[np.ndarray, int]:
@@ -141,11 +142,15 @@ def _before_the_end(on_progress: ProgressCallback) -> ProgressCallback:
     return lambda share: on_progress(share) if share < 1 else None
 
 
-def chunks_for(image: Image, target: ImageInfo, edges: Sequence[int]) -> list[int]:
-    """The store's usual chunks, but none longer than a block."""
+def chunks_for(
+    image: Image, target: ImageInfo, edges: Sequence[int], runs: Sequence[int]
+) -> list[int]:
+    """The store's usual chunks, but none longer than a block, or across two runs of frames."""
     chunks = stores.usual_chunks(target)
     for axis, planned in zip(_stored_order(image, target), stores.order_of(target), strict=True):
         chunks[planned] = min(chunks[planned], edges[axis])
+        while runs[axis] < image.shape[axis] and runs[axis] % chunks[planned]:
+            chunks[planned] -= 1
     return chunks
 
 

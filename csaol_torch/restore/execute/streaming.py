@@ -70,7 +70,7 @@ def stream(
         job = digest([identity_of(image), _decided(plans), blocks.mask, edges, halos])
 
         def written(target: ImageInfo) -> tuple[StoreWork, int]:
-            chunks = chunks_for(image, target, edges)
+            chunks = chunks_for(image, target, edges, halos.runs)
             with writing(path):
                 array = journal.opened(
                     f"{job}-{target.dtype}", lambda store: stores.create(store, target, chunks)

@@ -27,6 +27,7 @@ _STACKS = 3  # from all over a movie, since it may bleach, or be lit unevenly
 _ALIKE = 1.05  # variances within this factor are two measurements of one noise
 _CAUTION = 1.6  # the fit of single frames may be this much too low, for the sake of texture
 _OVERLOOKED = 10  # with so much less variance, it has taken the noise for detail
+_COMPRESSED = 0.4  # a codec repeats so many values; what changes beside them is mostly the scene
 _GAUSSIAN = 0.85  # the least `bulk` of differences that are mere noise
 
 
@@ -103,6 +104,8 @@ def _chosen(
     ours, finest, theirs = (_variance(noise, values) for noise in (measured, floor, single))
     if law.noiseless:  # the frames repeat each other, with whatever noise they have
         return single, False
+    if not measured.white and channel.repeated() > _COMPRESSED:
+        return floor, False
     if measured.white or ours <= _ALIKE * theirs:
         return measured, True
     if channel.scene() > 1:

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+import zarr
 from executors import three_ways
 from films import gain, step
 from scipy import ndimage
 
 import csaol_torch as cs
+from csaol_torch.restore.pipeline.plan import Plan
 from csaol_torch.restore.series import time_factor
 from csaol_torch.restore.series.low_rank import Whitening, components_of
 from csaol_torch.restore.series.traces import denoised_traces
@@ -174,6 +176,23 @@ def test_traces_are_damped_only_between_events():
         left.mean().item() == pytest.approx(float((result - clean).var()), abs=0.08)
         and left.mean() < 0.7
     )
+
+
+@pytest.mark.parametrize("shards, times", [(None, 3), ((16, 32, 32), 6)])
+def test_a_streamed_block_holds_one_run(random, tmp_path, monkeypatch, shards, times):
+    monkeypatch.setattr(time_factor, "_LONGEST_RUN", 24)
+    lengths, run = [], Plan.run
+    monkeypatch.setattr(
+        Plan,
+        "run",
+        lambda plan, piece, *rest: lengths.append(piece.values.shape[2]) or run(plan, piece, *rest),
+    )
+    noisy = np.float32(random.normal(100, 5, (60, 32, 32)))
+    zarr.create_array(tmp_path / "a.zarr", data=noisy, chunks=(8, 32, 32), shards=shards)
+    cs.denoise_to_zarr(cs.open_image(tmp_path / "a.zarr", axes="TYX"), tmp_path / "b.zarr", 5.0)
+    assert lengths == [20] * times
+    streamed = cs.open_image(tmp_path / "b.zarr").read().numpy()
+    assert np.abs(streamed - denoised(noisy, sigma=5.0)).max() < 1e-3
 
 
 @pytest.mark.slow
