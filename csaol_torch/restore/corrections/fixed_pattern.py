@@ -1,6 +1,5 @@
 """What the sensor adds to every frame of a movie alike. Frames cannot average it away."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -59,8 +58,6 @@ class FixedPattern(Correction):
         glance = torch.cat(list(series.planes(*cuts, _GLANCED)))
         if not (shares := _shares(glance, series.layout.colour)).any():
             return None
-        if request.detector.fixed_pattern == "auto" and not _moves(movie, cuts, glance):
-            return None
 
         mean, count = _mean(series)
         # The mean keeps as much noise as the frames alone would give it, which later steps expect.
@@ -72,7 +69,10 @@ class FixedPattern(Correction):
         pattern = noise * weights.to(noise)[:, None, None]
         depth = [1] * (len(series.shape) - 4)
         pattern = pattern.view(1, -1, *depth, rows, columns).cpu()
-        return cls(pattern, sigmas.tolist())
+        step = cls(pattern, sigmas.tolist())
+        # The pattern would hold the registration still, so that looks at the frames without it.
+        without = Movie(series.after(step, lazily=True), movie.axis)
+        return step if request.detector.fixed_pattern is True or _moves(without, cuts) else None
 
     def apply(self, piece: Piece) -> Piece:
         return piece.but(values=piece.values - piece.part_of(self.pattern))
@@ -108,9 +108,10 @@ def _shares(stack: Tensor, colour: bool) -> Tensor:
     return shares * (rough & (shares > _LEAST_SHARE + 0.3 / (count - 1) ** 2))
 
 
-def _moves(movie: Movie, cuts: Sequence[slice], glance: Tensor) -> bool:
+def _moves(movie: Movie, cuts: tuple[slice, slice]) -> bool:
     """Whether the scene moves as a whole in most frames: in a few from all over, or in a run."""
-    noise = choose_noise([glance[len(glance) // 2]], colour=movie.series.layout.colour)
+    picture = next(movie.series.planes(*cuts, 1))[0]
+    noise = choose_noise([picture], colour=movie.series.layout.colour)
     frames, source = range(movie.count), movie.for_registration(noise, cuts)
     for probe in tracking.probe_of(frames), frames[middle(len(frames), _GLANCED)]:
         groups = tracking.registered(source, probe, non_rigid=False)

@@ -20,6 +20,12 @@ def test_a_fixed_pattern_is_found_and_removed(speed, asked, gain):
     assert 5 < report.noises[0].deviation(clean).mean() < 7
 
 
+def test_a_pattern_that_outweighs_a_faint_scene_still_goes():
+    clean = filmed(drift(12), (96, 96), data.cell() / 2, (300, 350))
+    noisy = cs.add_noise(clean, 6.0) + 7 * torch.randn(96, 96)
+    assert step(cs.denoise_with_report(noisy, axes="TYX"), "fixed pattern")
+
+
 @pytest.mark.parametrize("speed", [(0, 0), (1, -1)])
 def test_the_grain_of_a_specimen_stays(speed):
     grainy = filmed(drift(8, speed), picture=data.camera() + 8 * torch.randn(512, 512).numpy())
