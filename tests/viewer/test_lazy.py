@@ -37,10 +37,9 @@ def test_a_zarr_is_read_only_where_it_is_seen(user, viewer, picture, tmp_path, t
 
 def test_a_lazy_movie_in_many_blocks(user, viewer, stack, monkeypatch):
     monkeypatch.setattr("csaol_torch.viewer.work.restoring._BLOCK_EDGE", 24)
-    monkeypatch.setattr("csaol_torch.viewer.work.restoring._BLOCK_DEPTH", 4)
     viewer.add_image(da.from_array(stack, (1, 40, 48)), axis_labels=tuple("TYX"))
     result, _ = user.runs(user.opens("Denoise"))
-    assert result.numblocks == (2, 2, 2)
+    assert result.numblocks == (1, 2, 2)  # a block holds a whole run of frames
     np.testing.assert_allclose(result, cs.denoise(stack, axes="TYX"), atol=0.8)
 
 
