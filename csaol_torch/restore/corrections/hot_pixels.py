@@ -72,8 +72,7 @@ class MarkedHotPixels(HotPixels):
 
 def stabilised(piece: Piece) -> Piece:
     """With its holes closed."""
-    transforms = any(noise.sigmas is None for noise in piece.noises)
-    return VarianceStabilisation(transforms).apply(Holes().apply(piece))
+    return VarianceStabilisation.under(piece.noises).apply(Holes().apply(piece))
 
 
 def sigmas_of(piece: Piece) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The variance-stabilising (generalised Anscombe) transform, and its unbiased inverse."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -36,8 +37,13 @@ class VarianceStabilisation(Correction):
 
     @classmethod
     def planned(cls, request: Request, series: Series) -> Self:
-        transforms = any(noise.sigmas is None for noise in series.noises)
+        transforms = cls.under(series.noises).transforms
         return cls(transforms, is_bounded(request), request.repair, is_idle(request, series))
+
+    @classmethod
+    def under(cls, noises: Sequence[NoiseModel]) -> Self:
+        """The transform alone."""
+        return cls(any(noise.sigmas is None for noise in noises))
 
     def apply(self, piece: Piece) -> Piece:
         values, noises = piece.values, piece.own_noises()

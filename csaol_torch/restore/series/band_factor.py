@@ -27,7 +27,7 @@ from ..significance import REACH, Significance
 from . import band_covariance
 from .band_covariance import reciprocal
 from .conditions import is_noisy, obstacle_to_factor, wants_band_factor
-from .unit_noise import BROAD_HALO, broad_part, photons_of, unit_noise, with_unit_noise
+from .unit_noise import BROAD_HALO, broad_part, photon_values, unit_noise, with_unit_noise
 
 _MOST_RISK = 0.65  # of the error of the bands apart, for the factor to be worth it
 _SAMPLE_VALUES = 2**23
@@ -63,7 +63,7 @@ class BandFactor(Correction):
         scales, sigmas = band_covariance.scales_of(sample, noise)
         if request.joint == "auto" and band_covariance.risk_ratio(scales) > _MOST_RISK:
             return None
-        photons = float((sigmas / photons_of(noise, len(sigmas))).square().nansum())
+        photons = float((sigmas / photon_values(noise, len(sigmas))).square().nansum())
         width = 2 * math.ceil(math.sqrt(_MAP_PHOTONS / (photons + 1e-9)) / 3) + 1
         width = min(max(width, _MAP_WIDTHS[0]), _MAP_WIDTHS[1])
         return cls(*band_covariance.significant(scales), sigmas, noise, width)
@@ -110,7 +110,7 @@ class BandFactor(Correction):
     def _map_of_sigma(self, variances: Tensor) -> Tensor:
         if self.noise.is_constant:
             return variances.new_ones(())
-        of_one = (self.analysis * photons_of(self.noise, len(self.sigmas))).square().amax(1)
+        of_one = (self.analysis * photon_values(self.noise, len(self.sigmas))).square().amax(1)
         least = _by_channel(of_one / (2 * self.width) ** 2 + 1e-4, variances)
         return blurred(_mixed(self.analysis.square(), variances), self.width, 2).add_(least).sqrt_()
 
@@ -122,7 +122,7 @@ class BandFactor(Correction):
         """
         inverse, projection = reciprocal(self.sigmas), -self.basis @ self.basis.T
         projection.diagonal().add_(1)
-        photon = float((photons_of(self.noise, len(inverse)) * inverse).median())
+        photon = float((photon_values(self.noise, len(inverse)) * inverse).median())
         found = Significance.under(self.noise, 2, photon).of_means(
             rest.mul_(_by_channel(inverse, rest)),
             _mixed((projection * inverse).square(), variances),

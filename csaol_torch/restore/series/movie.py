@@ -42,7 +42,7 @@ class Movie:
     def for_registration(self, noise: NoiseModel, cuts: Sequence[slice] = ()) -> tracking.Frames:
         """With the noise stabilised. Colours become one grey."""
         series, channels = self.series, self.series.shape[1]
-        stabilising = VarianceStabilisation(noise.sigmas is None)
+        stabilising = VarianceStabilisation.under([noise])
         noise = noise.in_dimensions(len(series.shape) - 2)
         mixtures = torch.eye(channels, dtype=torch.float64, device="cpu")
         if series.is_colour:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -33,13 +34,14 @@ _GAUSSIAN = 0.85  # the least `bulk` of differences that are mere noise
 
 def with_noise(request: Request, series: Series) -> tuple[Series, BandFactor | None]:
     """With its noise, and the factor across its channels if they share their structure."""
+    alone = functools.cache(lambda: planning.with_noise(request, series))
     if may_join(request, series):
-        banded = series if series.noises else _of_bands(request, series)
+        banded = series if series.noises else _of_bands(request, series, alone)
         if factor := BandFactor.planned(request, banded):
             return banded, factor
     if series.noises:
         return series, None
-    return _of_frames(request, planning.with_noise(request, series)), None
+    return _of_frames(request, alone()), None
 
 
 def _family(request: Request) -> Kind:
@@ -54,15 +56,16 @@ def _variance(noise: NoiseModel, values: Tensor) -> float:
     return float(noise.deviation(values).square().mean())
 
 
-def _of_bands(request: Request, series: Series) -> Series:
+def _of_bands(request: Request, series: Series, alone: Callable[[], Series]) -> Series:
+    """`alone` gives the series with the noise of single pictures."""
     tiles = tiles_of([series.sample[number].with_nan()[0] for number in series.informative()])
     if tiles is None:
-        return planning.with_noise(request, series)
+        return alone()
     measured, sure = fit_bands(Differences.of(tiles, one_scene=False), _family(request))
     if sure:
         return _with(series, measured)
     # Both err upwards where they take texture for noise.
-    single, chosen = planning.with_noise(request, series).noises[0].in_dimensions(2), []
+    single, chosen = alone().noises[0].in_dimensions(2), []
     for band, values in enumerate(tiles.flatten(1, 2)):
         pair = measured.for_channels([band]), single.for_channels([band])
         chosen.append(min(pair, key=functools.partial(_variance, values=values)))

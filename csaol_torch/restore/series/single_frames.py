@@ -12,7 +12,7 @@ from ..corrections.variance_stabilisation import VarianceStabilisation
 from ..pipeline.piece import Piece
 from ..pipeline.step import Inner
 from ..registration.tracking import runs_of
-from .unit_noise import photons_of, unit_noise, with_unit_noise
+from .unit_noise import photon_values, unit_noise, with_unit_noise
 
 _TOGETHER = 24  # frames; a model holds several copies of what it gets
 _CELL = (16, 16)  # pixels
@@ -27,7 +27,7 @@ def add_finest_detail(result: Tensor, lost: Tensor, frames: Piece, inner: Inner)
     ratios = cells.sums(lost.square_().mean(0)) / cells.sums(variance).clamp(min=1e-30)
     if not (weights := (ratios / _NOTICEABLE - 1).clamp_(0, 1)).any():
         return
-    least = photons_of(noise, len(variance)).square().to(result) + 1e-30
+    least = photon_values(noise, len(variance)).square().to(result) + 1e-30
     for cut, some in _in_runs(frames):
         sigma = blurred(noise.level_variance(result[cut]), 3, 2)
         sigma.add_(least.view(-1, *[1] * (result.ndim - 2))).sqrt_()
@@ -39,7 +39,7 @@ def add_finest_detail(result: Tensor, lost: Tensor, frames: Piece, inner: Inner)
 
 def blend_in(result: Tensor, shares: Tensor, frames: Piece, inner: Inner) -> None:
     """These `shares` of the frames, each denoised as a picture, go into the `result`."""
-    stabilising = VarianceStabilisation(frames.noises[0].sigmas is None)
+    stabilising = VarianceStabilisation.under(frames.noises)
     for cut, some in _in_runs(frames):
         single = stabilising.around(some, lambda piece: Holes().around(piece, inner))
         result[cut].lerp_(single.values, shares[cut].clamp(0, 1))

@@ -15,7 +15,7 @@ from ...noise.model import NoiseModel
 from . import tiles
 from .low_rank import Components, Whitening, components_of
 from .tiles import Place, TileGrid
-from .unit_noise import photons_of
+from .unit_noise import photon_values
 
 _ENOUGH_PHOTONS = 10  # in a pixel over all frames, for its own mean to give its variance
 _LEAST_VARIANCE = 0.1  # of a tile's mean variance, in any one frame
@@ -49,7 +49,7 @@ class Stack:
             mean = filling.closed((frames.sum(0) / counts.clamp(min=1))[None], counts[None] > 0)[0]
             frames, counts = torch.where(known, frames, mean, out=frames), counts.clamp_(min=1)
         own = noise.level_variance(mean)
-        photon = photons_of(noise, len(own)).to(own).view(-1, *[1] * (own.ndim - 1))
+        photon = photon_values(noise, len(own)).to(own).view(-1, *[1] * (own.ndim - 1))
         of_one, tiny = photon.square() / counts, torch.finfo(own.dtype).tiny
         weights = own / (own + _ENOUGH_PHOTONS * of_one).clamp_(min=tiny)
         variance = blurred(own, 3, 2).lerp_(own, weights).add_(of_one / 2)

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...models.tiling import window
+from ...models.tiling import BATCH_VALUES, window
 
 Place = tuple[slice, ...]
 
 # By the number of axes. Tiles overlap by half within a plane.
 _EDGES, _STRIDES = {2: (24, 24), 3: (8, 16, 16)}, {2: (12, 12), 3: (8, 8, 8)}
-_BATCH_VALUES = 2**20  # more at once is no faster on a CPU
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class TileGrid:
 
     def batches(self, stack: Tensor) -> Iterator[list[Place]]:
         """The places, as many at a time as suit a stack (T, C, *space) and its device."""
-        places, most = self.places(), _BATCH_VALUES if stack.is_cpu else 16 * _BATCH_VALUES
+        places, most = self.places(), BATCH_VALUES if stack.is_cpu else 16 * BATCH_VALUES
         count = math.ceil(most / math.prod([*stack.shape[:2], *self.edges]))
         return (places[start : start + count] for start in range(0, len(places), count))
 

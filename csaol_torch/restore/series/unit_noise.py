@@ -45,7 +45,7 @@ def with_unit_noise(piece: Piece, values: Tensor, noise: NoiseModel) -> Piece:
     )
 
 
-def photons_of(noise: NoiseModel, channels: int) -> Tensor:
+def photon_values(noise: NoiseModel, channels: int) -> Tensor:
     """Each channel's value of one photon, or 0 if its noise counts none."""
     each = [law.photon for law in noise.for_channels(range(channels)).laws]
     return torch.tensor(each, dtype=torch.float64, device="cpu")
