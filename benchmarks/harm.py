@@ -4,7 +4,6 @@ The pictures are made up or come with scikit-image. A loss is the rise of the sq
 Both errors include that of rounding to 256 levels, so that a clean picture's loss is finite.
 """
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,13 +13,17 @@ from common import parser, start, table
 from scipy import ndimage
 
 import csaol_torch as cs
-from csaol_torch.noise.sensors import log_uniform
+from csaol_torch.data.sensors import log_uniform
+from csaol_torch.noise import doubts
 
 HARM = 0.5  # dB
 SIGMAS = (0, 1, 2, 3, 5, 10, 25, 50)
 BACKGROUNDS = (0.5, 1, 1.5, 2, 3)  # counts
-# What a warning has to speak of, to name the true cause of a loss.
-GRAIN, PATTERN = "grain|texture", "pattern|thin lines|fine detail"
+GRAVE, GOOD = 3, 1  # dB: a grave loss, and a gain that deserves no warning
+# The warnings that name the true cause of a loss.
+GRAIN = doubts.BY_CAUSE["texture"], doubts.BY_CAUSE["grain"]
+PATTERN = doubts.BY_CAUSE["pattern"], doubts.LINES
+POINTS = (doubts.BY_CAUSE["points"],)
 
 
 def gaussian(clean, number, random):
@@ -40,7 +43,7 @@ class Kind(NamedTuple):
     picture: Callable
     noise: Callable
     count: int
-    cause: str
+    causes: tuple[str, ...]
 
 
 KINDS = {
@@ -56,12 +59,12 @@ KINDS = {
     "masks": Kind(pictures.mask, gaussian, 16, PATTERN),
     "lines": Kind(pictures.lines, gaussian, 8, PATTERN),
     "charts and codes": Kind(pictures.chart, gaussian, 16, PATTERN),
-    "points": Kind(pictures.points, gaussian, 16, "points"),
-    "stars": Kind(pictures.stars, gaussian, 16, "points"),
+    "points": Kind(pictures.points, gaussian, 16, POINTS),
+    "stars": Kind(pictures.stars, gaussian, 16, POINTS),
     "counts of blobs": Kind(pictures.blobs, counts, 12, PATTERN),
     "counts of photographs": Kind(pictures.photograph, counts, 8, GRAIN),
-    "counts of points": Kind(pictures.points, counts, 6, "points"),
-    "counts of stars": Kind(pictures.stars, counts, 6, "points"),
+    "counts of points": Kind(pictures.points, counts, 6, POINTS),
+    "counts of stars": Kind(pictures.stars, counts, 6, POINTS),
 }
 
 
@@ -79,24 +82,25 @@ def loss(result, noisy, clean):
     return 10 * np.log10(after / before)
 
 
-def outcome(noisy, clean, cause):
-    """The loss, and whether a warning named its cause."""
+def outcome(noisy, clean, causes):
+    """The loss, whether there was a warning, and whether one named its cause."""
     report = cs.denoise_with_report(noisy.astype(np.float32))
-    named = any(re.search(cause, warning) for warning in report.warnings)
-    return loss(report.image.numpy(), noisy, clean), named
+    named = any(cause in warning for cause in causes for warning in report.warnings)
+    return loss(report.image.numpy(), noisy, clean), bool(report.warnings), named
 
 
 def summary(name, outcomes):
-    losses, named = map(np.array, zip(*outcomes, strict=True))
-    worse = losses > HARM
-    gains = f"{-losses.max():+.2f}", f"{-np.median(losses):+.2f}"
-    return name, len(losses), worse.sum(), (worse & ~named).sum(), *gains
+    losses, warned, named = map(np.array, zip(*outcomes, strict=True))
+    worse, good = losses > HARM, losses < -GOOD
+    gains = f"{-losses.max():+.2f}", f"{-losses.mean():+.2f}"
+    harmed = worse.sum(), (worse & ~named).sum(), (losses > GRAVE).sum()
+    return name, len(losses), *harmed, *gains, f"{warned[good].sum()} of {good.sum()}"
 
 
-def harm_rows(seed):
+def harm_rows(seeds):
     everything = []
     for name, kind in KINDS.items():
-        outcomes = [outcome(*pair, kind.cause) for pair in problems(name, seed)]
+        outcomes = [outcome(*pair, kind.causes) for seed in seeds for pair in problems(name, seed)]
         everything += outcomes
         yield summary(name, outcomes)
     yield summary("all", everything)
@@ -117,8 +121,15 @@ def flux_rows(seed):
 
 if __name__ == "__main__":
     options = parser(__doc__, data=False)
-    options.add_argument("--seed", type=int, default=1, help="2 to 5, and from 100, were tuned on")
-    seed = start(options).seed
+    tuned = "2 to 5, and from 100, were tuned on"
+    options.add_argument("--seed", type=int, nargs="+", default=[1], help=tuned)
+    seeds = start(options).seed
     header = ["kind", "pictures", f"lose over {HARM} dB", "of those, with no true warning"]
-    table([*header, "least gain", "median gain"], harm_rows(seed))
-    table(["background in counts", "least share of its flux", "greatest"], flux_rows(seed))
+    header += [
+        f"lose over {GRAVE} dB",
+        "least gain",
+        "mean gain",
+        f"warned, of gains over {GOOD} dB",
+    ]
+    table(header, harm_rows(seeds))
+    table(["background in counts", "least share of its flux", "greatest"], flux_rows(seeds[0]))

@@ -77,4 +77,4 @@ continued grey-large-v3 grey-deep-sensors "$out/grey"
 python training/restaged.py rgb-fast-v3 "$out/rgb-short-start.safetensors" 0:4 5:9
 continued rgb-fast-v4 rgb-short-start "$data/BSDS400" "$data/McMaster"
 
-python training/train_spectrum_estimator.py --data "$data" --out "$out"
+python training/train_noise_estimator.py --data "$data" --out "$out"

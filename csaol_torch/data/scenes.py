@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ..noise.sensors import Random, blurred, log_uniform
+from .sensors import Random, blurred, log_uniform
 
 
 def softened(image: np.ndarray, random: Random, most: float = 3.5) -> np.ndarray:

@@ -13,8 +13,8 @@ from torch.func import functional_call
 from ..core import cosines, multilinear
 from ..data import scenes
 from ..kernels.constants import constant
-from ..noise import sensors
-from ..noise.sensors import Random, log_uniform
+from ..data import sensors
+from ..data.sensors import Random, log_uniform
 from .ahead import Ahead, workers_for
 from .crops import Crops, closed, sent
 from .supervised import Range, WhiteNoise

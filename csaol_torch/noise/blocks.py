@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,6 +13,10 @@ from torch import Tensor
 
 from ..core import cosines
 
+EDGE = 8  # pixels a side of the blocks that measure the noise's level
+WIDE_EDGE = 16  # and of those that resolve its low frequencies
+_PLACES_AN_AXIS = {EDGE: 12, WIDE_EDGE: 6}  # in a tile, by the blocks' edge
+_UNTHREADED = 2**18  # multiplications, up to which OpenBLAS starts no threads
 _TILE_EDGE = 64  # pixels
 _MOST_VALUES = 2**19  # pixels of a channel that the fit sees, which bounds its time
 
@@ -25,35 +30,105 @@ def tiles_of(images: Sequence[Tensor], valid: Sequence[Tensor | None]) -> np.nda
     most = max(1, _MOST_VALUES // math.prod(edges) // len(images))
     found = []
     for image, mask in zip(images, valid, strict=True):
-        starts = [
-            np.linspace(0, size - edge, math.ceil(size / edge - 0.1)).round().astype(int)
-            for size, edge in zip(image.shape[-2:], edges, strict=True)
-        ]
-        counts = [*image.shape[1:-2], *map(len, starts)]
-        order = np.random.default_rng(0).permutation(math.prod(counts))
-        cuts = (
-            (
-                slice(None),
-                *planes,
-                *(slice(s[n], s[n] + e) for s, n, e in zip(starts, (y, x), edges, strict=True)),
-            )
-            for *planes, y, x in zip(*np.unravel_index(order, counts), strict=True)
-        )
-        for cut in itertools.islice((c for c in cuts if mask is None or mask[c].any()), most):
+        # NumPy cuts a tile several times as fast.
+        values: Any = image.numpy(force=True) if image.is_cpu and image.itemsize > 2 else image
+        cuts = (cut for cut in _cuts(image.shape, edges) if mask is None or mask[cut].any())
+        for cut in itertools.islice(cuts, most):
             found.append(
-                image[cut] if mask is None else torch.where(mask[cut], image[cut], math.nan)
+                values[cut] if mask is None else torch.where(mask[cut], image[cut], math.nan)
             )
     if not found:
         return np.full((len(images[0]), 1, *edges), math.nan)
-    return torch.stack(found, 1).cpu().double().numpy()
+    if all(isinstance(tile, np.ndarray) for tile in found):
+        return np.stack(found, 1, dtype=np.float64)
+    return torch.stack(list(map(torch.as_tensor, found)), 1).cpu().double().numpy()
 
 
-def windows(tiles: np.ndarray, edge: int) -> np.ndarray:
-    """(blocks, edge²) from (tiles, h, w). The strides are odd, to miss the grid of a JPEG."""
-    stride = edge // 4 + 1 if tiles.size < 70_000 else edge // 2 + 3
-    return sliding_window_view(tiles, (edge, edge), (1, 2))[:, ::stride, ::stride].reshape(
-        -1, edge**2
+def _cuts(shape: Sequence[int], edges: Sequence[int]) -> Iterator[tuple[slice | int, ...]]:
+    """The indices of tiles that cover an image, in a fixed random order."""
+    rows, columns = (
+        np.linspace(0, size - edge, math.ceil(size / edge - 0.1)).round().astype(int).tolist()
+        for size, edge in zip(shape[-2:], edges, strict=True)
     )
+    counts = [*shape[1:-2], len(rows), len(columns)]
+    order = np.random.default_rng(0).permutation(math.prod(counts))
+    for *planes, y, x in zip(*np.unravel_index(order, counts), strict=True):
+        top, left = rows[y], columns[x]
+        yield slice(None), *planes, slice(top, top + edges[0]), slice(left, left + edges[1])
+
+
+class Blocks(NamedTuple):
+    """Square blocks without NaN, at the same `places` (tile, row, column) in every channel.
+
+    `pixels` and their DCT `coefficients` are (C, blocks, edge²), less each block's mean and in each
+    channel's `units`. `means` and the shares of `clipped` values are (C, blocks).
+    """
+
+    places: np.ndarray
+    pixels: np.ndarray
+    coefficients: np.ndarray
+    units: np.ndarray
+    means: np.ndarray
+    clipped: np.ndarray
+
+    @classmethod
+    def at(
+        cls, tiles: np.ndarray, places: np.ndarray, edge: int, limits: Sequence[tuple[float, float]]
+    ) -> Self:
+        """From (C, tiles, h, w). A flat block's pixels and coefficients are exactly 0."""
+        windows = sliding_window_view(tiles, (edge, edge), (2, 3))
+        values = np.stack([channel[*places] for channel in windows]).reshape(
+            len(tiles), -1, edge**2
+        )
+        clipped = np.zeros(values.shape[:2])
+        for share, own, (low, high) in zip(clipped, values, limits, strict=True):
+            if math.isfinite(low) or math.isfinite(high):
+                share[:] = ((own <= low) | (own >= high)).sum(1, np.uint16) / edge**2
+        corners = values[..., :1].copy()
+        values -= corners
+        units = np.abs(values[..., -1]).mean(1) + np.abs(values[..., edge + 2]).mean(1)
+        units = np.where(units > 0, units, 1)
+        pixels = np.divide(values, units[:, None, None], out=np.empty(values.shape, np.float32))
+        offsets = product(pixels, np.full(edge**2, edge**-2, np.float32))
+        pixels -= offsets[..., None]
+        means = corners[..., 0] + units[:, None] * offsets
+        return cls(places, pixels, _transformed(pixels, edge), units, means, clipped)
+
+    def of_channels(self, channels: list[int]) -> Self:
+        return type(self)(self.places, *(part[channels] for part in self[1:]))
+
+
+def places_in(tiles: np.ndarray, edge: int, most: int) -> np.ndarray:
+    """(3, blocks): the corners of up to `most` blocks without NaN, spread over (C, tiles, h, w).
+
+    Their spacing is uneven, so they do not keep to the grid of a JPEG.
+    """
+    if min(tiles.shape[2:]) < edge:
+        return np.zeros((3, 0), int)
+    holes = np.isnan(tiles).any(0) if np.isnan(tiles.sum()) else None
+    density = _PLACES_AN_AXIS[edge] * (1 if holes is None else 2)
+    rows, columns = (
+        np.linspace(0, size - edge, min(density, size - edge + 1)).astype(int)
+        for size in tiles.shape[2:]
+    )
+    shape = tiles.shape[1], len(rows), len(columns)
+    if holes is None:
+        numbers = _spread(math.prod(shape), most)
+    else:
+        down = sliding_window_view(holes, edge, 1)[:, rows].any(-1)
+        whole = np.flatnonzero(~sliding_window_view(down, edge, 2)[:, :, columns].any(-1))
+        numbers = whole[_spread(len(whole), most)]
+    tile, row, column = np.unravel_index(numbers, shape)
+    return np.stack([tile, rows[row], columns[column]])
+
+
+@functools.lru_cache(16)
+def _spread(count: int, most: int) -> np.ndarray:
+    """Up to `most` of the numbers below `count`: one from each of as many equal stretches."""
+    if count <= most:
+        return np.arange(count)
+    starts = np.arange(most + 1) * count // most
+    return np.random.default_rng(0).integers(starts[:-1], starts[1:])
 
 
 def runs(image: Tensor, length: int, most: int) -> np.ndarray:
@@ -83,32 +158,25 @@ def squares(tiles: np.ndarray, overlapping: bool = False) -> tuple[np.ndarray, n
 
 
 @functools.cache
-def _transform(edge: int, axes: int) -> Tensor:
-    return functools.reduce(torch.kron, [cosines.basis(edge)] * axes).T.float().contiguous()
+def _transform(edge: int, axes: int) -> np.ndarray:
+    return functools.reduce(torch.kron, [cosines.basis(edge)] * axes).T.float().contiguous().numpy()
 
 
-def product(left: np.ndarray, right: np.ndarray | Tensor) -> np.ndarray:
-    """A matrix product on torch's threads; NumPy's would wait for their cores."""
-    first, second = torch.from_numpy(left), torch.as_tensor(right, device="cpu")
-    if not torch.is_autocast_enabled("cpu"):
-        return (first @ second).numpy()
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """A matrix product. Large ones run on torch's threads; NumPy's would wait for their cores."""
+    if left.shape[-2] * math.prod(right.shape[-2:]) <= _UNTHREADED:
+        return left @ right
     with torch.autocast("cpu", enabled=False):
-        return (first @ second).numpy()
+        return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
 
 
-def transformed(pixels: np.ndarray) -> np.ndarray:
-    """The DCT coefficients of flattened float32 blocks. A flat block's are exactly 0."""
-    edge, centred = math.isqrt(pixels.shape[1]), pixels - pixels[:, :1]
-    if edge <= 8:
-        return product(centred, _transform(edge, 2))
+def _transformed(pixels: np.ndarray, edge: int) -> np.ndarray:
+    if edge <= EDGE:
+        return product(pixels, _transform(edge, 2))
     # For larger blocks, one axis after the other is less work.
-    rows = product(centred.reshape(-1, edge), _transform(edge, 1)).reshape(-1, edge, edge)
-    return product(_transform(edge, 1).numpy().T, rows).reshape(pixels.shape)
-
-
-def whole(pixels: np.ndarray, holed: bool) -> np.ndarray:
-    """Which of these flattened blocks hold no NaN; all do unless their tiles are `holed`."""
-    return ~np.isnan(pixels.sum(1)) if holed else np.ones(len(pixels), bool)
+    along = _transform(edge, 1)
+    rows = product(pixels.reshape(-1, edge), along).reshape(-1, edge, edge)
+    return product(along.T.copy(), rows).reshape(pixels.shape)
 
 
 def some(tiles: np.ndarray, most: int) -> np.ndarray:
@@ -117,8 +185,9 @@ def some(tiles: np.ndarray, most: int) -> np.ndarray:
 
 
 def ranks(keys: np.ndarray) -> np.ndarray:
-    """The order of `keys`. Ties are common in integer data, and rounding must not decide them."""
-    return np.argsort(keys * (1 + np.arange(len(keys)) * (2e-3 / max(1, len(keys) - 1))))
+    """The order along the last axis. Rounding must not decide the ties of integer data."""
+    count = keys.shape[-1]
+    return np.argsort(keys * (1 + np.arange(count) * (2e-3 / max(1, count - 1))))
 
 
 def step_of(tiles: np.ndarray) -> float:

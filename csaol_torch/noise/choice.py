@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from ..core.tensors import Level, as_float, noise_levels, require_non_negative
-from . import samples, shrinkage, under_blur
+from . import doubts, samples, under_blur
 from .families.gaussian import Gaussian
 from .families.photons import Photons
 from .family import families, family_named
@@ -36,7 +36,7 @@ def choose_noise(
     recorded: RecordedNoise | None = None,
     takes_spectrum: bool = True,
     screened: bool = False,
-    varying: bool = False,
+    varying: bool | Literal["auto"] = False,
     blurred: bool = False,
 ) -> NoiseModel:
     """The noise of one image, or of the `parts` of a series: (C, *space), NaN where missing.
@@ -50,8 +50,9 @@ def choose_noise(
 
     Channels that are no `colour` are fitted apart. With `frames`, the first axis of space is time,
     along which the noise is independent. `screened` parts have no copies, and their flat fill is
-    NaN already. `varying` adds a map of σ to the blind fit. That of screened parts which are
-    `blurred` is checked against their white floor.
+    NaN already. `varying` adds a map of σ to the blind fit; "auto" does so where a screened
+    picture shows that it needs one. The fit of screened parts which are `blurred` is checked
+    against their white floor.
     """
     said, dims = understood(noise), parts[0].ndim - 1
     if given := stated(said, sigma, parts[0][None]):
@@ -79,7 +80,7 @@ def choose_noise(
         found = fit(parts)
     else:
         channels = zip(*(part.split(1) for part in parts), strict=True)
-        found = shrinkage.joined([fit(channel) for channel in channels])
+        found = doubts.joined([fit(channel) for channel in channels])
     if frames and (plane := found.sigma_map) is not None:
         each = plane.unsqueeze(-3).expand(*plane.shape[:-2], *shape)
         found = dataclasses.replace(found, sigma_map=each)
@@ -87,19 +88,23 @@ def choose_noise(
 
 
 def _fitted(
-    parts: Sequence[Tensor], family: str, screened: bool, varying: bool, blurred: bool
+    parts: Sequence[Tensor],
+    family: str,
+    screened: bool,
+    varying: bool | Literal["auto"],
+    blurred: bool,
 ) -> NoiseModel:
     dims = parts[0].ndim - 1
     if not (parts := list(filter(_has_values, parts))):
         return NoiseModel((Gaussian(0.0),), spatial_dims=dims)
-    if varying or not screened:
-        return fit_noise(parts, spatial_dims=dims, family=family, varying=varying)
+    if varying is True or not screened:
+        return fit_noise(parts, spatial_dims=dims, family=family, varying=varying is True)
     if blurred:
         parts = list(map(under_blur.without_defects, parts))
     masks = [_known(part) for part in parts]
     if parts[0].is_complex():
         parts, masks = [part.real for part in parts] + [part.imag for part in parts], 2 * masks
-    noise = fit_screened(parts, masks, family, blurred)
+    noise = fit_screened(parts, masks, family, blurred, may_vary=bool(varying))
     kind = None if family == "auto" else family_named(family)
     return under_blur.checked(noise, parts, kind) if blurred else noise
 

@@ -4,7 +4,7 @@ import functools
 import math
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 from torch import Tensor
 
 from ..core.tables import interpolate
@@ -20,16 +20,19 @@ _KINK = 0.02  # of the height: a blurred flat top is reached by smaller steps
 
 def limits_of(values: np.ndarray) -> Limits:
     """The extremes at which many values stand. Counts pile up at zero unclipped, a step apart."""
-    noise = np.abs(np.diff(values[: 2**16])).mean()
 
-    def pile(signed: np.ndarray) -> float:
-        least = signed.min()
-        if np.count_nonzero(at := signed == least) < max(8, 2e-4 * len(signed)) or at.all():
-            return -math.inf
-        near = np.count_nonzero(signed < least + 0.6 * noise) > np.count_nonzero(at)
-        return float(least) if near else -math.inf
+    def piles_up(extreme: float) -> bool:
+        if (
+            not max(8, 2e-4 * len(values))
+            <= (count := np.count_nonzero(values == extreme))
+            < len(values)
+        ):
+            return False
+        reach = 0.6 * np.abs(np.diff(values[: 2**14])).mean()
+        return np.count_nonzero((values < extreme + reach) & (values > extreme - reach)) > count
 
-    return pile(values), -pile(-values)
+    low, high = float(values.min()), float(values.max())
+    return low if piles_up(low) else -math.inf, high if piles_up(high) else math.inf
 
 
 def saturation(values: Tensor, law: Family) -> float:
@@ -51,12 +54,6 @@ def _table() -> tuple[np.ndarray, np.ndarray]:
     x = np.linspace(0, _REACH, 15)
     excess = np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi) - x * ndtr(-x)
     return np.array([0, *(x + excess), 2 * _REACH]), np.array([0, *excess[:-1], 0, 0])
-
-
-def mean_above(shares: np.ndarray) -> np.ndarray:
-    """The mean above a limit, in σ, of Gaussian noise of which these shares were cut off there."""
-    x = ndtri(1 - shares)
-    return np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi) + x * (1 - shares)
 
 
 def cuts(law: Family, limit: float) -> bool:

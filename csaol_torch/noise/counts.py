@@ -18,7 +18,6 @@ _ENOUGH_EVENTS = 2**11, 2**15  # such pixels for the quick test, and for the ful
 _SUMS = 2 ** np.arange(1, 14)  # where the classes of brightness begin
 _EDGE = 12.0  # a squared difference of this many variances is the picture's
 _LAGS = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (2, 2), (0, 4), (4, 0))
-_WHITES = (255, 65535)  # two values this far apart are black and white
 _DENSEST_BINARY = 0.45  # the largest share of ones in an image that still passes for photons
 _RUN = 8  # neighbouring pixels whose counts are summed
 _BRIGHT = 4  # counts a pixel, above which only the flattest blocks are tested
@@ -57,8 +56,8 @@ def _tested(tiles: np.ndarray, lowest: float) -> Photons | None:
         return None
     counts = ((tiles - lowest) / gain).round()
     if np.nanmax(counts) == 1:
-        # Points that lie evenly show no picture, so only the values 0 and 1 speak for photons.
-        plausible = (lowest, gain) == (0, 1) or (gain not in _WHITES and _rate_varies(counts))
+        # Dots of one height are like photons in all but their values, or that they draw no picture.
+        plausible = (lowest, gain) == (0, 1) and _rate_varies(counts)
         return _photon_noise(gain, lowest) if plausible and _independent(counts) else None
     # The least value is either no photon at all, or some number of them above the value 0.
     fewest = lowest / gain
@@ -120,11 +119,16 @@ def _poissonian(counts: np.ndarray) -> bool:
 
 
 def _flattest(counts: np.ndarray) -> np.ndarray:
-    """The third of the blocks whose squares' sums vary least. Their halves' noise has no say."""
+    """At each brightness, the third of the blocks whose squares' sums vary least. Their halves'
+    noise has no say."""
     parts = blocks.apart(counts, 8)
     sums, _ = blocks.squares(parts)
-    order = np.argsort(sums.var((1, 2)) / (sums.mean((1, 2)) + 1))
-    return parts[order[: max(32, len(order) // 3)]]
+    by_brightness = np.array_split(np.argsort(sums.mean((1, 2))), len(parts) // 48 + 1)
+    spreads = sums.var((1, 2))
+    flattest = [
+        each[np.argsort(spreads[each])[: max(11, len(each) // 3)]] for each in by_brightness
+    ]
+    return parts[np.concatenate(flattest)]
 
 
 def _independent(lit: np.ndarray) -> bool:

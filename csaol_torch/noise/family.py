@@ -74,6 +74,11 @@ class Family(ABC):
         return False
 
     @property
+    def is_speckle(self) -> bool:
+        """Whether σ grows so fast that a small error of it would bias `invert` by much."""
+        return False
+
+    @property
     def photon(self) -> float:
         """The value of one photon, or 0 if the family counts none."""
         return 0.0

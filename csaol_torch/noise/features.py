@@ -1,167 +1,367 @@
-"""The spectrum estimator's features: the DCT energies of an image's blocks, flattest first."""
+"""The statistics of an image from which the estimator tells its noise from its detail.
+
+Every block is divided by the pilot fit's σ at its brightness, and the channels are rotated to
+components whose noise is about independent. No feature depends on the values' unit or offset.
+"""
 
 import functools
 from typing import NamedTuple
 
 import numpy as np
+from scipy import fft
 
 from ..core import cosines
-from . import bins, blocks
+from . import blocks
+from .blocks import EDGE, WIDE_EDGE, Blocks
+from .level_functions import BANDS, Binned, Pilot
 
 # For each edge of a block, the shares of the blocks between which the energies are averaged.
-_GROUPS = {8: (0, 0.03, 0.12, 0.35, 0.65, 0.9), 16: (0, 0.06, 0.25, 0.6)}
-FLAT, USUAL = 1, 3  # the groups around the flattest tenth and the median
-SHARES = np.diff([*_GROUPS[8][:-1], 1])  # the last group stands for the busiest blocks too
-_QUANTILES = np.array([0.01, 0.05, 0.15, 0.35, 0.6, 0.85, 0.97])
-FEWEST_BLOCKS = 12
-_HIGHEST = 9.0  # a star may be any number of times brighter, and says no more for that
+_GROUPS = {EDGE: (0, 0.03, 0.12, 0.35, 0.65, 0.9), WIDE_EDGE: (0, 0.06, 0.25, 0.6)}
+_QUANTILES = np.array([0.01, 0.05, 0.15, 0.35, 0.6, 0.85, 0.97])  # of a ring's energy
+_STEP_GROUPS = (0, 0.04, 0.1, 0.2, 0.35, 0.55, 0.75, 0.9, 0.98, 1)  # of the sorted differences
+_RINGS = (1 / 32, 1 / 16, 1 / 8, 3 / 16, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)  # in Nyquist frequencies
+_WITHIN_PEAK = 0.911  # of a Gaussian's variance, that of its values within 2.5 σ
+_SECTORS = 8  # of direction, in the periodogram
+_CORRELATED = 0.35  # channels whose noise correlates more are rotated to its principal axes
+_MOST_CLIPPED = 1 / 16  # of a block's values, if enough blocks have so few
+# The sizes of the samples, which bound the time.
+_WIDE_BLOCKS, _FEWEST_WIDE_BLOCKS, _STEP_BLOCKS, _VALUES = 224, 12, 144, 2**13
+_TILE_RANKS = (0, 0.15, 0.35, 0.6)  # of the tiles in the periodogram, by their texture
+_MANY_TILES = 32  # beyond which a quarter of one has too few blocks to be a region
+_HISTOGRAM_BINS, _BINS_IN_SIGMA = 2048, 16
+_HALF_OCTAVES = np.geomspace(8, _HISTOGRAM_BINS / 2, 15)[:-1].astype(int)  # where they begin
 
 
-class BlockFeatures(NamedTuple):
-    """Log-energies relative to `unit`, for one component of a variance-stabilised image.
+class Features(NamedTuple):
+    """For each component, on the first axis; energies are logarithms, over the component's unit.
 
-    `spectra` is (groups, 7, 7): the mean energy in each frequency bin, for groups of blocks of
-    growing texture. Noise is the same in all blocks and texture is not, which `quantiles` shows for
-    each ring of frequencies. `others` has the count of blocks, their skewness and kurtosis, and the
-    contrast. `small_step` is the lower quartile of the differences between neighbouring pixels.
+    `spectra` is (groups, 7, 7): the energy in each frequency bin, in groups of blocks of growing
+    texture and in the periodogram. Noise is the same in all blocks and texture is not, which the
+    `quantiles` of each ring of frequencies show. Noise only widens the differences between
+    neighbours, whose sorted sizes are in `steps`. `floors` are other bounds on the noise's
+    variance, and `shapes` are ratios. `log_units` are the units, over the pilot's variance.
+    `bins` is for each channel: (bins of brightness, statistics).
     """
 
-    unit: float
     spectra: np.ndarray
     quantiles: np.ndarray
-    others: np.ndarray
-    small_step: float
+    steps: np.ndarray
+    floors: np.ndarray
+    shapes: np.ndarray
+    log_units: np.ndarray
+    bins: np.ndarray
 
-    @property
-    def contrast(self) -> float:
-        """The component's variance."""
-        return self.unit * float(np.exp(2 * self.others[-1]))
 
-    @property
-    def block_count(self) -> float:
-        """Of the blocks of 8 pixels, which overlap."""
-        return 2000 * float(np.exp(self.others[0]))
+class Survey(NamedTuple):
+    """The `features` of the components, to which the rows of `basis` take the channels."""
 
-    @property
-    def kurtosis(self) -> float:
-        """Of the steps between the pixels of flat blocks; 3 if they are Gaussian."""
-        return 3 * (float(np.exp(self.others[2] / 3)) - 0.1)
+    features: Features
+    basis: np.ndarray
+    wide: Blocks
 
-    def energies(self, group: int) -> np.ndarray:
-        """(7, 7): the mean energy in each frequency bin, for one group of blocks."""
-        return self.unit * np.exp(self.spectra[group])
+
+def survey(tiles: np.ndarray, pilot: Pilot) -> Survey | None:
+    """For (C, tiles, h, w) whose channels all have detail; None if too few wide blocks are whole."""
+    if (places := blocks.places_in(tiles, WIDE_EDGE, _WIDE_BLOCKS)).shape[1] < _FEWEST_WIDE_BLOCKS:
+        return None
+    basis, small = _basis(pilot.correlation), pilot.sample
+    wide = Blocks.at(tiles, places, WIDE_EDGE, pilot.limits)
+    variances = pilot.variances(small.means)
+    scales = small.units[:, None] / np.sqrt(variances)
+    wide_scales = wide.units[:, None] / np.sqrt(pilot.variances(wide.means))
+
+    usable, wide_usable = _usable(small), _usable(wide)
+    energies = np.square(rotated(small.coefficients, scales, basis, usable))
+    bands = blocks.product(energies, BANDS)
+    order = blocks.ranks(bands[..., 0])
+    spectra, quantiles = _by_texture(energies, order, EDGE)
+    units = (spectra[:, 2] + 1e-4 * spectra[:, 4]).mean(1)
+    units += 1e-6 * units.max() + 1e-20
+    energies = np.square(rotated(wide.coefficients, wide_scales, basis, wide_usable))
+    wide_order = blocks.ranks(blocks.product(energies, _averages(WIDE_EDGE)[1][:, :4].sum(1)))
+    wide_spectra, wide_quantiles = _by_texture(energies, wide_order, WIDE_EDGE)
+
+    chosen = blocks.some(order[0], _STEP_BLOCKS)
+    steps, moments = _steps(rotated(small.pixels, scales, basis, usable[chosen]))
+    sigmas = np.exp(np.log(variances).mean(1) / 2)
+    flat_tiles = tiles[:, _flat_tiles(bands[0, :, 0], small.places[0, usable])]
+    periodogram, rings, peaks = _periodogram(flat_tiles, pilot, basis)
+    bounds, histogram = np.tensordot(basis**2, list(map(_histogram, tiles, sigmas)), 1).swapaxes(
+        0, 1
+    )
+    brightness = basis @ (small.means / sigmas[:, None])
+
+    def relative(*parts: np.ndarray, least: float = 1e-4) -> np.ndarray:
+        values = np.concatenate([part.reshape(len(units), -1) for part in parts], 1)
+        return np.log((values / units[:, None]).clip(least, 1e4))
+
+    counts = len(usable) / small.means.shape[1], np.isnan(tiles[0, :8]).mean(), _size(tiles[0])
+    shapes = [moments, peaks, histogram, _regions(bands, small.places[:, usable])]
+    shapes += [relative(_contrasts(brightness, small.places[0])) / 2, [counts] * len(units)]
+    features = Features(
+        relative(spectra, wide_spectra, periodogram).reshape(len(units), -1, *[cosines.CELLS] * 2),
+        relative(quantiles, wide_quantiles),
+        relative(steps, least=1e-7).reshape(steps.shape),
+        relative(rings, bounds, least=1e-6),
+        np.concatenate(shapes, 1),
+        np.log(units),
+        np.stack(
+            [
+                _by_brightness(*each)
+                for each in zip(pilot.measured, *small[2:], variances, strict=True)
+            ]
+        ),
+    )
+    return Survey(Features(*(part.astype(np.float32) for part in features)), basis, wide)
+
+
+def rotated(
+    values: np.ndarray, scales: np.ndarray, basis: np.ndarray, chosen: np.ndarray
+) -> np.ndarray:
+    """The `chosen` of (C, blocks, n), times each block's scale, as components."""
+    values = values.take(chosen, 1)
+    values *= scales[:, chosen, None].astype(np.float32)
+    if len(basis) == 1:
+        return values
+    return blocks.product(basis.astype(np.float32), values.reshape(len(basis), -1)).reshape(
+        values.shape
+    )
+
+
+def _basis(correlation: np.ndarray) -> np.ndarray:
+    if len(correlation) == 3:
+        return cosines.basis(3).numpy()
+    if np.abs(correlation - (identity := np.eye(len(correlation)))).max() < _CORRELATED:
+        return identity
+    return np.linalg.eigh(correlation)[1].T[::-1].copy()
+
+
+def _usable(sample: Blocks) -> np.ndarray:
+    """The blocks that have detail, and of those the ones that are least clipped."""
+    live = np.flatnonzero(sample.coefficients[..., [1, -1]].any((0, 2)))
+    live = live if len(live) else np.arange(sample.means.shape[1])
+    shares = sample.clipped.max(0)[live]
+    return live[shares <= max(_MOST_CLIPPED, np.sort(shares)[len(shares) // 4])]
+
+
+def _size(tiles: np.ndarray) -> float:
+    """Beyond 2¹⁶ pixels, the samples are no more independent."""
+    return float(np.log(min(1, tiles.size / 2**16)))
 
 
 @functools.cache
-def _shares() -> np.ndarray:
-    return cosines.shares(2).numpy()
-
-
-def power_of(spectrum: np.ndarray) -> float:
-    """The variance of noise with this (7, 7) spectrum."""
-    return float((spectrum * _shares()).sum())
-
-
-@functools.cache
-def _averages(edge: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From a block's energies to frequency bins and to rings, and which bins it has."""
+def _averages(edge: int) -> tuple[np.ndarray, np.ndarray]:
+    """From a block's energies to frequency bins, and to rings. A bin that the block cannot resolve
+    takes its neighbour's."""
     along = cosines.averages(edge).numpy()
+    along[1] = along[1] if along[1].any() else along[0]
     to_bins = np.kron(along, along)
-    to_bins[0] = 0  # the block's mean
-    present = to_bins.sum(1) > 0
-    rings = (cosines.rings(2).numpy() @ to_bins)[1:]
-    rings = rings[rings.any(1)]
-    rings /= rings.sum(1, keepdims=True)
-    return to_bins.T.astype(np.float32), rings.T.astype(np.float32).copy(), present
+    to_bins[to_bins[:, 0] > 0] = np.isin(np.arange(edge**2), (1, edge)) / 2  # not the block's mean
+    rings = (cosines.rings(2).numpy() @ to_bins)[1 + (edge == EDGE) :]
+    return to_bins.T.astype(np.float32), rings.T.astype(np.float32).copy()
 
 
-def gather(tiles: np.ndarray, clipped: np.ndarray | None) -> BlockFeatures | None:
-    """From (tiles, h, w) in float32, without blocks that hold a NaN or many `clipped` values."""
-    if min(tiles.shape[1:]) < max(_GROUPS):
-        return None
-    spectra, quantiles, present, others = [], [], [], []
-    holed = bool(np.isnan(tiles.sum()))
-    clipped = clipped if clipped is not None and clipped.any() else None
-    for edge, groups in _GROUPS.items():
-        pixels = blocks.windows(tiles, edge)
-        usable = blocks.whole(pixels, holed)
-        if clipped is not None:
-            counts = blocks.windows(clipped, edge).sum(1)
-            free = usable & (counts <= edge**2 // 16)
-            if free.sum() < max(FEWEST_BLOCKS, usable.sum() / 20) < usable.sum():
-                # All are clipped somewhat. Those that are so wholly would pass for noiseless.
-                rank = max(FEWEST_BLOCKS, usable.sum() // 4)
-                free = usable & (counts <= np.sort(counts[usable])[rank])
-            usable = free if free.sum() >= FEWEST_BLOCKS else usable
-        if usable.sum() < FEWEST_BLOCKS:
-            return None
-        pixels = pixels if usable.all() else pixels[usable]
-        energies, (to_bins, to_rings, has) = np.square(blocks.transformed(pixels)), _averages(edge)
-        rings = blocks.product(energies, to_rings)
-        texture = energies[:, bins.LOW].sum(1) if edge == bins.EDGE else rings[:, :4].sum(1)
-        order = blocks.ranks(texture)
-        ends = np.ceil(np.array(groups) * len(order)).astype(int)
-        members = np.zeros((len(ends) - 1, len(order)), np.float32)
-        for row, start, stop in zip(
-            members, ends, np.maximum(ends[1:], ends[:-1] + 1), strict=False
-        ):
-            row[order[start:stop]] = 1 / (stop - start)
-        spectra.append(blocks.product(blocks.product(members, energies), to_bins))
-        present.append(np.broadcast_to(has, spectra[-1].shape))
-        quantiles.append(np.sort(rings.T)[:, (_QUANTILES * len(order)).astype(int)].ravel())
-        if edge == bins.EDGE:
-            others += [np.log(len(order) / 2000), *_shapes(pixels, order)]
-            contrast = pixels[:: len(pixels) // 1000 + 1].astype(np.float64).var()
-            steps = np.abs(np.diff(pixels[:: len(pixels) // 200 + 1].reshape(-1, edge))).ravel()
-            small_step = float(np.partition(steps, len(steps) // 4)[len(steps) // 4])
-            flat, usual = (float(energies[order[:end], 1:].mean()) for end in ends[3:5])
-            unit = flat + 1e-4 * (usual or float(energies[:, 1:].mean()))
-    if not unit > 0:
-        return None
+@functools.lru_cache(32)
+def _group_means(shares: tuple[float, ...], count: int) -> np.ndarray:
+    """(count, groups): the weights that average sorted values between these shares of them."""
+    ends, numbers = np.array(shares) * count, np.arange(count)[:, None]
+    overlaps = np.minimum(numbers + 1, ends[1:]) - np.maximum(numbers, ends[:-1])
+    return (overlaps.clip(min=0) / np.diff(ends)).astype(np.float32)
 
-    def relative(energy: np.ndarray) -> np.ndarray:
-        return np.log(energy / unit + 1e-3).clip(max=_HIGHEST)
 
-    shown = relative(np.concatenate(spectra)) * np.concatenate(present)
-    others.append(relative(contrast) / 2)
-    return BlockFeatures(
-        unit, shown.reshape(-1, cosines.CELLS, cosines.CELLS), relative(np.concatenate(quantiles)),
-        np.array(others), small_step,
-    )  # fmt: skip
+def _by_texture(
+    energies: np.ndarray, order: np.ndarray, edge: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The spectrum of each group of blocks in this `order`, and the quantiles of each ring."""
+    (to_bins, to_rings), count = _averages(edge), order.shape[1]
+    members = _group_means(_GROUPS[edge], count).take(np.argsort(order), 0).swapaxes(1, 2)
+    rings = np.sort(blocks.product(energies, to_rings).swapaxes(1, 2).copy())
+    spectra = blocks.product(blocks.product(members, energies), to_bins)
+    return spectra, rings[..., (_QUANTILES * count).astype(int)]
 
 
 @functools.cache
-def _chi_squares() -> np.ndarray:
-    return np.random.default_rng(0).standard_normal((1000, bins.EDGE**2), np.float32) ** 2
+def _differences() -> np.ndarray:
+    """From a block's pixels to their differences: across, down, along a diagonal, within a square,
+    and two pixels apart along either axis."""
+    pixels = np.eye(EDGE**2).reshape(-1, EDGE, EDGE)
+
+    def at(row: int, column: int) -> np.ndarray:
+        return pixels[:, row : row + EDGE - 2 : 2, column : column + EDGE - 1].reshape(EDGE**2, -1)
+
+    a, b, c, d, below = at(0, 0), at(0, 1), at(1, 0), at(1, 1), at(2, 0)
+    apart = (a - below).reshape(EDGE, EDGE, -1)
+    apart[..., ::2] = apart[..., ::2].swapaxes(0, 1).copy()
+    steps = [a - b, a - c, a - d, (a - b - c + d) / 2**0.5, apart.reshape(a.shape)]
+    return (np.stack(steps) / 2**0.5).astype(np.float32)
 
 
-def unevenness(found: BlockFeatures, spectrum: np.ndarray) -> float:
-    """How far the flattest third of the blocks differ in energy, over what this noise explains.
-
-    It is about 1 if they hold noise alone, and more if the noise lies on a texture.
-    """
-    along, shares = cosines.averages(bins.EDGE).numpy(), _shares()
-    members = (along > 0) / (along > 0).sum(0)
-    energies = _chi_squares() * (members.T @ spectrum @ members).ravel()
-    totals = energies[np.argsort(energies[:, bins.LOW].sum(1)), 1:].mean(1)
-    flattest, _, third, _ = np.split(totals, [int(1000 * end) for end in _GROUPS[bins.EDGE][1:4]])
-    low, _, high = found.unit * (np.exp(found.spectra[:3]) * shares).sum((1, 2))
-    return float(min(high, 1.1 * third.mean()) / low * flattest.mean() / third.mean())
-
-
-def _shapes(pixels: np.ndarray, order: np.ndarray) -> list[float]:
-    """In flat blocks and in busier ones: the skewness of the values, and the steps' kurtosis."""
-    found = []
-    for part in np.split(order[: len(order) * 8 // 10], [len(order) * 3 // 10]):
-        chosen = pixels[part[:: len(part) // 400 + 1]].reshape(-1, bins.EDGE, bins.EDGE)
-        centred = _standard(chosen - chosen.mean((1, 2), keepdims=True))
-        steps = [np.square(_standard(np.diff(chosen, axis=axis))).ravel() for axis in (1, 2)]
-        found += [
-            3 * abs((centred * centred * centred).mean()),
-            3 * np.log(np.square(steps).mean() / 3 + 0.1),
-        ]
-    return found
+def _narrowest(squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For sorted squared differences: the variance of the Gaussian peak at 0, and its share of
+    them. Between the edges of print or dithering, that is the noise. The peak ends at the first
+    value beyond 2.5 σ, searched once from the start and once from beyond the exact ties."""
+    count = squares.shape[-1]
+    variances = squares.cumsum(-1) / (_WITHIN_PEAK * np.arange(1, count + 1, dtype=np.float32))
+    beyond = squares > 2.5**2 * variances
+    beyond[..., : count // 16], beyond[..., -1] = False, True
+    ties = (squares <= 1e-8 * squares[..., -count // 50, None]).sum(-1, keepdims=True)
+    later = np.arange(count) >= np.minimum(ties + count // 16, count - 1)
+    ends = np.stack([beyond.argmax(-1), (beyond & later).argmax(-1)], -1)
+    return np.take_along_axis(variances, ends, -1), np.concatenate([ends, ties], -1) / count
 
 
-def _standard(values: np.ndarray) -> np.ndarray:
-    return values / np.sqrt(np.square(values).mean((1, 2), keepdims=True) + 1e-12)
+def _steps(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For (K, blocks, pixels) in the order of their texture: the mean squares of the sorted
+    differences, and their narrowest peaks; then ratios: in each third of the blocks two kurtoses
+    and the skewness, and the peaks' shares."""
+    steps = np.square(blocks.product(pixels[:, None], _differences()))
+    sizes = np.sort(steps.reshape(*steps.shape[:2], -1))
+    moments = []
+    for squares in (values := np.square(pixels)), (steps[:, 0] + steps[:, 1]) / 2:
+        squares = squares / (squares.mean(2, keepdims=True) + 1e-20)
+        moments.append(np.square(squares).mean(2))
+    moments.append((values * pixels).mean(2) / (values.mean(2) + 1e-20) ** 1.5)
+    means = np.stack(moments, 1) @ _group_means((0, 0.3, 0.7, 1), pixels.shape[1])
+    means[:, :2] = 3 * np.log(means[:, :2] + 0.3)
+    grouped = blocks.product(sizes, _group_means(_STEP_GROUPS, sizes.shape[2]))
+    peaks, shares = _narrowest(sizes)
+    ratios = np.hstack([means.reshape(len(means), -1), 3 * shares.reshape(len(means), -1)])
+    return np.concatenate([grouped, peaks], 2), ratios
+
+
+@functools.lru_cache(8)
+def _layout(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """A Hann window of unit energy, and the means over each frequency bin, ring and sector."""
+    window = np.outer(np.hanning(height + 2)[1:-1], np.hanning(width + 2)[1:-1])
+    down, across = np.meshgrid(2 * fft.fftfreq(height), 2 * fft.rfftfreq(width), indexing="ij")
+    row, column = (np.digitize(np.abs(axis), cosines.EDGES[1:-1]) for axis in (down, across))
+    rings, sectors = np.digitize(np.hypot(down, across), _RINGS), np.arctan2(across, down) / np.pi
+    sectors = np.where(rings > 2, (_SECTORS * sectors + 0.5).astype(int) % _SECTORS, -1)
+    labels = cosines.CELLS * row + column, rings, sectors
+    counts = cosines.CELLS**2, len(_RINGS) + 1, _SECTORS
+    members = np.hstack(
+        [each.reshape(-1, 1) == np.arange(n) for each, n in zip(labels, counts, strict=True)]
+    )
+    means = members / members.sum(0).clip(min=1)
+    return (window / np.linalg.norm(window)).astype(np.float32), means.astype(np.float32)
+
+
+def _flat_tiles(texture: np.ndarray, tiles: np.ndarray) -> np.ndarray:
+    """The numbers of a few tiles, most of them flatter than usual, from their blocks' texture."""
+    numbers, names, counts = np.unique(tiles, return_inverse=True, return_counts=True)
+    order = numbers[np.argsort(np.bincount(names, np.log(texture + 1e-6)) / counts + 1 / counts)]
+    ranks = np.maximum(
+        np.arange(len(_TILE_RANKS)), np.multiply(_TILE_RANKS, len(order)).astype(int)
+    )
+    return order[ranks[: len(order)]]
+
+
+def _periodogram(tiles: np.ndarray, pilot: Pilot, basis: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Geometric means of whole tiles' power, in frequency bins and rings; and how far peaks, tiles
+    and directions stand out. Unlike blocks, it leaks no grating or slope into all frequencies."""
+    known, (window, to_means) = ~np.isnan(tiles), _layout(*tiles.shape[2:])
+    means = np.where(known, tiles, 0).sum((2, 3)) / known.sum((2, 3)).clip(min=1)
+    sigmas = np.sqrt(pilot.variances(means))
+    centred = np.where(known, tiles - means[..., None, None], 0) / sigmas[..., None, None]
+    centred = np.einsum("kc,c...->k...", basis.astype(np.float32), centred.astype(np.float32))
+    power = np.square(np.abs(fft.rfft2(centred * window))).reshape(*means.shape, -1)
+    weights = known.mean((0, 2, 3)) ** 2
+    weights = (weights / weights.sum()).astype(np.float32)
+    logs, plain = blocks.product(np.stack([np.log(power + 1e-9), power]), to_means)
+    usual, rings = weights @ logs + np.euler_gamma, slice(cosines.CELLS**2, -_SECTORS)
+    peaks = weights @ (np.log(plain[..., rings] + 1e-9) - logs[..., rings])
+    spreads = weights @ np.abs(logs - (weights @ logs)[:, None])[..., rings]
+    ratios = np.hstack([peaks, spreads, usual[:, -_SECTORS:].std(1, keepdims=True)]).clip(max=6)
+    return np.exp(usual[:, : cosines.CELLS**2]), np.exp(usual[:, rings]), ratios
+
+
+def _histogram(tiles: np.ndarray, sigma: float) -> np.ndarray:
+    """Noise of deviation σ damps the Fourier transform of any histogram by exp(−σ²ω²/2). So the
+    peaks that the levels of a dithered picture raise there bound it. For each half octave of ω:
+    that bound, and the peak's height; and in place of the first height, the gap between values."""
+    values = np.sort(tiles.ravel()[:: tiles.size // _VALUES // 2 * 2 + 1])
+    values = (values[: max(1, np.searchsorted(values, np.inf))] - values[0]) / sigma
+    # The histogram wraps around, which changes nothing at the frequencies of its transform.
+    bins = (np.nan_to_num(values).clip(max=1e9) * _BINS_IN_SIGMA + 0.5).astype(
+        int
+    ) % _HISTOGRAM_BINS
+    heights = np.abs(fft.rfft(np.bincount(bins, minlength=_HISTOGRAM_BINS)))[1:] / len(values)
+    frequencies = 2 * np.pi * fft.rfftfreq(_HISTOGRAM_BINS, 1 / _BINS_IN_SIGMA)[1:]
+    bounds = -2 * np.log(heights.clip(1e-3, 0.999)) / frequencies**2
+    peaks = np.log(np.maximum.reduceat(heights, _HALF_OCTAVES) + 0.02)
+    gaps = np.sort(np.diff(values, append=values[-1] + 1))
+    peaks[0] = np.log(gaps[(np.searchsorted(gaps, 0, "right") + len(gaps) - 1) // 2].clip(0.02, 20))
+    return np.stack([np.minimum.reduceat(bounds, _HALF_OCTAVES), peaks])
+
+
+def _regions(bands: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Quarters of tiles, in groups by their fine energy: that energy, the coarse one's excess over
+    it, and its spread among their blocks. Where the noise's level varies, loud regions are even."""
+    tile, row, column = places
+    quarters = 2 * (2 * row > row.max()) + (2 * column > column.max())
+    regions = tile if tile.max() >= _MANY_TILES else 4 * tile + quarters
+    _, names, counts = np.unique(regions, return_inverse=True, return_counts=True)
+    rows = []
+    for low, high in np.log(bands + 1e-4 * bands.mean(1, keepdims=True).clip(1e-20, 1)).swapaxes(
+        1, 2
+    ):
+        level, coarse, squares = (
+            np.bincount(names, each) / counts for each in (high, low, high**2)
+        )
+        columns = np.stack(
+            [level - level.mean(), coarse - level, np.sqrt((squares - level**2).clip(min=0))]
+        )
+        rows.append(
+            columns[:, np.argsort(level)] @ _group_means((0, 0.1, 0.3, 0.7, 0.9, 1), len(level))
+        )
+    return np.reshape(rows, (len(rows), -1)).clip(-8, 8)
+
+
+def _contrasts(brightness: np.ndarray, tiles: np.ndarray) -> np.ndarray:
+    """The variances of the blocks' means, of their middle half and of the tiles' means; and the
+    squared distances from their median to both ends."""
+    ordered = np.sort(brightness)
+    least, low, middle, high, most = ordered[
+        :, (np.array([0.005, 0.25, 0.5, 0.75, 0.995]) * len(tiles)).astype(int)
+    ].T
+    counts = np.bincount(tiles)
+    coarse = np.stack(
+        [np.bincount(tiles, row)[counts > 0] / counts[counts > 0] for row in brightness]
+    )
+    spans = np.square([high - low, middle - least, most - middle]) / 16
+    return np.stack([ordered.var(1), coarse.var(1), *spans], 1)
+
+
+def _by_brightness(
+    binned: Binned, coefficients: np.ndarray, unit: float, means: np.ndarray,
+    clipped: np.ndarray, variances: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    """One channel's bins. The first four columns are level functions that the noise may have, over
+    the pilot's: a constant, a line through the darkest block, and two measured ones. The last is
+    the logarithm of the count of blocks."""
+    bands = blocks.product(np.square(coefficients), BANDS) * (unit**2 / variances)[:, None]
+    usual = np.exp(np.log(variances).mean())
+    heights = (means - binned.bins.darkest) / usual**0.5
+    columns = np.column_stack(
+        [bands, np.log(bands + 1e-4), clipped, heights, np.log(variances / usual)]
+    )
+    averages = blocks.product(
+        np.stack([binned.flattest, binned.members]), columns.astype(np.float32)
+    )
+    flat, (*plain, low, high, share, height, pilot) = (
+        np.log(averages[0, :, :2].T + 1e-4),
+        averages[1].T,
+    )
+    line = np.log(height + 1e-2)
+    rows = [
+        -pilot,
+        line - pilot,
+        flat[1],
+        high,
+        flat[0],
+        low,
+        *np.log(np.add(plain, 1e-4)),
+        line,
+        4 * share**0.5,
+    ]
+    return np.stack([*rows, np.log(binned.bins.counts / 30)], 1).clip(-12, 12)

@@ -10,21 +10,24 @@ from torch import Tensor
 
 from ..core import cosines
 from ..core.tensors import as_batch, as_float
-from . import blocks, goodness_of_fit, shrinkage, spectrum_estimator
-from .bins import EDGE
-from .components import Components, components_of
+from . import blocks, doubts, estimator, features, shrinkage
+from .bins import Bins
+from .blocks import EDGE
 from .copies import Copies
 from .counts import counting_law
 from .families.gaussian import Gaussian
 from .families.photons import TOO_SMALL, Photons
 from .family import Family, family_named
-from .level_functions import LevelFunctions, fit_level_functions, level_over
-from .maps import level_map
+from .level_functions import Pilot, fit_pilot, level_functions, level_over
+from .maps import level_map, lower_envelope
 from .model import NoiseModel
-from .pixels import valid_pixels, without_fill
+from .pixels import both, valid_pixels, without_fill
 from .white import estimate_noise
 
 Masks = Sequence[Tensor | None]
+_SURELY_VARIES = 1.0  # the estimator's log-odds above which a map of σ is fitted
+_STRATA = 4  # equal parts of the frame, by its map of σ
+_MOSTLY_FILL = 0.3  # of the pixels, and of the most correlation that neighbours' fill could have
 
 
 @torch.no_grad()
@@ -85,43 +88,108 @@ def fit_noise(
 
 
 def fit_screened(
-    images: Sequence[Tensor], valid: Masks, family: str, blurred: bool = False
+    images: Sequence[Tensor],
+    valid: Masks,
+    family: str,
+    blurred: bool = False,
+    may_vary: bool = False,
 ) -> NoiseModel:
     """`fit_noise` for real (C, *spatial) images without copies, whose fill is marked already.
 
-    A `blurred` image has no print, dithering or points that could pass for noise, so its fit is
-    not tested for those.
+    A `blurred` image has no detail that could pass for noise, so its σ is not shrunk. If σ
+    `may_vary` over the frame, it gets a map where the estimator sees that it does.
     """
     kind, dims = None if family == "auto" else family_named(family), images[0].ndim - 1
     if dims == 1:
         return _of_signals(images, valid, kind)
-    tiles = blocks.tiles_of(images, valid)
-    if any(mask is not None for mask in valid):  # a channel with no valid pixel has no noise
-        tiles[np.isnan(tiles).all((1, 2, 3))] = 0
+    tiles = _tiles(images, valid)
     counted = [counting_law(channel) if kind in (None, Photons) else None for channel in tiles]
     if all(counted):
         return NoiseModel(tuple(filter(None, counted)), spatial_dims=dims)
     if any(counted):
         return _apart(images, valid, family, blurred)
-    if blurred:
-        return _read(tiles, images, valid, kind, cautious=False)[0]
-    if goodness_of_fit.is_drawing(tiles):
-        return NoiseModel((Gaussian(0.0),), spatial_dims=dims, doubts=(shrinkage.LINES,))
-    noise, components = _read(tiles, images, valid, kind)
-    if shrinkage.FEW in noise.doubts and goodness_of_fit.fills_strokes(tiles, noise):
-        return NoiseModel((Gaussian(0.0),), spatial_dims=dims, doubts=(shrinkage.LINES,))
-    unclipped = [
-        channel
-        for channel in components
-        if not goodness_of_fit.clipping_holds(
-            tiles[channel], noise.laws[channel], noise.limits[channel][0]
+    if (pilot := fit_pilot(tiles)) is None:
+        return _unsure(_white(images, valid, kind), tiles, blurred)
+    noise = NoiseModel(tuple(pilot.families), limits=tuple(pilot.limits), spatial_dims=dims)
+    if not (live := [channel for channel, binned in enumerate(pilot.binned) if binned]):
+        return noise
+    if len(live) < len(tiles):
+        tiles, pilot = tiles[live], pilot.of_channels(live)
+    if (seen := features.survey(tiles, pilot)) is None:
+        return _unsure(_refitted(noise, live, pilot.bins, kind, pilot.shared), tiles, blurred)
+
+    estimates = estimator.estimate(seen.features, seen.basis)
+    noise = _refitted(noise, live, _corrected(pilot, estimates.mean()), kind, pilot.shared)
+    cautious = kind in (None, Gaussian) and not blurred
+    spectra, margins, found = shrinkage.decided(estimates, seen.features.log_units, cautious)
+    if dims == 3:
+        spectra = spectra[:, None] * _along_depth(images, valid, live)[:, None, None]
+    noise = assembled(noise, live, torch.from_numpy(seen.basis), spectra, pilot.shared)
+    laws = list(noise.laws)
+    for channel, bins in zip(live, pilot.bins, strict=True):
+        laws[channel] = laws[channel].anchored(bins)
+    margins = () if noise.white else margins
+    noise = dataclasses.replace(noise, laws=tuple(laws), margins=margins, doubts=found)
+    if may_vary and estimates.varies[:, 0].mean() > _SURELY_VARIES:
+        return dataclasses.replace(noise, sigma_map=_cautious_map(noise, images[0], valid[0]))
+    return noise
+
+
+def _cautious_map(noise: NoiseModel, image: Tensor, valid: Tensor | None) -> Tensor:
+    """A map of σ that texture has not raised. Its shape is a lower envelope. That splits the frame
+    into strata, each of which gets the level of a fit of its own."""
+    shape, stable = lower_envelope(noise, image, valid), noise.stabilize(image)
+    centres, factors = [], []
+    for stratum in np.array_split(np.sort(shape.numpy(), None), _STRATA):
+        inside = ((shape >= stratum[0]) & (shape <= stratum[-1])).to(image.device).expand_as(image)
+        laws = fit_screened([stable], [both(valid, inside)], Gaussian.name).laws
+        centres.append(np.median(stratum))
+        factors.append(max(law.sigma_at(0) for law in laws) / centres[-1])
+    return shape * torch.from_numpy(np.interp(shape, centres, factors)).to(shape)
+
+
+def _tiles(images: Sequence[Tensor], valid: Masks) -> np.ndarray:
+    tiles = blocks.tiles_of(images, valid)
+    if any(mask is not None for mask in valid):  # a channel with no valid pixel has no noise
+        tiles[np.isnan(tiles).all((1, 2, 3))] = 0
+    return tiles
+
+
+def _corrected(pilot: Pilot, estimate: estimator.Estimate) -> list[Bins]:
+    """The pilot's level functions at its bins, with the estimator's corrections and errors."""
+    found = []
+    for binned, function, means, curve, errors in zip(
+        pilot.measured,
+        pilot.families,
+        pilot.sample.means,
+        estimate.curve,
+        estimate.errors,
+        strict=True,
+    ):
+        centres = (binned.members * means).sum(1)
+        variances = binned.variance_at(function, centres) * curve.exp().numpy()
+        found.append(
+            binned.bins._replace(means=centres, variances=variances, excess=errors.numpy())
         )
-    ]
-    if unclipped:
-        noise, components = _read(tiles, images, valid, kind, unclipped)
-    if kind is None and goodness_of_fit.slope_is_from_points(tiles, noise):
-        noise, components = _read(tiles, images, valid, Gaussian, unclipped)
-    return goodness_of_fit.checked(noise, components, tiles) if kind in (None, Gaussian) else noise
+    return found
+
+
+def _refitted(
+    noise: NoiseModel, live: list[int], bins: list[Bins], kind: type[Family] | None, shared: bool
+) -> NoiseModel:
+    fitted = dict(zip(live, level_functions(bins, kind, shared), strict=True))
+    laws = tuple(fitted.get(channel, law) for channel, law in enumerate(noise.laws))
+    return dataclasses.replace(noise, laws=laws)
+
+
+def _unsure(noise: NoiseModel, tiles: np.ndarray, blurred: bool) -> NoiseModel:
+    """For too few whole blocks. Where fill forms areas that leave none, the rest is a drawing."""
+    missing = np.isnan(tiles[0])
+    rate, in_pairs = missing.mean(), (missing[..., 1:] & missing[..., :-1]).mean()
+    areas = min(rate, (in_pairs - rate**2) / (rate * (1 - rate) + 1e-9)) > _MOSTLY_FILL
+    if areas and not blurred and min(missing.shape[1:]) > blocks.WIDE_EDGE:
+        return NoiseModel((Gaussian(0.0),), spatial_dims=noise.spatial_dims, doubts=(doubts.LINES,))
+    return dataclasses.replace(noise, doubts=(doubts.FEW,))
 
 
 def _of_signals(signals: Sequence[Tensor], valid: Masks, kind: type[Family] | None) -> NoiseModel:
@@ -144,74 +212,19 @@ def _apart(images: Sequence[Tensor], valid: Masks, family: str, blurred: bool) -
         fits.append(
             fit_screened([image[channel, None] for image in images], masks, family, blurred)
         )
-    return shrinkage.joined(fits)
-
-
-def _read(
-    tiles: np.ndarray,
-    images: Sequence[Tensor],
-    valid: Masks,
-    kind: type[Family] | None,
-    unclipped: Sequence[int] = (),
-    cautious: bool = True,
-) -> tuple[NoiseModel, dict[int, shrinkage.ShrunkEstimate]]:
-    """The noise that the blocks show, and for each noisy channel the component that it has most."""
-    dims = images[0].ndim - 1
-    if (laws := fit_level_functions(tiles, kind, unclipped)) is None:
-        return dataclasses.replace(_white(images, valid, kind), doubts=(shrinkage.FEW,)), {}
-    live = [channel for channel, bins in enumerate(laws.bins) if bins is not None]
-    noise = NoiseModel(tuple(laws.families), limits=tuple(laws.limits), spatial_dims=dims)
-    if not live:
-        return noise, {}
-    laws = _only(laws, live)
-    if (parts := components_of(tiles[live] if len(live) < len(tiles) else tiles, laws)) is None:
-        return dataclasses.replace(noise, doubts=(shrinkage.FEW,)), {}
-    components = _trusted(parts, cautious=cautious and kind in (None, Gaussian))
-    spectrum = torch.from_numpy(np.stack([component.spectrum for component in components]))
-    if dims == 3:
-        spectrum = spectrum[:, None] * _along_depth(images, valid, laws, live)[:, None, None]
-    noise = assembled(noise, live, torch.from_numpy(parts.basis), spectrum, laws.shared)
-    measured = dict(zip(live, laws.bins, strict=True))
-    anchored = tuple(
-        law.anchored(bins) if (bins := measured.get(channel)) else law
-        for channel, law in enumerate(noise.laws)
-    )
-    margins = () if noise.white else tuple(component.margin for component in components)
-    doubts = shrinkage.doubts_of(components)
-    main = [0] * len(live) if parts.colour else np.abs(parts.basis).argmax(0)
-    return (
-        dataclasses.replace(noise, laws=anchored, doubts=doubts, margins=margins),
-        {channel: components[index] for channel, index in zip(live, main, strict=True)},
-    )
-
-
-def _trusted(parts: Components, cautious: bool = False) -> list[shrinkage.ShrunkEstimate]:
-    readings = spectrum_estimator.read(parts.found, parts.colour, parts.steepness)
-    return shrinkage.weighed(parts.found, readings, parts.colour, cautious)
+    return doubts.joined(fits)
 
 
 def measured_levels(noise: NoiseModel, image: Tensor) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each channel, brightnesses and the σ of flat blocks there, at the level of `noise`."""
     valid = without_fill(image[None], valid_pixels(image, None, image[None]))
-    laws = image.ndim > 2 and fit_level_functions(
-        blocks.tiles_of([image], [None if valid is None else valid[0]]), Gaussian
-    )
+    pilot = image.ndim > 2 and fit_pilot(_tiles([image], [None if valid is None else valid[0]]))
     found = [(np.zeros(0), np.zeros(0))] * len(image)
-    for channel, bins in enumerate(laws.bins if laws else ()):
-        law = noise.laws[channel % len(noise.laws)]
-        if bins is not None and law != Gaussian(0.0):
+    for channel, binned in enumerate(pilot.binned if pilot else ()):
+        if binned and not (law := noise.laws[channel % len(noise.laws)]).noiseless:
+            bins = binned.bins
             found[channel] = bins.means, (bins.variances / level_over(bins, law)) ** 0.5
     return found
-
-
-def _only(laws: LevelFunctions, channels: list[int]) -> LevelFunctions:
-    return LevelFunctions(
-        [laws.families[c] for c in channels],
-        [laws.limits[c] for c in channels],
-        [laws.bins[c] for c in channels],
-        laws.shared,
-        laws.correlation[np.ix_(channels, channels)],
-    )
 
 
 def assembled(
@@ -235,17 +248,18 @@ def assembled(
     return dataclasses.replace(noise, mixing=None, spectrum=None if noise.white else spectrum)
 
 
-def _along_depth(
-    images: Sequence[Tensor], valid: Masks, laws: LevelFunctions, live: list[int]
-) -> Tensor:
+def _along_depth(images: Sequence[Tensor], valid: Masks, live: list[int]) -> Tensor:
     """The spectrum's profile along a volume's first axis, from planes that hold that axis."""
-    tiles = blocks.tiles_of(
+    tiles = _tiles(
         [image.transpose(1, 2) for image in images],
         [mask if mask is None else mask.transpose(1, 2) for mask in valid],
-    )
-    if (parts := components_of(tiles[live], laws)) is None:
+    )[live]
+    pilot = fit_pilot(tiles)
+    if not (pilot and all(pilot.binned) and (seen := features.survey(tiles, pilot))):
         return cosines.shares(1) ** 0
-    profile = torch.from_numpy(sum(each.spectrum for each in _trusted(parts))) @ cosines.shares(1)
+    estimate = estimator.estimate(seen.features, seen.basis)
+    profile = shrinkage.decided(estimate, seen.features.log_units, True).spectra.sum(0)
+    profile = profile @ cosines.shares(1)
     return profile / (profile @ cosines.shares(1))
 
 

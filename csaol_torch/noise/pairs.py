@@ -88,14 +88,11 @@ def _with_measured_level_functions(
         rows = []
         for part in table[:, table[0].argsort()].tensor_split(_BINS, 1):
             part = part[:, part[1] < 20 * part[1].median()]
-            rows.append([*part.mean(1).tolist(), part.shape[1] // 4 + 1, 1.0])
-        means, variances, counts, texture = np.array(rows).T
-        span = max(np.ptp(means), variances.min() ** 0.5)
-        found.append(Bins(means, variances, counts.astype(int), texture, means[0], span))
+            rows.append([*part.mean(1).tolist(), part.shape[1] // 4 + 1])
+        means, variances, counts = np.array(rows).T
+        found.append(Bins(means, variances, counts, means[0]))
     kind = None if family == "auto" else family_named(family)
-    return dataclasses.replace(
-        noise, laws=tuple(best_level_function(bins, kind, 1.0) for bins in found)
-    )
+    return dataclasses.replace(noise, laws=tuple(best_level_function(bins, kind) for bins in found))
 
 
 def _tiles(image: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 from . import blocks
 from .counts import counting_law
 from .families.gaussian import Gaussian
-from .level_functions import LevelFunctions, fit_level_functions, level_over
+from .level_functions import Pilot, fit_pilot, level_over
 from .model import NoiseModel
 
 # Variances within these factors are taken to be the recorded ones. Correlated noise has little fine
@@ -36,7 +36,7 @@ class RecordedNoise(NamedTuple):
     def measured(cls, noise: NoiseModel, images: Sequence[Tensor]) -> Self:
         """On (C, *spatial) images that have this noise."""
         sampled = (tiles for image in images if (tiles := _tiles(image, None)) is not None)
-        levels = [_levels(noise, fit_level_functions(tiles, None)) for tiles in sampled]
+        levels = [_levels(noise, fit_pilot(tiles)) for tiles in sampled]
         return cls(noise, float(np.median([level for row in levels for level in row] or [1])))
 
     def to_dict(self) -> dict[str, Any]:
@@ -61,7 +61,7 @@ class RecordedNoise(NamedTuple):
         # Whole photons show their gain exactly, and too few of them defeat the measure below.
         if all(counted := [counting_law(channel) for channel in tiles]):
             return NoiseModel(tuple(filter(None, counted)), spatial_dims=noise.spatial_dims)
-        if (fitted := fit_level_functions(tiles, None)) is None:
+        if (fitted := fit_pilot(tiles)) is None:
             return noise
         noise = dataclasses.replace(noise, limits=tuple(fitted.limits))
         levels, same = _levels(noise, fitted), _SAME_WHITE if noise.white else _SAME_CORRELATED
@@ -85,13 +85,14 @@ def _tiles(image: Tensor, valid: Tensor | None) -> np.ndarray | None:
     return tiles
 
 
-def _levels(noise: NoiseModel, fitted: LevelFunctions | None) -> list[float]:
+def _levels(noise: NoiseModel, fitted: Pilot | None) -> list[float]:
     pairs = [
-        (bins, noise.laws[c % len(noise.laws)])
-        for c, bins in enumerate(fitted.bins if fitted else ())
+        (binned.bins, noise.laws[c % len(noise.laws)])
+        for c, binned in enumerate(fitted.binned if fitted else ())
+        if binned
     ]
     return [
         level_over(bins, level_function)
         for bins, level_function in pairs
-        if bins is not None and level_function.deviation(torch.from_numpy(bins.means)).any()
+        if level_function.deviation(torch.from_numpy(bins.means)).any()
     ]

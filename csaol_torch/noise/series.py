@@ -122,11 +122,10 @@ def _level_function(stack: Differences, levels: Tensor, kind: Kind) -> tuple[Fam
     for members in filter(len, np.split(order[means[order].argsort()], cuts.astype(int))):
         members = members[textures[members] <= np.quantile(textures[members], _FLATTEST)]
         members = members[variances[members] <= _OUTLIER * np.median(variances[members])]
-        rows.append((means[members].mean(), variances[members].mean(), len(members), 1))
-    mean, variance, count, texture = np.array(rows).T
-    span = max(np.ptp(mean), variance.min() ** 0.5)
-    bins = Bins(mean, variance, count.astype(int), texture, mean[0], span)
-    return best_level_function(bins, kind, 1.0).anchored(bins), limits
+        rows.append((means[members].mean(), variances[members].mean(), len(members)))
+    mean, variance, count = np.array(rows).T
+    bins = Bins(mean, variance, count, mean[0])
+    return best_level_function(bins, kind).anchored(bins), limits
 
 
 def _levels(bands: Differences, law: Family) -> tuple[Tensor, Tensor]:

@@ -80,7 +80,7 @@ def checked(noise: NoiseModel, parts: Sequence[Tensor], kind: type[Family] | Non
         texture = bool(noise.doubts) and not noise.white and dimensions >= _WIDE_FLOOR
         if texture or (bins.variances > fitted * (_TOLERANCE + bins.counts**-0.5)).any():
             capped = bins._replace(counts=bins.counts.clip(max=_MOST_WEIGHT))
-            laws[channel] = best_level_function(capped, kind, 1.0)
+            laws[channel] = best_level_function(capped, kind)
             white.append(texture or fitted.mean() < _MOSTLY_WHITE * bins.variances.mean())
     if white and all(white):
         noise = dataclasses.replace(noise, spectrum=None, mixing=None, margins=())
@@ -143,6 +143,5 @@ def _measured(tiles: np.ndarray) -> tuple[Bins, int] | None:
     if not variance.min() > 0:
         return None
     independent = np.ceil(count * min(1, step / _EDGE) ** 2).astype(int)
-    span = max(mean.max() - darkest, variance.min() ** 0.5)
     dimensions = int((eigenvalues < _AT_THE_FLOOR * np.median(eigenvalues[:8])).sum())
-    return Bins(mean, variance, independent, np.ones_like(mean), darkest, float(span)), dimensions
+    return Bins(mean, variance, independent, darkest), dimensions

@@ -14,6 +14,8 @@ from ..models.protocol import Denoiser, traits_of
 from ..noise import shrinkage
 from ..noise.model import NoiseModel
 
+MAP_GRID = 16  # pixels; under a map of σ, the model sees the detail that is finer than such blocks
+
 
 def is_white(noises: Sequence[NoiseModel]) -> bool:
     """Whether both the pixels and the channels are independent."""
@@ -105,7 +107,7 @@ def _under_maps(
     )
     largest = maps.amax().clamp(min=torch.finfo(maps.dtype).tiny)
     smooth = filling.averaged((maps / largest).square(), 1).sqrt_().clamp_(min=1e-4)
-    detail = (stable - filling.averaged(stable, 16)).div_(smooth)
+    detail = (stable - filling.averaged(stable, MAP_GRID)).div_(smooth)
     even = [dataclasses.replace(noise, sigma_map=None) for noise in noises]
     removed = detail.sub_(denoise_stable(detail, levels * largest, even, model, **running))
     return torch.addcmul(

@@ -10,7 +10,7 @@ from scipy import ndimage
 from skimage import data
 
 import csaol_torch as cs
-from csaol_torch.noise import sensors
+from csaol_torch.data import sensors
 
 pytestmark = pytest.mark.filterwarnings("error::csaol_torch.NoiseWarning")
 

@@ -1,9 +1,11 @@
 """Noise whose strength is some other smooth function of brightness, as after a tone curve."""
 
+import functools
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ...core.tables import interpolate
@@ -11,6 +13,9 @@ from ..bins import Bins
 from ..family import Family
 
 _KNOTS = 17
+_BEYOND = (1.5, 2.2, 3.3, 5, 8, 13)  # further knots for speckle, in spans of the brightness
+_SPECKLE = 0.15  # σ a unit of brightness; from here the inverse hangs on the noise's distribution
+_NODES = np.linspace(-4, 4, 41)  # of the quadrature over the noise, in σ
 # The shapes that the fit tries: a hump's height in the middle and at the end, and a line's offset.
 _MIDDLES, _ENDS = np.meshgrid(np.linspace(-0.75, 1.5, 10), np.linspace(-1.5, 1.5, 13))
 _HUMPS = np.stack([_MIDDLES, _ENDS])[:, _MIDDLES >= _ENDS / 2 - 0.01, None]
@@ -39,12 +44,14 @@ class Curve(Family):
         middle, end = _HUMPS
 
         def shapes(share: np.ndarray) -> np.ndarray:
-            root = np.sqrt(share)
+            root = np.sqrt(share.clip(0, 1))
             humps = np.exp(4 * middle * root * (1 - root) + end * root * (2 * root - 1))
             return np.concatenate([humps, (share + _OFFSETS) ** 2])
 
         index, level, cost = bins.best(shapes((bins.means - bins.darkest) / bins.span))
         shares = np.linspace(0, 1, _KNOTS) ** 2
+        if index >= len(middle):  # speckle's values reach far beyond its blocks' means
+            shares = np.append(shares, _BEYOND)
         sigmas = np.sqrt(level * shapes(shares)[index])
         return cls(tuple(bins.darkest + bins.span * shares), tuple(sigmas)), cost
 
@@ -67,7 +74,12 @@ class Curve(Family):
         return interpolate(noisy, *self._table())
 
     def invert(self, mean: Tensor) -> Tensor:
-        return interpolate(mean, *self._table()[::-1])
+        return interpolate(mean, *_unbiased_table(self))
+
+    @property
+    def is_speckle(self) -> bool:
+        rise = (self.sigmas[-1] - self.sigmas[0]) / (self.values[-1] - self.values[0])
+        return rise > _SPECKLE
 
     def in_units(self, factor: float) -> Self:
         return type(self)(*(tuple(x * factor for x in xs) for xs in (self.values, self.sigmas)))
@@ -77,3 +89,30 @@ class Curve(Family):
 
     def __str__(self) -> str:
         return f"sigma from {min(self.sigmas):.3g} to {max(self.sigmas):.3g} with the brightness"
+
+
+@functools.lru_cache(16)
+def _unbiased_table(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
+    """The means of the stabilised noisy values, and the true values that have them.
+
+    The noise is taken to be skewed as the exponential family with this level function is: not at
+    all where σ is constant, and as a gamma distribution where σ is proportional to the brightness.
+    That is drawn from a Gaussian by Wilson and Hilferty's cube.
+    """
+    (knots, transform), weights = curve._table(), np.exp(-(_NODES**2) / 2)
+    weights /= weights.sum()
+    # Far beyond the curve there is no bias, and the table ends with the transform's own slopes.
+    reach = np.multiply.outer([2 * _NODES[-1], _NODES[-1], 1], [curve.sigmas[0], curve.sigmas[-1]])
+    inner = curve._knots(max(4, 32 // len(curve.values)))[0][1:-1]
+    values = np.concatenate([inner[0] - reach[:, 0], inner, inner[-1] + reach[::-1, 1]])
+    sigma = np.interp(values, curve.values, curve.sigmas)
+    below, above = (
+        np.interp(values + d * sigma, curve.values, curve.sigmas) for d in (-0.25, 0.25)
+    )
+    slopes = (2 * (above - below) / sigma).clip(-2, 2)[:, None]
+    slopes[np.abs(slopes) < 1e-4] = 1e-4
+    factors = (1 + slopes * _NODES / 3 - slopes**2 / 9).clip(min=0) ** 3
+    noisy = values[:, None] + sigma[:, None] * (factors / (factors @ weights)[:, None] - 1) / slopes
+    means = interpolate(torch.from_numpy(noisy), knots, transform).numpy() @ weights
+    rising = np.append(True, means[1:] > np.maximum.accumulate(means)[:-1])
+    return means[rising], values[rising]

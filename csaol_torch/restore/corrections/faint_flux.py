@@ -95,7 +95,7 @@ def _faint(images: list[Tensor], noise: NoiseModel, channel: int) -> Faint | Non
         noise.laws[channel % len(noise.laws)],
         noise.limits[channel % len(noise.limits)],
     )
-    if law.noiseless or not law.unbiased or clipping.cuts(law, limit):
+    if law.noiseless or law.is_speckle or not law.unbiased or clipping.cuts(law, limit):
         return None
     rows = np.concatenate([blocks.runs(image, _RUN, 512) for image in images])
     if not len(rows := rows[np.isfinite(rows.sum(1))]):

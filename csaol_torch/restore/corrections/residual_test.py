@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...core.cells import Cells
 from ...noise import clipping
 from ...noise.clipping import UNCLIPPED
+from ...noise.doubts import in_channels
 from ...noise.family import Family
 from ...noise.model import NoiseModel
 from ..pipeline.piece import Piece
@@ -27,8 +29,8 @@ _REGION = (32, 32)  # pixels whose flux is kept; so large a sum adds next to no 
 _TINY = 1e-30
 _NOTICEABLE = 0.05  # of the removed energy
 _STEPPED_BACK = (
-    "in places the model removed more than the noise allows, which is fine detail or points; "
-    "that was put back, but fainter ones may be lost"
+    "in places the model removed more than the noise allows; that detail was put back, but fainter "
+    "detail may be lost; lower the strength or give the noise"
 )
 
 
@@ -39,7 +41,8 @@ class ResidualTest(Correction):
 
     With `flux`, each region's mean goes back in any case, so that every frame and band keeps its
     flux. A strength above 1 allows that much more. The result stays `bounded` as the data are. Much
-    returned energy gets a warning, if the noise was fitted `blind`. A factor has `truncated`
+    returned energy gets a warning, if the noise was fitted `blind`; it names which of the
+    `channels` had it. A factor has `truncated`
     the rank whatever the strength, so under one below 1 a share of the whole residual goes back.
     """
 
@@ -47,6 +50,7 @@ class ResidualTest(Correction):
     flux: bool
     bounded: bool
     blind: bool
+    channels: int
     truncated: bool = False
 
     name, generic = "residual test", True
@@ -55,19 +59,19 @@ class ResidualTest(Correction):
     def planned(cls, request: Request, series: Series) -> Self | None:
         """For pictures. Under a σ that the user gave, the result is the model's own."""
         told = not request.blind and all(noise.sigmas for noise in series.noises)
-        mapped = any(noise.sigma_map is not None for noise in series.noises)
-        returns = request.screens and request.strength > 0 and not (told or mapped)
+        returns = request.screens and request.strength > 0 and not told
         if not (returns or request.blind or request.judge):
             return None
-        return cls(returns, False, is_bounded(request), request.blind)
+        flux = returns and any(law.is_speckle for noise in series.noises for law in noise.laws)
+        return cls(returns, flux, is_bounded(request), request.blind, series.shape[1])
 
     @classmethod
-    def of_factors(cls, request: Request, *, flux: bool) -> Self:
-        return cls(True, flux, is_bounded(request), request.blind, truncated=True)
+    def of_factors(cls, request: Request, series: Series, *, flux: bool) -> Self:
+        return cls(True, flux, is_bounded(request), request.blind, series.shape[1], truncated=True)
 
     def around(self, piece: Piece, inner: Inner) -> Piece:
         outcome = inner(piece)
-        counted, returned = piece.counted(outcome), 0.0
+        counted, returned = piece.counted(outcome), np.zeros(len(piece.channels))
         for image, noise in enumerate(piece.own_noises()):
             noisy, clean = piece.values[image], outcome.values[image]
             known = None if counted is None else counted[image]
@@ -76,9 +80,12 @@ class ResidualTest(Correction):
                 own = noise.for_channels([channel])
                 if not own.laws[0].noiseless:
                     valid = None if known is None else known[channel]
-                    returned += self._mend(clean[channel], noisy[channel], valid, own, piece)
-        if self.blind and returned > _NOTICEABLE * piece.values.numel():
-            piece.findings.warnings.append(_STEPPED_BACK)
+                    energy = self._mend(clean[channel], noisy[channel], valid, own, piece)
+                    returned[channel] += energy
+        much = np.flatnonzero(returned > _NOTICEABLE * piece.values[:, 0].numel())
+        if self.blind and len(much):
+            numbers = [piece.channels[index] for index in much]
+            piece.findings.warnings.append(in_channels(_STEPPED_BACK, numbers, self.channels))
         return outcome
 
     def _mend(
@@ -104,6 +111,9 @@ class ResidualTest(Correction):
             variance = _variance(expected, law, factor, _EMPTY)
             # As after the Anscombe transform, a pixel's variance is that midway to its value.
             midway = _variance(expected.add(residual, alpha=0.5), law, factor, 3 / 8)
+            if noise.sigma_map is not None:
+                squares = noise.sigma_map.reshape(clean.shape)[slab].to(clean).square().add_(_TINY)
+                variance, midway = variance.mul_(squares), midway.mul_(squares)
             scores = residual.square().div_(midway)
             if (shares := test.of_pixels(scores, origin)) is not None:
                 returned += float(scores.mul_(shares.square()).sum())
@@ -115,6 +125,8 @@ class ResidualTest(Correction):
                 if test.photon:  # they are scaled, so that no value falls below its bound
                     above = (result - low).add_(_EMPTY * test.photon).mul_(test.photon)
                     variance = variance.minimum(above.clamp_(min=_TINY))
+                elif law.is_speckle:  # its bias is a factor
+                    variance = variance.sqrt_()
                 variance = variance if known is None else torch.where(known[slab], variance, 0)
                 result += _regional(residual, variance, origin)
             result.clamp_(low, high)

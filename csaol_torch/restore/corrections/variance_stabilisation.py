@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...noise import shrinkage
 from ...noise.clipping import Limits
+from ...noise.doubts import NO_PICTURE
 from ...noise.families.gaussian import Gaussian
 from ...noise.model import NoiseModel
 from ..pipeline.piece import Piece
@@ -108,9 +108,7 @@ def _levels(noise: NoiseModel, channels: int) -> list[float]:
 
 def is_idle(request: Request, series: Series) -> bool:
     """Whether the image is to come back as it is."""
-    if request.blind and shrinkage.better_left(series.noises[0], series.sample[0].values[0]):
-        return True
-    return not request.strength
+    return not request.strength or (request.blind and NO_PICTURE in series.noises[0].doubts)
 
 
 def is_bounded(request: Request) -> bool:

@@ -1,6 +1,6 @@
 """What passes through the corrections: some values, and where in the whole they lie."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
@@ -91,11 +91,16 @@ class Piece:
         return table.to(self.values if table.is_complex() else self.values.real)
 
     def own_noises(self) -> tuple[NoiseModel, ...]:
-        """Each image's noise, for the channels that are here."""
-        return tuple(
-            noise.for_channels(self.channels) if noise.channels > len(self.channels) else noise
-            for noise in self.noises
-        )
+        """Each image's noise, for the channels and the pixels that are here."""
+        return tuple(map(self._own, self.noises))
+
+    def _own(self, noise: NoiseModel) -> NoiseModel:
+        if noise.channels > len(self.channels):
+            noise = noise.for_channels(self.channels)
+        sizes = self.values.shape[2:]
+        if noise.sigma_map is None or noise.sigma_map.shape[-len(sizes) :] == sizes:
+            return noise
+        return replace(noise, sigma_map=noise.sigma_map[..., *self.region[1:]])
 
     def counted(self, result: Self) -> Tensor | None:
         """Where the values are measurements, and were not found to be hot; None for everywhere."""

@@ -36,6 +36,8 @@ def with_noise(request: Request, series: Series) -> Series:
     if series.noises:
         return series
     needs_every_channel = (traits_of(request.model).channels or 1) > 1
+    is_whole_picture = series.shape[0] == 1 and len(series.shape) == 4 and series.sample_is_all
+    is_whole_picture &= series.shape[2:] == series.stored[2:] and not series.like.is_complex()
     noise = choose_noise(
         [piece.with_nan()[0] for piece in series.sample],
         request.noise,
@@ -45,6 +47,7 @@ def with_noise(request: Request, series: Series) -> Series:
         takes_spectrum=request.takes_spectrum,
         # Else flat fill or repeated channels are still there.
         screened=request.blurred or not (request.has_physics or needs_every_channel),
+        varying="auto" if is_whole_picture and not request.has_physics else False,
         blurred=request.blurred,
     )
     return dataclasses.replace(series, noises=(noise,))

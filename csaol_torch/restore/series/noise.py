@@ -65,7 +65,7 @@ def _of_bands(request: Request, series: Series, alone: Callable[[], Series]) -> 
     if sure:
         return _with(series, measured)
     # Both err upwards where they take texture for noise.
-    single, chosen = alone().noises[0].in_dimensions(2), []
+    single, chosen = dataclasses.replace(alone().noises[0], sigma_map=None).in_dimensions(2), []
     for band, values in enumerate(tiles.flatten(1, 2)):
         pair = measured.for_channels([band]), single.for_channels([band])
         chosen.append(min(pair, key=functools.partial(_variance, values=values)))

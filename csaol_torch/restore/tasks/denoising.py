@@ -1,7 +1,8 @@
 """Remove noise."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch.nn.functional as F
@@ -12,6 +13,7 @@ from ...models import model_choice
 from ...models.defaults import default_model, is_speed
 from ...models.protocol import traits_of
 from ...models.tiling import Tiles, model_halo, tiles_for, window
+from ...noise.model import NoiseModel
 from ..corrections.binning import Binning
 from ..corrections.calibration import Calibration
 from ..corrections.complex_parts import ComplexParts
@@ -36,7 +38,7 @@ from ..pipeline.request import Request
 from ..pipeline.series import Series
 from ..pipeline.step import Halo, Step
 from ..pipeline.task import Task
-from ..removal import denoise_stable, is_white
+from ..removal import MAP_GRID, denoise_stable, is_white
 from ..series import noise, time_factor
 from ..series.conditions import wants_band_factor, wants_time_factor
 from ..series.pages import Pages
@@ -71,6 +73,7 @@ class Denoising(Task):
     tiles: Tiles
     space: tuple[int, ...]
     white: bool
+    mapped: bool
     solver: dict[str, Any] = field(repr=False)
 
     def run(self, piece: Piece, on_progress: ProgressCallback) -> Tensor:
@@ -81,16 +84,20 @@ class Denoising(Task):
             on_progress(1)
             return values
         seen = piece.origin[1:][-(traits.spatial_dims or values.ndim - 2) :]
-        added = [0] * (values.ndim - 2 - len(seen)) + [start % traits.alignment for start in seen]
+        grid, noises = math.lcm(traits.alignment, MAP_GRID if self.mapped else 1), piece.noises
+        added = [0] * (values.ndim - 2 - len(seen)) + [start % grid for start in seen]
         if any(added):
-            values = F.pad(values, [n for a in reversed(added) for n in (a, 0)], "replicate")
+            widths = [n for a in reversed(added) for n in (a, 0)]
+            values = F.pad(values, widths, "replicate")
+            noises = tuple(_extended(noise, widths) for noise in noises)
         levels = piece.levels if piece.strength == 1 else piece.strength * piece.levels
         running = {"tile": self.tiles, "on_progress": on_progress, "init": piece.init}
-        result = denoise_stable(values, levels, piece.noises, self.model, **running, **self.solver)
+        result = denoise_stable(values, levels, noises, self.model, **running, **self.solver)
         return result[window(slice(a, None) for a in added)] if any(added) else result
 
     def halo(self) -> Halo:
-        return model_halo(self.model, len(self.space), white=self.white)
+        first, *space = model_halo(self.model, len(self.space), white=self.white)
+        return first, *(width + 2 * MAP_GRID * self.mapped for width in space)
 
     def _tile_edge(self) -> int | None:
         seen = self.space[-(traits_of(self.model).spatial_dims or len(self.space)) :]
@@ -103,6 +110,13 @@ class Denoising(Task):
     def facts(self) -> dict[str, Any]:
         edge = self._tile_edge()
         return {"tiles": edge and {"edge": edge, "halo": self.tiles.halo}}
+
+
+def _extended(noise: NoiseModel, widths: list[int]) -> NoiseModel:
+    if (levels := noise.sigma_map) is None:
+        return noise
+    padded = F.pad(levels.reshape(-1, *levels.shape[-noise.spatial_dims :]), widths, "replicate")
+    return replace(noise, sigma_map=padded if levels.ndim > noise.spatial_dims else padded[0])
 
 
 class DenoisingRequest(Request):
@@ -139,7 +153,7 @@ class DenoisingRequest(Request):
         inner: list[Step | None]
         if bands or frames:
             test = ResidualTest.of_factors(
-                self, flux=bool(frames) or not series.noises[0].is_constant
+                self, series, flux=bool(frames) or not series.noises[0].is_constant
             )
             inner = [MarkedHotPixels.planned(self, series), test, bands, frames]
         else:
@@ -149,7 +163,8 @@ class DenoisingRequest(Request):
         model, name = planning.chosen_model(self, seen, deep)
         white = is_white(seen.noises)
         tiles = tiles_for(model, seen.shape, seen.like, self.tile, white=white)
-        task = Denoising(model, tiles, seen.shape[2:], white, self.solver)
+        mapped = any(each.sigma_map is not None for each in seen.noises)
+        task = Denoising(model, tiles, seen.shape[2:], white, mapped, self.solver)
         return planning.assembled(self, stored, series, inner, task, name)
 
     def likely_halo(self, shape: Sequence[int]) -> Halo:
