@@ -168,7 +168,7 @@ def _photographed(pictures, channels, shape, random):
     """By a camera. Noise that is too faint to matter counts as the picture's own grain."""
     clean, cause = noise_scenes.plain(pictures, channels, shape, 0, random)
     clean, faint = clean.clip(0, 1), random.random() < (0.3 if channels == 1 else 0.1)
-    sharp = random.random() < 0.2
+    sharp = random.random() < 0.3
     clean = scenes.softened(clean, random, 2) if sharp else scenes.photographed(clean, random)
     sigma = log_uniform(random, *((0.4, 1.3) if faint else (1.6, 15))) * LEVEL
     noisy, clean = sensors.camera(clean, sigma, random, 0.5)
@@ -232,7 +232,7 @@ def example(pictures, channels, random):
     if random.random() < 0.06:
         places = random.integers(noisy.size, size=random.integers(1, 12))
         noisy.flat[places] += log_uniform(random, 0.5, 200)
-    if random.random() < 0.07 and min(shape) > 80 and found.noise.any():
+    if random.random() < 0.06 and min(shape) > 80 and found.noise.any():
         _annotate(noisy, random)
     if (kind := random.random()) < 0.04:
         field = ndimage.gaussian_filter(_gaussian(shape, random), log_uniform(random, 5, 25))

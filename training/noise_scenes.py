@@ -16,6 +16,7 @@ sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 import harm_pictures as hard
 
 _SIZES = {(24, 100): 0.15, (100, 150): 0.42, (150, 200): 0.25, (250, 270): 0.16, (320, 400): 0.02}
+_GRANULAR = 0.08  # of the photographs
 
 
 class Scene(NamedTuple):
@@ -116,10 +117,24 @@ def dots(random, shape):
     return ground + random.uniform(0.2, 0.8) * (random.random(shape) < density)
 
 
+def granular(image, random):
+    """With fine grains all over it, or over a part, as on a coated or etched surface."""
+    shape, width = image.shape[1:], log_uniform(random, 0.8, 2.5)
+    seeds = random.random(shape) < log_uniform(random, 0.02, 0.3) / width**2
+    grains = blurred((seeds * random.uniform(0.3, 1, shape)).astype(np.float32)[None], width)
+    cover = (hard.smooth(random, shape) / 255 * random.uniform(1, 4) - random.uniform(-1, 1)).clip(
+        0, 1
+    )
+    strength = log_uniform(random, 0.01, 0.12) * random.choice([1, -1], p=[0.8, 0.2])
+    grains = strength * cover * grains / (grains.std() + 1e-6)
+    return (0.25 + random.uniform(0.1, 0.6) * image + grains).clip(0, 1).astype(np.float32)
+
+
 def plain(pictures, channels, shape, soft, random):
     """A picture that is hardly like noise, unless it is all texture."""
     if (kind := random.random()) < 0.72:
-        return Scene(photograph(pictures, channels, shape, soft, random), "texture")
+        image = photograph(pictures, channels, shape, soft, random)
+        return Scene(granular(image, random) if random.random() < _GRANULAR else image, "texture")
     if kind < 0.75:
         flat = np.full((channels, *shape), random.uniform(0.1, 0.8), np.float32)
         return Scene(flat, "grain")

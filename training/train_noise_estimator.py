@@ -19,11 +19,13 @@ from csaol_torch.noise import estimator
 from csaol_torch.noise.features import Features
 
 WIDTH, BIN_WIDTH = 128, 32  # hidden units, and those for a bin of brightness
-NETWORKS = 5  # in the ensemble
+NETWORKS = 6  # in the ensemble
 PICTURES = {1: 680, 3: 320}  # in a part, by their channels
 BATCH = {1: 200, 3: 70}
 ASYMMETRY = 0.3  # a spectrum that is too low costs 1 + this, and one too high 1 − this
-HARM_WEIGHT = {1: 5, 3: 1}  # a decibel that is lost weighs this much more than one that is gained
+HARM_WEIGHT = {1: 7, 3: 2}  # a decibel that is lost weighs this much more than one that is gained
+GRAVE = 3  # dB; a loss beyond this weighs little more, or a rare one would forbid every gain
+CORRELATED = {1: 2, 3: 5}  # correlated noise is so much commoner in use than in the examples
 HARM = 0.3  # dB; a greater loss is to get a warning
 OWN_GRAIN = 8  # times the error of rounding: the noise that a clean colour photograph has already
 VARIES = 2  # σ that differs by more than this factor over the frame is to get a map
@@ -97,8 +99,14 @@ def decibels(estimate, labels):
     return 10 * (errors / before.sum(1, keepdim=True)).log10()
 
 
+def cost(rise, channels):
+    """Of a rise of the error, in dB. A fall counts in full."""
+    harm = GRAVE * ((rise - HARM / 2).relu() / GRAVE).log1p()
+    return rise.clamp(max=HARM / 2) + (1 + HARM_WEIGHT[channels]) * harm
+
+
 def losses(estimate, labels, features):
-    """A grain may be noise or picture, so the estimates pass over it, and the shrinkage does not."""
+    """A grain may be noise or picture, so only the shrinkage learns from it."""
     clear = (labels.cause != estimator.CAUSES.index("grain")) | (labels.white == 0)
     gaps, shares = labels.spectrum - estimate.spectrum, cosines.shares(2).flatten().sqrt().float()
     miss = (gaps.abs() + ASYMMETRY * gaps) @ (shares / shares.sum())[:, None]
@@ -114,20 +122,20 @@ def losses(estimate, labels, features):
     )
     shifted = estimate._replace(level=estimate.level + units, spectrum=estimate.spectrum + units)
     *options, rise = decibels(shifted, absolute)
-    white, correlated = (
-        each + HARM_WEIGHT[len(units[0])] * (each - HARM / 2).relu() for each in options
-    )
+    white, correlated = (cost(each, len(units[0])) for each in options)
     odds = estimate.choice[..., 0].sigmoid().clamp(0.02, 0.98)
     curve_miss, cause = (estimate.curve - labels.curve).abs(), labels.cause.long().flatten()
-    entropy = F.binary_cross_entropy_with_logits
+    prior = torch.where(labels.white == 0, CORRELATED[len(units[0])], 1.0)
+    prior, entropy = prior / prior.mean(), F.binary_cross_entropy_with_logits
+    error = prior[..., 0] * (odds * white + (1 - odds) * correlated)
     return {
         "spectrum": 2 * (clear * (1 - 0.9 * labels.white) * ((miss + 0.3).log() + miss / 2)).mean(),
         "level": (labels.white * ((level_miss + 0.05).log() + level_miss / 2)).mean() / 2,
-        "white": entropy(estimate.white, labels.white, clear.float()),
+        "white": entropy(estimate.white, labels.white, clear * prior),
         "curve": ((curve_miss + 0.02) / estimate.errors + estimate.errors.log()).mean() / 2,
-        "error": (odds * white + (1 - odds) * correlated).sum(1).mean() / 4 / len(units[0]) ** 0.5,
-        "choice": entropy(estimate.choice, labels.white) / 4,
-        "harm": entropy(estimate.harm[..., 0], (rise > HARM).float()),
+        "error": error.sum(1).mean() / 4 / len(units[0]) ** 0.5,
+        "choice": entropy(estimate.choice, labels.white, prior) / 4,
+        "harm": entropy(estimate.harm[..., 0], (rise > HARM).float(), prior[..., 0]),
         "varies": 2 * entropy(estimate.varies, (labels.spread > VARIES).float()),
         "cause": F.cross_entropy(estimate.causes.flatten(0, 1), cause) / 3,
     }, rise[:, 0]
@@ -220,8 +228,8 @@ def report(weights, examples):
 
 def main():
     options = parser(__doc__)
-    options.add_argument("--parts", type=int, default=200)
-    options.add_argument("--steps", type=int, default=30_000)
+    options.add_argument("--parts", type=int, default=172)
+    options.add_argument("--steps", type=int, default=6000)
     arguments = options.parse_args()
     (folder := arguments.out / "noise-examples").mkdir(parents=True, exist_ok=True)
     pictures = {held_out: training_pictures(arguments.data, held_out) for held_out in (False, True)}

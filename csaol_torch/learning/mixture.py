@@ -11,10 +11,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from ..core import cosines, multilinear
-from ..data import scenes
-from ..kernels.constants import constant
-from ..data import sensors
+from ..data import scenes, sensors
 from ..data.sensors import Random, log_uniform
+from ..kernels.constants import constant
 from .ahead import Ahead, workers_for
 from .crops import Crops, closed, sent
 from .supervised import Range, WhiteNoise

@@ -76,10 +76,7 @@ class Blocks(NamedTuple):
         cls, tiles: np.ndarray, places: np.ndarray, edge: int, limits: Sequence[tuple[float, float]]
     ) -> Self:
         """From (C, tiles, h, w). A flat block's pixels and coefficients are exactly 0."""
-        windows = sliding_window_view(tiles, (edge, edge), (2, 3))
-        values = np.stack([channel[*places] for channel in windows]).reshape(
-            len(tiles), -1, edge**2
-        )
+        values = cut_out(tiles, places, edge)
         clipped = np.zeros(values.shape[:2])
         for share, own, (low, high) in zip(clipped, values, limits, strict=True):
             if math.isfinite(low) or math.isfinite(high):
@@ -96,6 +93,12 @@ class Blocks(NamedTuple):
 
     def of_channels(self, channels: list[int]) -> Self:
         return type(self)(self.places, *(part[channels] for part in self[1:]))
+
+
+def cut_out(tiles: np.ndarray, places: np.ndarray, edge: int) -> np.ndarray:
+    """(C, blocks, edge²): the values of the blocks at these places."""
+    windows = sliding_window_view(tiles, (edge, edge), (2, 3))
+    return np.stack([channel[*places] for channel in windows]).reshape(len(tiles), -1, edge**2)
 
 
 def places_in(tiles: np.ndarray, edge: int, most: int) -> np.ndarray:

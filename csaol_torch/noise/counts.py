@@ -104,7 +104,7 @@ def _poissonian(counts: np.ndarray) -> bool:
     ratios, classes = np.square(halves[:, lit]) / sums[lit], np.digitize(sums[lit], _SUMS) - 1
     plain = ratios.max(0, initial=0) < _EDGE
     # A map of labels is nearly all flat fill, and so few squares would pass any test.
-    if plain.sum() < max(0.5 * len(plain), _FEWEST_SQUARES if bright else 0):
+    if plain.sum() < (max(0.9 * len(plain), _FEWEST_SQUARES) if bright else 0.5 * len(plain)):
         return False
     usual = np.bincount(classes[plain], minlength=1).argmax()
     for brightness in np.unique(classes[plain]):

@@ -108,7 +108,7 @@ def _in_ring() -> Tensor:
 
 
 @functools.cache
-def _shipped() -> dict[str, Tensor]:
+def shipped() -> dict[str, Tensor]:
     return {name: tensor.float() for name, tensor in load_file(WEIGHTS).items()}
 
 
@@ -116,4 +116,4 @@ def estimate(features: Features, basis: np.ndarray) -> Estimate:
     """By each of the shipped networks, for the components that the rows of `basis` make."""
     shares = torch.from_numpy(basis**2).float()
     with torch.autocast("cpu", enabled=False):
-        return predict(_shipped(), inputs(features, shares), features, shares)
+        return predict(shipped(), inputs(features, shares), features, shares)

@@ -61,7 +61,7 @@ class Survey(NamedTuple):
 
 
 def survey(tiles: np.ndarray, pilot: Pilot) -> Survey | None:
-    """For (C, tiles, h, w) whose channels all have detail; None if too few wide blocks are whole."""
+    """For (C, tiles, h, w) with detail in every channel; None if too few wide blocks are whole."""
     if (places := blocks.places_in(tiles, WIDE_EDGE, _WIDE_BLOCKS)).shape[1] < _FEWEST_WIDE_BLOCKS:
         return None
     basis, small = _basis(pilot.correlation), pilot.sample

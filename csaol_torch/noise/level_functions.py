@@ -83,7 +83,9 @@ def fit_pilot(tiles: np.ndarray) -> Pilot | None:
     """For (C, tiles, h, w). None if too few blocks are whole."""
     if (places := blocks.places_in(tiles, EDGE, _MOST_BLOCKS)).shape[1] < _FEWEST_BLOCKS:
         return None
-    limits = [limits_of(channel.ravel()) for channel in tiles]
+    # What lies between holes, as a caption on its banner does, may be beyond the sensor's limits.
+    measurements = blocks.cut_out(tiles, places, EDGE) if np.isnan(tiles.sum()) else tiles
+    limits = [limits_of(channel.ravel()) for channel in measurements]
     sample = Blocks.at(tiles, places, EDGE, limits)
     bands = blocks.product(np.square(sample.coefficients), BANDS)
     binned = list(map(_binned, sample.means, bands, sample.clipped, sample.units))

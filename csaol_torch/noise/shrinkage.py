@@ -17,11 +17,13 @@ from .estimator import CAUSES, Estimate
 _LEAST = -16.0  # the lowest log-variance, over the pilot fit's
 # By how many times the ensemble's variance a log-variance is lowered; in grey, and in colour.
 _CAUTION = {False: 4.0, True: 1.0}
+_DOUBT = 0.07  # a spectrum that is this likely the picture's own may be lowered by a factor of e
 _LIKELY_HARM = -3.0  # the log-odds of a worse picture above which there is a warning
 _MUCH_LEFT = 0.4  # so there is if less than this share of the estimated variance is removed
-# Factors on the σ of correlated noise, chosen on FMD and PolyU-Canon: for grey, and for brightness
-# and the opponent colours, whose low-frequency noise a camera's own smoothing hides.
-_MARGINS = {False: (1.0,), True: (1.0, 1.0, 1.0)}
+# Factors on the σ of correlated noise, whose low frequencies a camera's own smoothing hides: for
+# grey, and for brightness and the opponent colours. They were chosen on FMD and PolyU-Canon, and
+# fade out towards a flat spectrum, and towards this probability of harm.
+_MARGINS, _NO_MARGIN = {False: (1.2,), True: (1.5, 1.6, 1.6)}, 0.15
 
 
 class Decision(NamedTuple):
@@ -36,17 +38,9 @@ class Decision(NamedTuple):
 def decided(estimates: Estimate, log_units: np.ndarray, cautious: bool) -> Decision:
     """The ensemble's likeliest noise, or if `cautious` that which leaves the least error."""
     units, shares = torch.from_numpy(log_units)[:, None], cosines.shares(2).flatten()
-    mean, colour = estimates.mean(), len(units) == 3
-
-    def spectra(each: Estimate, white: Tensor, shrinkage: Tensor) -> Tensor:
-        options = each.level + shrinkage[..., :1], each.spectrum + shrinkage[..., 1:]
-        return (torch.where(white > 0, *options) + units).clamp(min=_LEAST).double().exp()
-
-    # Networks that learned from the same examples disagree on a picture unlike all of them.
-    disagreement = (spectra(estimates, estimates.choice, estimates.shrinkage) @ shares).log().var(0)
-    shrinkage = mean.shrinkage - _CAUTION[colour] * disagreement[:, None]
-    likeliest = spectra(mean, mean.white, 0 * shrinkage)
-    shrunk = spectra(mean, mean.choice, shrinkage.clamp(max=0))
+    mean, shrinkage = estimates.mean(), _shrinkage(estimates, units)
+    likeliest = _spectra(mean, mean.white, 0 * shrinkage, units)
+    shrunk = _spectra(mean, mean.choice, shrinkage.clamp(max=0), units)
 
     strongest, doubt = int((likeliest @ shares).argmax()), None
     much_left = shrunk[strongest] @ shares < _MUCH_LEFT * likeliest[strongest] @ shares
@@ -55,9 +49,32 @@ def decided(estimates: Estimate, log_units: np.ndarray, cautious: bool) -> Decis
         if doubt == NO_PICTURE and not (much_left and mean.choice[strongest] <= 0):
             doubt = BY_CAUSE["texture"]
     chosen = shrunk if cautious and doubt != NO_PICTURE else likeliest
-    margins = (shrinkage[:, 1].clamp(min=0) / 2).exp().numpy() * _MARGINS[colour]
+
+    flatness = (chosen.log() @ shares).exp() / (chosen @ shares)
+    safety = (1 - mean.harm[strongest].sigmoid() / _NO_MARGIN).clamp(min=0)
+    margins = chosen.new_tensor(_MARGINS[len(units) == 3]) ** (
+        safety * (2 - 2 * flatness).clamp(0, 1)
+    )
+    margins *= (shrinkage[:, 1].clamp(min=0) / 2).exp()
     cells = cosines.CELLS, cosines.CELLS
     return Decision(chosen.unflatten(1, cells), tuple(margins.tolist()), (doubt,) if doubt else ())
+
+
+def _spectra(estimate: Estimate, white: Tensor, shrinkage: Tensor, units: Tensor) -> Tensor:
+    """The level where the odds `white` are in its favour, and else the spectrum."""
+    options = estimate.level + shrinkage[..., :1], estimate.spectrum + shrinkage[..., 1:]
+    return (torch.where(white > 0, *options) + units).clamp(min=_LEAST).double().exp()
+
+
+def _shrinkage(estimates: Estimate, units: Tensor) -> Tensor:
+    """(components, 2). Networks that learned from the same examples disagree on a picture unlike
+    all of them, so that lowers it. But a spectrum goes no lower than the doubt about it warrants."""
+    removed = _spectra(estimates, estimates.choice, estimates.shrinkage, units)
+    disagreement = (removed @ cosines.shares(2).flatten()).log().var(0)
+    of_level, of_spectrum = estimates.shrinkage.mean(0).T - _CAUTION[len(units) == 3] * disagreement
+    grain = estimates.causes.mean(0).softmax(-1)[:, CAUSES.index("grain")]
+    doubt = estimates.white.sigmoid().mean(0)[:, 0] + grain
+    return torch.stack([of_level, of_spectrum.maximum(-((doubt / _DOUBT) ** 2))], 1)
 
 
 def aimed(spectra: Tensor, margins: Sequence[float]) -> Tensor:

@@ -12,7 +12,6 @@ from scipy import ndimage
 from skimage import data
 
 import csaol_torch as cs
-from csaol_torch.noise.levels import sigma_between_levels
 
 
 @pytest.fixture
@@ -124,9 +123,16 @@ def test_dithering_is_found_under_strong_noise(random, levels, sigma):
 
 
 @pytest.mark.parametrize("low", [-np.inf, 0])
-def test_levels_whose_noise_is_fitted_rightly_raise_no_objection(random, low):
-    noisy = (200 * discs() + random.normal(0, 20, (128, 128))).clip(low).round()
-    assert sigma_between_levels(noisy[None], 20) is None
+def test_two_levels_under_noise_are_no_pattern(random, low):
+    noise = cs.fit_noise((200 * discs() + random.normal(0, 20, (128, 128))).clip(low).round())
+    assert noise.laws[0].sigma_at(200) == pytest.approx(20, rel=0.1) and not noise.doubts
+
+
+@pytest.mark.parametrize("density", [0.003, 0.03])
+@pytest.mark.parametrize("ground, sigma", [(0, 0), (10, 0), (10, 2)])
+def test_dots_of_one_height_are_kept(random, density, ground, sigma):
+    clean = ground + 120.0 * (random.random((128, 128)) < density)
+    assert rmse(denoised(clean + random.normal(0, sigma, clean.shape))[0], clean) < sigma / 2 + 0.01
 
 
 def test_a_map_of_labels_is_not_taken_for_photons():
@@ -205,5 +211,5 @@ def test_ramps_of_phase_cost_nothing(volume, random):
 
 @pytest.mark.slow
 def test_few_pictures_of_the_benchmark_get_worse():
-    *_, (_, count, worse, silent, _, gain) = harm.harm_rows(seed=1)
-    assert worse <= 0.02 * count and not silent and float(gain) > 3
+    *_, (_, count, worse, _, _, _, gain, _) = harm.harm_rows([1])
+    assert worse <= 0.02 * count and float(gain) > 5

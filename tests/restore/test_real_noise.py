@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import assert_near, correlated
 from scipy import ndimage
-from skimage import data
+from skimage import data, transform
 
 import csaol_torch as cs
 from csaol_torch.data import sensors
@@ -150,6 +150,52 @@ def test_a_map_of_sigma_beats_any_single_level(scene):
     noisy = scene + sigma * torch.randn_like(scene)
     best = max(cs.psnr(cs.denoise(noisy, level), scene) for level in (25, 32, 39))
     assert cs.psnr(cs.denoise(noisy, sigma), scene) > best + 0.5
+
+
+@pytest.mark.parametrize("rise", [(1, 25), (25, 1)])
+def test_a_level_that_varies_is_mapped_with_no_options(rise):
+    clean, sigma = torch.tensor(data.coins()[50:242, :192]).float(), torch.linspace(*rise, 192)
+    noisy, quiet = clean + sigma * torch.randn_like(clean), sigma < 6
+    result, told = cs.denoise(noisy), cs.denoise(noisy, sigma.expand_as(clean))
+    assert gain(*(x[:, quiet] for x in (result, noisy, clean))) > -0.2
+    assert cs.psnr(result, clean) > cs.psnr(told, clean) - 0.7
+
+
+@pytest.mark.parametrize("looks", [1, 4])
+def test_speckle_goes_and_each_field_keeps_its_mean(looks):
+    fields = np.array([[0.03, 0.4], [0.15, 0.08]])
+    clean = np.kron(fields, np.ones((80, 80)))
+    noisy = clean * np.random.default_rng(0).gamma(looks, 1 / looks, clean.shape)
+    result = cs.denoise(noisy).numpy()
+    before, after = (
+        x.reshape(2, 80, 2, 80)[:, 4:-4, :, 4:-4].mean((1, 3)) for x in (noisy, result)
+    )
+    assert after == pytest.approx(before, rel=0.03) and gain(result, noisy, clean) > 10
+
+
+def test_the_streaks_of_a_tomogram_go():
+    angles, phantom = (
+        np.arange(0, 180, 1.5),
+        transform.resize(data.shepp_logan_phantom(), (128, 128)),
+    )
+    depths = transform.radon(phantom, angles) / 10
+    counts = np.random.default_rng(0).poisson(3000 * np.exp(-depths))
+    clean, noisy = (transform.iradon(x, angles) for x in (depths, -np.log(counts / 3000)))
+    median = gain(ndimage.median_filter(noisy, 3), noisy, clean)
+    assert gain(cs.denoise(noisy), noisy, clean) > max(median, 3)
+
+
+@pytest.mark.parametrize("photons", [0.5, 2])
+def test_a_multipliers_pulses_give_their_gain(scene, photons):
+    random, clean = np.random.default_rng(0), scene[0].numpy() * photons / scene.mean().item()
+    noisy = random.gamma(4 * random.poisson(clean), 1).round()
+    told = cs.denoise(noisy, noise=(5.0, 0.0))
+    assert gain(cs.denoise(noisy), noisy, 4 * clean) > gain(told, noisy, 4 * clean) - 0.8
+
+
+def test_noise_that_matches_photons_at_one_brightness_is_no_count(scene):
+    law = cs.fit_noise(cs.add_noise(scene, 14.5).round().clamp(0, 255)).laws[0]
+    assert law.sigma_at(40) == pytest.approx(14.5, rel=0.15)
 
 
 def test_faint_light_is_kept(scene):
