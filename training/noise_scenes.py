@@ -10,13 +10,14 @@ import specimens
 from scipy import ndimage
 
 from csaol_torch.data import scenes
-from csaol_torch.data.sensors import blurred, log_uniform
+from csaol_torch.data.sensors import blurred, log_uniform, saved
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 import harm_pictures as hard
 
 _SIZES = {(24, 100): 0.15, (100, 150): 0.42, (150, 200): 0.25, (250, 270): 0.16, (320, 400): 0.02}
 _GRANULAR = 0.08  # of the photographs
+_TISSUE = {1: 0.01, 3: 0.1}  # of the plain scenes, by their channels
 
 
 class Scene(NamedTuple):
@@ -130,15 +131,46 @@ def granular(image, random):
     return (0.25 + random.uniform(0.1, 0.6) * image + grains).clip(0, 1).astype(np.float32)
 
 
+def _walls(random, shape):
+    """Curved lines that enclose cells, from 0 to 255."""
+    field = ndimage.gaussian_filter(random.standard_normal(shape), random.uniform(2, 7))
+    return 255 * np.exp(-np.abs(field) / field.std() * random.uniform(1, 5))
+
+
+def tissue(pictures, channels, shape, random):
+    """Two stains that absorb light, with structure everywhere and at every scale, through a lens."""
+    density = 0
+    for _ in range(2):
+        if random.random() < 0.4:
+            part = _busiest_part(pictures[random.integers(len(pictures))] / np.float32(255), random)
+            field = _crop(part.mean(0, keepdims=True), shape, random)[0]
+        else:
+            field = hard.fractal(random, shape) / 255
+        cells = hard.grain(random, shape) if random.random() < 0.3 else _walls(random, shape)
+        field = field ** random.uniform(1, 2.5) * (random.uniform(0.1, 1) + cells / 255)
+        field = field * np.exp(random.uniform(0, 1.5) * (hard.grain(random, shape) / 255 - 0.5))
+        density = density + random.uniform(0.2, 1.5, (channels, 1, 1)) * field
+    image = blurred((0.95 * np.exp(-density)).astype(np.float32), random.uniform(0.5, 1.5))
+    image = scenes.softened(image, random, 1.7)
+    return saved(image, random, compress=True) if random.random() < 0.6 else image
+
+
+def spots(random, shape):
+    """Bright cells on a dim ground."""
+    return ndimage.gaussian_filter(hard.blobs(random, shape) / 255, max(0, random.uniform(-1, 1.5)))
+
+
 def plain(pictures, channels, shape, soft, random):
     """A picture that is hardly like noise, unless it is all texture."""
+    if random.random() < _TISSUE[channels]:
+        return Scene(tissue(pictures, channels, shape, random), "texture")
     if (kind := random.random()) < 0.72:
         image = photograph(pictures, channels, shape, soft, random)
         return Scene(granular(image, random) if random.random() < _GRANULAR else image, "texture")
     if kind < 0.75:
         flat = np.full((channels, *shape), random.uniform(0.1, 0.8), np.float32)
         return Scene(flat, "grain")
-    drawn = random.choice([ellipses, particles, specimen])
+    drawn = random.choice([ellipses, particles, specimen, spots])
     image = drawn(random, shape).astype(np.float32)[None]
     return Scene(_coloured(image, channels, random), "points" if drawn is particles else "texture")
 

@@ -228,8 +228,8 @@ def report(weights, examples):
 
 def main():
     options = parser(__doc__)
-    options.add_argument("--parts", type=int, default=172)
-    options.add_argument("--steps", type=int, default=6000)
+    options.add_argument("--parts", type=int, default=186)
+    options.add_argument("--steps", type=int, default=6500)
     arguments = options.parse_args()
     (folder := arguments.out / "noise-examples").mkdir(parents=True, exist_ok=True)
     pictures = {held_out: training_pictures(arguments.data, held_out) for held_out in (False, True)}

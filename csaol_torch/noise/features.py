@@ -53,11 +53,16 @@ class Features(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """The `features` of the components, to which the rows of `basis` take the channels."""
+    """The `features` of the components, to which the rows of `basis` take the channels.
+
+    `faintest_hue` is the energy of colour in the two lowest frequency bins, along the direction in
+    which the flatter blocks have least of it; infinite unless there are three channels.
+    """
 
     features: Features
     basis: np.ndarray
     wide: Blocks
+    faintest_hue: float
 
 
 def survey(tiles: np.ndarray, pilot: Pilot) -> Survey | None:
@@ -77,7 +82,7 @@ def survey(tiles: np.ndarray, pilot: Pilot) -> Survey | None:
     spectra, quantiles = _by_texture(energies, order, EDGE)
     units = (spectra[:, 2] + 1e-4 * spectra[:, 4]).mean(1)
     units += 1e-6 * units.max() + 1e-20
-    energies = np.square(rotated(wide.coefficients, wide_scales, basis, wide_usable))
+    energies = np.square(waves := rotated(wide.coefficients, wide_scales, basis, wide_usable))
     wide_order = blocks.ranks(blocks.product(energies, _averages(WIDE_EDGE)[1][:, :4].sum(1)))
     wide_spectra, wide_quantiles = _by_texture(energies, wide_order, WIDE_EDGE)
 
@@ -112,7 +117,16 @@ def survey(tiles: np.ndarray, pilot: Pilot) -> Survey | None:
             ]
         ),
     )
-    return Survey(Features(*(part.astype(np.float32) for part in features)), basis, wide)
+    hue = _faintest_hue(waves[1:, wide_order[0]]) if len(basis) == 3 else np.inf
+    return Survey(Features(*(part.astype(np.float32) for part in features)), basis, wide, hue)
+
+
+def _faintest_hue(opponents: np.ndarray) -> float:
+    """From (2, wide blocks, coefficients), in the order of their texture."""
+    weights = _averages(WIDE_EDGE)[0][:, [1, cosines.CELLS]].mean(1)
+    flat = opponents[:, : opponents.shape[1] // 2 + 1, weights > 0]
+    covariance = np.einsum("abn,cbn,n->ac", flat, flat, weights[weights > 0]) / flat.shape[1]
+    return float(np.linalg.eigvalsh(covariance)[0])
 
 
 def rotated(

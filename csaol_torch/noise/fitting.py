@@ -1,6 +1,7 @@
 """Fit a `NoiseModel` to noisy images, with no clean ones."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..core.tensors import as_batch, as_float
 from . import blocks, doubts, estimator, features, shrinkage
 from .bins import Bins
 from .blocks import EDGE
+from .clipping import cuts
 from .copies import Copies
 from .counts import counting_law
 from .families.gaussian import Gaussian
@@ -25,7 +27,6 @@ from .pixels import both, valid_pixels, without_fill
 from .white import estimate_noise
 
 Masks = Sequence[Tensor | None]
-_SURELY_VARIES = 1.0  # the estimator's log-odds above which a map of σ is fitted
 _STRATA = 4  # equal parts of the frame, by its map of σ
 _MOSTLY_FILL = 0.3  # of the pixels, and of the most correlation that neighbours' fill could have
 
@@ -121,18 +122,28 @@ def fit_screened(
     estimates = estimator.estimate(seen.features, seen.basis)
     noise = _refitted(noise, live, _corrected(pilot, estimates.mean()), kind, pilot.shared)
     cautious = kind in (None, Gaussian) and not blurred
-    spectra, margins, found = shrinkage.decided(estimates, seen.features.log_units, cautious)
+    spectra, margins, found = shrinkage.decided(
+        estimates, seen.features.log_units, seen.faintest_hue, cautious
+    )
     if dims == 3:
         spectra = spectra[:, None] * _along_depth(images, valid, live)[:, None, None]
     noise = assembled(noise, live, torch.from_numpy(seen.basis), spectra, pilot.shared)
-    laws = list(noise.laws)
-    for channel, bins in zip(live, pilot.bins, strict=True):
-        laws[channel] = laws[channel].anchored(bins)
     margins = () if noise.white else margins
-    noise = dataclasses.replace(noise, laws=tuple(laws), margins=margins, doubts=found)
-    if may_vary and estimates.varies[:, 0].mean() > _SURELY_VARIES:
+    noise = dataclasses.replace(_anchored(noise, live, pilot), margins=margins, doubts=found)
+    if may_vary and estimates.varies[:, 0].mean() > 0:
         return dataclasses.replace(noise, sigma_map=_cautious_map(noise, images[0], valid[0]))
     return noise
+
+
+def _anchored(noise: NoiseModel, live: list[int], pilot: Pilot) -> NoiseModel:
+    """Undoing a clip moves flux, so pixels without a photon must not pass for one: the pilot has
+    to agree that the lower limit cuts off noise."""
+    laws, limits = list(noise.laws), list(noise.limits)
+    for channel, bins, measured in zip(live, pilot.bins, pilot.families, strict=True):
+        laws[channel], (low, high) = laws[channel].anchored(bins), limits[channel]
+        if cuts(laws[channel], low) and not cuts(measured, low):
+            limits[channel] = -math.inf, high
+    return dataclasses.replace(noise, laws=tuple(laws), limits=tuple(limits))
 
 
 def _cautious_map(noise: NoiseModel, image: Tensor, valid: Tensor | None) -> Tensor:
@@ -258,7 +269,7 @@ def _along_depth(images: Sequence[Tensor], valid: Masks, live: list[int]) -> Ten
     if not (pilot and all(pilot.binned) and (seen := features.survey(tiles, pilot))):
         return cosines.shares(1) ** 0
     estimate = estimator.estimate(seen.features, seen.basis)
-    profile = shrinkage.decided(estimate, seen.features.log_units, True).spectra.sum(0)
+    profile = shrinkage.decided(estimate, seen.features.log_units, math.inf, True).spectra.sum(0)
     profile = profile @ cosines.shares(1)
     return profile / (profile @ cosines.shares(1))
 

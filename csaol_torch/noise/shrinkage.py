@@ -3,6 +3,7 @@
 Lost detail costs more than remaining noise, so the estimator shrinks a σ of which it is unsure.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,9 +16,11 @@ from .doubts import BY_CAUSE, NO_PICTURE
 from .estimator import CAUSES, Estimate
 
 _LEAST = -16.0  # the lowest log-variance, over the pilot fit's
-# By how many times the ensemble's variance a log-variance is lowered; in grey, and in colour.
-_CAUTION = {False: 4.0, True: 1.0}
-_DOUBT = 0.07  # a spectrum that is this likely the picture's own may be lowered by a factor of e
+_CAUTION = 8.0  # by how many times the ensemble's variance a log-variance is lowered
+# A spectrum this likely to be the picture's may be lowered by a factor of e: grey, and colour.
+_DOUBT = {False: 0.09, True: 0.04}
+_HUES = 3  # times the faintest hue's energy, up to which blotches of colour may be noise
+_FAINT_HUE = 0.03  # of the brightness' noise; a JPEG may have rounded a fainter hue away
 _LIKELY_HARM = -3.0  # the log-odds of a worse picture above which there is a warning
 _MUCH_LEFT = 0.4  # so there is if less than this share of the estimated variance is removed
 # Factors on the σ of correlated noise, whose low frequencies a camera's own smoothing hides: for
@@ -35,18 +38,23 @@ class Decision(NamedTuple):
     doubts: tuple[str, ...]
 
 
-def decided(estimates: Estimate, log_units: np.ndarray, cautious: bool) -> Decision:
+def decided(
+    estimates: Estimate, log_units: np.ndarray, faintest_hue: float, cautious: bool
+) -> Decision:
     """The ensemble's likeliest noise, or if `cautious` that which leaves the least error."""
     units, shares = torch.from_numpy(log_units)[:, None], cosines.shares(2).flatten()
     mean, shrinkage = estimates.mean(), _shrinkage(estimates, units)
     likeliest = _spectra(mean, mean.white, 0 * shrinkage, units)
     shrunk = _spectra(mean, mean.choice, shrinkage.clamp(max=0), units)
+    shrunk = (
+        _within_hue(shrunk, mean.choice[:, 0] <= 0, faintest_hue) if len(units) == 3 else shrunk
+    )
 
     strongest, doubt = int((likeliest @ shares).argmax()), None
     much_left = shrunk[strongest] @ shares < _MUCH_LEFT * likeliest[strongest] @ shares
     if much_left or mean.harm[strongest] > _LIKELY_HARM:
         doubt = BY_CAUSE[CAUSES[int(mean.causes[strongest].argmax())]]
-        if doubt == NO_PICTURE and not (much_left and mean.choice[strongest] <= 0):
+        if doubt == NO_PICTURE and not (much_left and mean.white[strongest] <= 0):
             doubt = BY_CAUSE["texture"]
     chosen = shrunk if cautious and doubt != NO_PICTURE else likeliest
 
@@ -66,15 +74,28 @@ def _spectra(estimate: Estimate, white: Tensor, shrinkage: Tensor, units: Tensor
     return (torch.where(white > 0, *options) + units).clamp(min=_LEAST).double().exp()
 
 
+def _within_hue(spectra: Tensor, correlated: Tensor, faintest_hue: float) -> Tensor:
+    """A camera's blotches have every hue, and a stain has one. Where the estimate has far more
+    colour than the faintest hue shows, the picture has passed for noise, by that factor."""
+    brightness, *opponents = (spectra[:, [1, cosines.CELLS]].mean(1) * correlated).tolist()
+    allowed = _HUES * max(faintest_hue, _FAINT_HUE * brightness, math.exp(_LEAST))
+    if max(opponents) <= allowed:
+        return spectra
+    return torch.where(correlated[:, None], spectra * allowed / max(opponents), spectra)
+
+
 def _shrinkage(estimates: Estimate, units: Tensor) -> Tensor:
     """(components, 2). Networks that learned from the same examples disagree on a picture unlike
-    all of them, so that lowers it. But a spectrum goes no lower than the doubt about it warrants."""
+    all of them, so that lowers it. But on a mere texture, a spectrum goes no lower than the doubt
+    about it warrants, or a micrograph with no flat part would keep all of its noise."""
     removed = _spectra(estimates, estimates.choice, estimates.shrinkage, units)
     disagreement = (removed @ cosines.shares(2).flatten()).log().var(0)
-    of_level, of_spectrum = estimates.shrinkage.mean(0).T - _CAUTION[len(units) == 3] * disagreement
-    grain = estimates.causes.mean(0).softmax(-1)[:, CAUSES.index("grain")]
-    doubt = estimates.white.sigmoid().mean(0)[:, 0] + grain
-    return torch.stack([of_level, of_spectrum.maximum(-((doubt / _DOUBT) ** 2))], 1)
+    of_level, of_spectrum = estimates.shrinkage.mean(0).T - _CAUTION * disagreement
+    texture = estimates.causes.mean(0).softmax(-1)[:, CAUSES.index("texture")]
+    doubt = estimates.white.sigmoid().mean(0)[:, 0] + 1 - texture
+    return torch.stack(
+        [of_level, of_spectrum.maximum(-((doubt / _DOUBT[len(units) == 3]) ** 2))], 1
+    )
 
 
 def aimed(spectra: Tensor, margins: Sequence[float]) -> Tensor:

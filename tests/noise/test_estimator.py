@@ -87,7 +87,7 @@ def estimates(levels, harm=-9.0, cause="points"):
 
 def test_the_more_the_networks_disagree_the_less_is_removed():
     def removed(gap, cautious=True):
-        decision = shrinkage.decided(estimates([-gap, gap]), np.zeros(1), cautious)
+        decision = shrinkage.decided(estimates([-gap, gap]), np.zeros(1), np.inf, cautious)
         return float(decision.spectra.mean())
 
     levels = [removed(gap) for gap in (0.0, 0.1, 0.2, 0.4, 0.8)]
@@ -97,8 +97,10 @@ def test_the_more_the_networks_disagree_the_less_is_removed():
 
 @pytest.mark.parametrize("cause", ["texture", "pattern", "points"])
 def test_likely_harm_gets_one_warning_with_its_cause(cause):
-    assert not shrinkage.decided(estimates([0.0, 0.0], -9.0, cause), np.zeros(1), True).doubts
-    found = shrinkage.decided(estimates([0.0, 0.0], 0.0, cause), np.zeros(1), True).doubts
+    assert not shrinkage.decided(
+        estimates([0.0, 0.0], -9.0, cause), np.zeros(1), np.inf, True
+    ).doubts
+    found = shrinkage.decided(estimates([0.0, 0.0], 0.0, cause), np.zeros(1), np.inf, True).doubts
     assert found == (doubts.BY_CAUSE[cause],)
 
 

@@ -1,7 +1,5 @@
 """A small change of a picture must not switch its denoising off."""
 
-import itertools
-
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
@@ -58,5 +56,4 @@ def decibels(noisy, clean):
 @pytest.mark.parametrize("sweep", SWEEPS)
 def test_the_gain_changes_little_between_neighbours(sweep):
     gains = [decibels(*pair) for pair in SWEEPS[sweep]()]
-    assert min(gains) > 2, gains
-    assert all(min(pair) > 0.7 * max(pair) for pair in itertools.pairwise(gains)), gains
+    assert min(gains) > 2 and np.abs(np.diff(gains)).max() < 2.5

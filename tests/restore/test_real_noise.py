@@ -166,7 +166,7 @@ def test_speckle_goes_and_each_field_keeps_its_mean(looks):
     fields = np.array([[0.03, 0.4], [0.15, 0.08]])
     clean = np.kron(fields, np.ones((80, 80)))
     noisy = clean * np.random.default_rng(0).gamma(looks, 1 / looks, clean.shape)
-    result = cs.denoise(noisy).numpy()
+    result = cs.denoise_with_report(noisy).image.numpy()
     before, after = (
         x.reshape(2, 80, 2, 80)[:, 4:-4, :, 4:-4].mean((1, 3)) for x in (noisy, result)
     )
@@ -182,7 +182,7 @@ def test_the_streaks_of_a_tomogram_go():
     counts = np.random.default_rng(0).poisson(3000 * np.exp(-depths))
     clean, noisy = (transform.iradon(x, angles) for x in (depths, -np.log(counts / 3000)))
     median = gain(ndimage.median_filter(noisy, 3), noisy, clean)
-    assert gain(cs.denoise(noisy), noisy, clean) > max(median, 3)
+    assert gain(cs.denoise_with_report(noisy).image, noisy, clean) > max(median, 3)
 
 
 @pytest.mark.parametrize("photons", [0.5, 2])

@@ -13,9 +13,10 @@ from ..bins import Bins
 from ..family import Family
 
 _KNOTS = 17
-_BEYOND = (1.5, 2.2, 3.3, 5, 8, 13)  # further knots for speckle, in spans of the brightness
+# Further knots for speckle: on the way to its zero, and in spans of the brightness.
+_BELOW, _BEYOND = np.array([0.85, 0.7, 0.4]), (1.5, 2.2, 3.3, 5, 8, 13)
 _SPECKLE = 0.15  # σ a unit of brightness; from here the inverse hangs on the noise's distribution
-_NODES = np.linspace(-4, 4, 41)  # of the quadrature over the noise, in σ
+_NODES = np.linspace(-10, 5, 61)  # of the quadrature over the noise's logarithm, in σ
 # The shapes that the fit tries: a hump's height in the middle and at the end, and a line's offset.
 _MIDDLES, _ENDS = np.meshgrid(np.linspace(-0.75, 1.5, 10), np.linspace(-1.5, 1.5, 13))
 _HUMPS = np.stack([_MIDDLES, _ENDS])[:, _MIDDLES >= _ENDS / 2 - 0.01, None]
@@ -51,7 +52,7 @@ class Curve(Family):
         index, level, cost = bins.best(shapes((bins.means - bins.darkest) / bins.span))
         shares = np.linspace(0, 1, _KNOTS) ** 2
         if index >= len(middle):  # speckle's values reach far beyond its blocks' means
-            shares = np.append(shares, _BEYOND)
+            shares = np.hstack([-_OFFSETS[index - len(middle)] * _BELOW, shares, _BEYOND])
         sigmas = np.sqrt(level * shapes(shares)[index])
         return cls(tuple(bins.darkest + bins.span * shares), tuple(sigmas)), cost
 
@@ -97,12 +98,10 @@ def _unbiased_table(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
 
     The noise is taken to be skewed as the exponential family with this level function is: not at
     all where σ is constant, and as a gamma distribution where σ is proportional to the brightness.
-    That is drawn from a Gaussian by Wilson and Hilferty's cube.
     """
-    (knots, transform), weights = curve._table(), np.exp(-(_NODES**2) / 2)
-    weights /= weights.sum()
+    knots, transform = curve._table()
     # Far beyond the curve there is no bias, and the table ends with the transform's own slopes.
-    reach = np.multiply.outer([2 * _NODES[-1], _NODES[-1], 1], [curve.sigmas[0], curve.sigmas[-1]])
+    reach = np.multiply.outer([8, 4, 1], [curve.sigmas[0], curve.sigmas[-1]])
     inner = curve._knots(max(4, 32 // len(curve.values)))[0][1:-1]
     values = np.concatenate([inner[0] - reach[:, 0], inner, inner[-1] + reach[::-1, 1]])
     sigma = np.interp(values, curve.values, curve.sigmas)
@@ -111,8 +110,10 @@ def _unbiased_table(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
     )
     slopes = (2 * (above - below) / sigma).clip(-2, 2)[:, None]
     slopes[np.abs(slopes) < 1e-4] = 1e-4
-    factors = (1 + slopes * _NODES / 3 - slopes**2 / 9).clip(min=0) ** 3
-    noisy = values[:, None] + sigma[:, None] * (factors / (factors @ weights)[:, None] - 1) / slopes
-    means = interpolate(torch.from_numpy(noisy), knots, transform).numpy() @ weights
+    logs = np.abs(slopes) * _NODES
+    weights = np.exp((logs - np.expm1(logs)) / slopes**2)
+    noisy = values[:, None] + sigma[:, None] * np.expm1(logs) / slopes
+    stable = interpolate(torch.from_numpy(noisy), knots, transform).numpy()
+    means = np.average(stable, 1, weights)
     rising = np.append(True, means[1:] > np.maximum.accumulate(means)[:-1])
     return means[rising], values[rising]
