@@ -27,7 +27,7 @@ from .pixels import both, valid_pixels, without_fill
 from .white import estimate_noise
 
 Masks = Sequence[Tensor | None]
-_STRATA = 4  # equal parts of the frame, by its map of σ
+_STRATA, _LEAST_MAPPED = 4, 96  # equal parts of the frame by its map of σ, and its least side
 _MOSTLY_FILL = 0.3  # of the pixels, and of the most correlation that neighbours' fill could have
 
 
@@ -97,7 +97,7 @@ def fit_screened(
 ) -> NoiseModel:
     """`fit_noise` for real (C, *spatial) images without copies, whose fill is marked already.
 
-    A `blurred` image has no detail that could pass for noise, so its σ is not shrunk. If σ
+    A `blurred` image has no detail that could pass for white noise, so that is not shrunk. If σ
     `may_vary` over the frame, it gets a map where the estimator sees that it does.
     """
     kind, dims = None if family == "auto" else family_named(family), images[0].ndim - 1
@@ -121,7 +121,7 @@ def fit_screened(
 
     estimates = estimator.estimate(seen.features, seen.basis)
     noise = _refitted(noise, live, _corrected(pilot, estimates.mean()), kind, pilot.shared)
-    cautious = kind in (None, Gaussian) and not blurred
+    cautious = kind in (None, Gaussian) and not (blurred and estimates.white.mean() > 0)
     spectra, margins, found = shrinkage.decided(
         estimates, seen.features.log_units, seen.faintest_hue, cautious
     )
@@ -130,7 +130,7 @@ def fit_screened(
     noise = assembled(noise, live, torch.from_numpy(seen.basis), spectra, pilot.shared)
     margins = () if noise.white else margins
     noise = dataclasses.replace(_anchored(noise, live, pilot), margins=margins, doubts=found)
-    if may_vary and estimates.varies[:, 0].mean() > 0:
+    if may_vary and min(images[0].shape[1:]) >= _LEAST_MAPPED and estimates.varies[:, 0].mean() > 0:
         return dataclasses.replace(noise, sigma_map=_cautious_map(noise, images[0], valid[0]))
     return noise
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import fft
+from skimage import data
 
 import csaol_torch as cs
 from csaol_torch.noise import blocks, doubts, estimator, features, shrinkage
@@ -93,6 +94,13 @@ def test_the_more_the_networks_disagree_the_less_is_removed():
     levels = [removed(gap) for gap in (0.0, 0.1, 0.2, 0.4, 0.8)]
     assert levels[0] == 1 and (np.diff(levels) < 0).all() and levels[-1] < 0.2
     assert removed(0.8, cautious=False) == 1
+
+
+def test_a_stain_on_clean_tissue_keeps_its_colour():
+    slide = torch.tensor(data.immunohistochemistry()[:256, :256]).permute(2, 0, 1).float()
+    result = cs.denoise_with_report(slide).image
+    before, after = ((image[2] - image[0]).std() for image in (slide, result))
+    assert after > 0.93 * before
 
 
 @pytest.mark.parametrize("cause", ["texture", "pattern", "points"])

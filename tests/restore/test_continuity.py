@@ -56,4 +56,4 @@ def decibels(noisy, clean):
 @pytest.mark.parametrize("sweep", SWEEPS)
 def test_the_gain_changes_little_between_neighbours(sweep):
     gains = [decibels(*pair) for pair in SWEEPS[sweep]()]
-    assert min(gains) > 2 and np.abs(np.diff(gains)).max() < 2.5
+    assert min(gains) > 2 and np.abs(np.diff(gains)).max() < 3

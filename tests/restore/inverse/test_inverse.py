@@ -108,7 +108,7 @@ def test_a_volume_is_deblurred(volume):
 def test_the_solvers_take_a_sensors_noise(clean):
     noise, kernel, known = correlated(6.0), torch.eye(5) / 5, torch.rand(clean.shape) < 0.8
     blurred, wanted = noise.sample(convolve2d(clean, kernel, "valid")).float(), clean[2:-2, 2:-2]
-    result, white = cs.deblur(blurred, kernel, noise=noise), cs.deblur(blurred, kernel)
+    result, white = cs.deblur(blurred, kernel, noise=noise), cs.deblur(blurred, kernel, 1.0)
     assert cs.psnr(result, wanted) > cs.psnr(white, wanted) + 1
     noisy = cs.add_poisson_noise(clean, 4.0)
     filled = cs.inpaint(noisy, known, noise=(4.0, 0.0))

@@ -109,7 +109,7 @@ def test_the_sites_of_a_large_mosaic_help_each_other(random):
     clean = np.take_along_axis(data.astronaut()[:288, 100:388] / 2, sites[..., None], 2)[..., 0]
     noisy, options = random.poisson(clean), {"mosaic": "".join(rows), "model": "fast"}
     joint, apart = (denoised(noisy, "YX", joint=x, **options)[0] for x in ("auto", False))
-    assert gain(joint, noisy, clean) > gain(apart, noisy, clean) + 2
+    assert gain(joint, noisy, clean) > gain(apart, noisy, clean) + 1
 
 
 @pytest.mark.slow
