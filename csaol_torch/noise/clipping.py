@@ -15,6 +15,9 @@ UNCLIPPED = -math.inf, math.inf
 _REACH = 3.5  # in σ; clipping farther away leaves no bias
 _FEWEST_SATURATED = 3  # pixels at the very largest value
 _BRIGHT = 6  # σ above the mean; noise does not reach so far
+# The values at a limit, times those in the second σ above it, over the square of those in the first.
+# Any mixture of clipped Gaussians has about 0.45 or more.
+_THINNING = 0.3
 _KINK = 0.02  # of the height: a blurred flat top is reached by smaller steps
 
 
@@ -61,6 +64,13 @@ def cuts(law: Family, limit: float) -> bool:
     if not math.isfinite(limit) or law.noiseless:
         return False
     return limit - 2 * law.sigma_at(limit) > law.zero
+
+
+def spreads_from(limit: float, law: Family, values: np.ndarray) -> bool:
+    """Whether the values thin out above a lower limit no faster than this noise would, cut there."""
+    sigma = law.sigma_at(limit)
+    near, far = (np.count_nonzero((values > limit) & (values < limit + n * sigma)) for n in (1, 2))
+    return np.count_nonzero(values == limit) * (far - near) > _THINNING * near**2
 
 
 def unclipped(mean: Tensor, law: Family, limits: Limits) -> Tensor:

@@ -104,7 +104,7 @@ def _poissonian(counts: np.ndarray) -> bool:
     ratios, classes = np.square(halves[:, lit]) / sums[lit], np.digitize(sums[lit], _SUMS) - 1
     plain = ratios.max(0, initial=0) < _EDGE
     # A map of labels is nearly all flat fill, and so few squares would pass any test.
-    if plain.sum() < (max(0.9 * len(plain), _FEWEST_SQUARES) if bright else 0.5 * len(plain)):
+    if plain.sum() < max(0.5 * len(plain), _FEWEST_SQUARES if bright else 0):
         return False
     usual = np.bincount(classes[plain], minlength=1).argmax()
     for brightness in np.unique(classes[plain]):
@@ -119,16 +119,14 @@ def _poissonian(counts: np.ndarray) -> bool:
 
 
 def _flattest(counts: np.ndarray) -> np.ndarray:
-    """At each brightness, the third of the blocks whose squares' sums vary least. Their halves'
-    noise has no say."""
+    """The third of the blocks whose squares' sums vary least; their halves' noise has no say. Dark
+    blocks that vary no more join them, since any noise is like photons' at one brightness."""
     parts = blocks.apart(counts, 8)
     sums, _ = blocks.squares(parts)
-    by_brightness = np.array_split(np.argsort(sums.mean((1, 2))), len(parts) // 48 + 1)
-    spreads = sums.var((1, 2))
-    flattest = [
-        each[np.argsort(spreads[each])[: max(11, len(each) // 3)]] for each in by_brightness
-    ]
-    return parts[np.concatenate(flattest)]
+    means, variances = sums.mean((1, 2)), sums.var((1, 2))
+    flattest = np.argsort(variances / (means + 1))[: max(32, len(means) // 3)]
+    dark = (means < np.median(means[flattest]) / 2) & (variances < np.median(variances[flattest]))
+    return parts[np.union1d(flattest, np.flatnonzero(dark))]
 
 
 def _independent(lit: np.ndarray) -> bool:

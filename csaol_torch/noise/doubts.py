@@ -8,6 +8,10 @@ from .model import NoiseModel
 _GIVE = "give sigma, or the noise of a flatter picture from this instrument"
 FEW = f"too few whole blocks of pixels to measure more than a level of white noise; {_GIVE}"
 LINES = f"only thin lines lie between flat or missing areas, so no noise was assumed; {_GIVE}"
+TWO_VALUES = (
+    "there are only two values, so no noise was assumed; for single photons say that the noise is "
+    "poisson-gaussian"
+)
 # By the estimator's `CAUSES`.
 BY_CAUSE = {
     "texture": f"the picture's texture is like noise, so some may be lost or noise left; {_GIVE}",

@@ -14,7 +14,7 @@ from ..core.tensors import as_batch, as_float
 from . import blocks, doubts, estimator, features, shrinkage
 from .bins import Bins
 from .blocks import EDGE
-from .clipping import cuts
+from .clipping import cuts, spreads_from
 from .copies import Copies
 from .counts import counting_law
 from .families.gaussian import Gaussian
@@ -109,6 +109,8 @@ def fit_screened(
         return NoiseModel(tuple(filter(None, counted)), spatial_dims=dims)
     if any(counted):
         return _apart(images, valid, family, blurred)
+    if kind is None and _has_two_values(tiles):
+        return NoiseModel((Gaussian(0.0),), spatial_dims=dims, doubts=(doubts.TWO_VALUES,))
     if (pilot := fit_pilot(tiles)) is None:
         return _unsure(_white(images, valid, kind), tiles, blurred)
     noise = NoiseModel(tuple(pilot.families), limits=tuple(pilot.limits), spatial_dims=dims)
@@ -129,19 +131,20 @@ def fit_screened(
         spectra = spectra[:, None] * _along_depth(images, valid, live)[:, None, None]
     noise = assembled(noise, live, torch.from_numpy(seen.basis), spectra, pilot.shared)
     margins = () if noise.white else margins
-    noise = dataclasses.replace(_anchored(noise, live, pilot), margins=margins, doubts=found)
+    noise = dataclasses.replace(_anchored(noise, live, pilot, tiles), margins=margins, doubts=found)
     if may_vary and min(images[0].shape[1:]) >= _LEAST_MAPPED and estimates.varies[:, 0].mean() > 0:
         return dataclasses.replace(noise, sigma_map=_cautious_map(noise, images[0], valid[0]))
     return noise
 
 
-def _anchored(noise: NoiseModel, live: list[int], pilot: Pilot) -> NoiseModel:
-    """Undoing a clip moves flux, so pixels without a photon must not pass for one: the pilot has
-    to agree that the lower limit cuts off noise."""
+def _anchored(noise: NoiseModel, live: list[int], pilot: Pilot, tiles: np.ndarray) -> NoiseModel:
+    """Undoing a clip moves flux, so pixels without a photon must not pass for one: the pilot and
+    the histogram have to agree that the lower limit cuts off noise."""
     laws, limits = list(noise.laws), list(noise.limits)
-    for channel, bins, measured in zip(live, pilot.bins, pilot.families, strict=True):
-        laws[channel], (low, high) = laws[channel].anchored(bins), limits[channel]
-        if cuts(laws[channel], low) and not cuts(measured, low):
+    for channel, bins, first, values in zip(live, pilot.bins, pilot.families, tiles, strict=True):
+        law = laws[channel] = laws[channel].anchored(bins)
+        low, high = limits[channel]
+        if cuts(law, low) and not (cuts(first, low) and spreads_from(low, law, values)):
             limits[channel] = -math.inf, high
     return dataclasses.replace(noise, laws=tuple(laws), limits=tuple(limits))
 
@@ -164,6 +167,13 @@ def _tiles(images: Sequence[Tensor], valid: Masks) -> np.ndarray:
     if any(mask is not None for mask in valid):  # a channel with no valid pixel has no noise
         tiles[np.isnan(tiles).all((1, 2, 3))] = 0
     return tiles
+
+
+def _has_two_values(tiles: np.ndarray) -> bool:
+    def count(values: np.ndarray) -> int:
+        return len(np.unique(values[~np.isnan(values)]))
+
+    return count(tiles[..., ::16, ::16]) <= 2 and count(tiles) == 2
 
 
 def _corrected(pilot: Pilot, estimate: estimator.Estimate) -> list[Bins]:

@@ -16,9 +16,9 @@ from .doubts import BY_CAUSE, NO_PICTURE
 from .estimator import CAUSES, Estimate
 
 _LEAST = -16.0  # the lowest log-variance, over the pilot fit's
-# In grey and in colour: by how many times the ensemble's variance a log-variance is lowered, and how
-# likely a spectrum must be the picture's own, to be lowered by a factor of e.
-_CAUTION, _DOUBT = {False: 4.0, True: 8.0}, {False: 0.1, True: 0.04}
+_CAUTION = 4.0  # by how many times the ensemble's variance a log-variance is lowered
+# How likely a spectrum must be the picture's own, to be lowered by a factor of e: grey, and colour.
+_DOUBT = {False: 0.1, True: 0.06}
 _HUES = 3  # times the faintest hue's energy, up to which blotches of colour may be noise
 _FAINT_HUE = 0.03  # of the brightness' noise; a JPEG may have rounded a fainter hue away
 _LIKELY_HARM = -3.0  # the log-odds of a worse picture above which there is a warning
@@ -26,7 +26,7 @@ _MUCH_LEFT = 0.4  # so there is if less than this share of the estimated varianc
 # Factors on the σ of correlated noise, whose low frequencies a camera's own smoothing hides: for
 # grey, and for brightness and the opponent colours. They were chosen on FMD and PolyU-Canon, and
 # fade out towards a flat spectrum, and towards this probability of harm.
-_MARGINS, _NO_MARGIN = {False: (1.2,), True: (1.5, 1.6, 1.6)}, 0.15
+_MARGINS, _NO_MARGIN = {False: (1.2,), True: (1.35, 1.3, 1.3)}, 0.15
 
 
 class Decision(NamedTuple):
@@ -88,13 +88,14 @@ def _shrinkage(estimates: Estimate, units: Tensor) -> Tensor:
     """(components, 2). Networks that learned from the same examples disagree on a picture unlike
     all of them, so that lowers it. But on a mere texture, a spectrum goes no lower than the doubt
     about it warrants, or a micrograph with no flat part would keep all of its noise."""
-    colour = len(units) == 3
     removed = _spectra(estimates, estimates.choice, estimates.shrinkage, units)
     disagreement = (removed @ cosines.shares(2).flatten()).log().var(0)
-    of_level, of_spectrum = estimates.shrinkage.mean(0).T - _CAUTION[colour] * disagreement
+    of_level, of_spectrum = estimates.shrinkage.mean(0).T - _CAUTION * disagreement
     texture = estimates.causes.mean(0).softmax(-1)[:, CAUSES.index("texture")]
     doubt = estimates.white.sigmoid().mean(0)[:, 0] + 1 - texture
-    return torch.stack([of_level, of_spectrum.maximum(-((doubt / _DOUBT[colour]) ** 2))], 1)
+    return torch.stack(
+        [of_level, of_spectrum.maximum(-((doubt / _DOUBT[len(units) == 3]) ** 2))], 1
+    )
 
 
 def aimed(spectra: Tensor, margins: Sequence[float]) -> Tensor:

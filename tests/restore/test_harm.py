@@ -51,6 +51,15 @@ def test_a_dim_background_keeps_its_light(random, detector, background):
         assert result[dim].std() < 0.5 * noisy[dim].std()
 
 
+@pytest.mark.parametrize("detector", DETECTORS)
+@pytest.mark.parametrize("background", [1, 2])
+def test_a_dim_background_between_dense_specks_is_no_clipped_noise(random, detector, background):
+    specks = ndimage.gaussian_filter(random.normal(size=(128, 128)), 1.2) > 0.13
+    noisy = DETECTORS[detector](random.poisson(background * (1 + 25 * specks)), random)
+    dim = ~ndimage.binary_dilation(specks, iterations=2)
+    assert denoised(noisy)[0][dim].mean() == pytest.approx(noisy[dim].mean(), rel=0.2)
+
+
 def test_faint_light_is_the_same_in_chunks(random):
     noisy = random.gamma(4 * random.poisson(np.tile(0.7 + 9 * discs(64), (1, 6))), 2.5).round()
     report = cs.denoise_with_report(noisy := noisy.astype(np.float32))
