@@ -121,7 +121,7 @@ def flux_rows(seed):
 
 if __name__ == "__main__":
     options = parser(__doc__, data=False)
-    tuned = "1 to 10, and from 100, were seen in tuning"
+    tuned = "1 to 15, and from 100, were seen in tuning"
     options.add_argument("--seed", type=int, nargs="+", default=[1], help=tuned)
     seeds = start(options).seed
     header = ["kind", "pictures", f"lose over {HARM} dB", "of those, with no true warning"]

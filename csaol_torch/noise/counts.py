@@ -21,6 +21,7 @@ _LAGS = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (2, 2), (0, 4), (4, 0))
 _DENSEST_BINARY = 0.45  # the largest share of ones in an image that still passes for photons
 _RUN = 8  # neighbouring pixels whose counts are summed
 _BRIGHT = 4  # counts a pixel, above which only the flattest blocks are tested
+_FLAT_SHARE = 0.05  # of the blocks of an image with no empty pixel
 _FEWEST_SQUARES = 64  # of 2×2 pixels, that the test of a bright image needs
 
 
@@ -61,8 +62,10 @@ def _tested(tiles: np.ndarray, lowest: float) -> Photons | None:
         return _photon_noise(gain, lowest) if plausible and _independent(counts) else None
     # The least value is either no photon at all, or some number of them above the value 0.
     fewest = lowest / gain
-    if fewest > 0 and abs(fewest - round(fewest)) < 0.01 and _poissonian(counts + round(fewest)):
-        return _photon_noise(gain, 0.0)
+    if fewest > 0 and abs(fewest - round(fewest)) < 0.01:
+        whole = counts + round(fewest)
+        if _has_flat_parts(whole) and _poissonian(whole):
+            return _photon_noise(gain, 0.0)
     empty = np.count_nonzero(counts == 0) > 2e-3 * counts.size
     return _photon_noise(gain, lowest) if empty and _poissonian(counts) else None
 
@@ -116,6 +119,12 @@ def _poissonian(counts: np.ndarray) -> bool:
         if found.min() < 0.85 - chance or (brightness <= usual and too_wide):
             return False
     return True
+
+
+def _has_flat_parts(counts: np.ndarray) -> bool:
+    """Else the finest detail of a texture may have the variance of its values by chance."""
+    sums, _ = blocks.squares(blocks.apart(counts, 8))
+    return bool(np.mean(sums.var((1, 2)) < 2 * sums.mean((1, 2))) > _FLAT_SHARE)
 
 
 def _flattest(counts: np.ndarray) -> np.ndarray:

@@ -143,6 +143,11 @@ def test_dots_of_one_height_are_kept(random, density, ground, sigma):
     assert rmse(denoised(clean + random.normal(0, sigma, clean.shape))[0], clean) < sigma / 2 + 0.01
 
 
+def test_a_texture_in_eight_bits_is_not_taken_for_photons():
+    noisy, clean = list(harm.problems("textures", seed=14))[2]
+    assert rmse(denoised(noisy)[0], clean) < 1.05 * rmse(noisy, clean)
+
+
 def test_a_map_of_labels_is_not_taken_for_photons():
     clean, _ = next(harm.problems("masks", seed=104))
     assert len(np.unique(clean)) > 2 and rmse(denoised(clean)[0], clean) < 1e-3
