@@ -138,7 +138,7 @@ def _walls(random, shape):
 
 
 def tissue(pictures, channels, shape, random):
-    """Two stains that absorb light, with structure everywhere and at every scale, through a lens."""
+    """Two stains that absorb light, with structure at every place and scale, through a lens."""
     density = 0
     for _ in range(2):
         if random.random() < 0.4:

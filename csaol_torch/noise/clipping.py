@@ -15,7 +15,7 @@ UNCLIPPED = -math.inf, math.inf
 _REACH = 3.5  # in σ; clipping farther away leaves no bias
 _FEWEST_SATURATED = 3  # pixels at the very largest value
 _BRIGHT = 6  # σ above the mean; noise does not reach so far
-# The values at a limit, times those in the second σ above it, over the square of those in the first.
+# The values at a limit, times those in the second σ above it, over those in the first, squared.
 # Any mixture of clipped Gaussians has about 0.45 or more.
 _THINNING = 0.3
 _KINK = 0.02  # of the height: a blurred flat top is reached by smaller steps
@@ -32,7 +32,8 @@ def limits_of(values: np.ndarray) -> Limits:
         ):
             return False
         reach = 0.6 * np.abs(np.diff(values[: 2**14])).mean()
-        return np.count_nonzero((values < extreme + reach) & (values > extreme - reach)) > count
+        near = (values < extreme + reach) & (values > extreme - reach)
+        return bool(np.count_nonzero(near) > count)
 
     low, high = float(values.min()), float(values.max())
     return low if piles_up(low) else -math.inf, high if piles_up(high) else math.inf
@@ -67,10 +68,10 @@ def cuts(law: Family, limit: float) -> bool:
 
 
 def spreads_from(limit: float, law: Family, values: np.ndarray) -> bool:
-    """Whether the values thin out above a lower limit no faster than this noise would, cut there."""
+    """Whether the values thin out above a lower limit no faster than this noise would."""
     sigma = law.sigma_at(limit)
     near, far = (np.count_nonzero((values > limit) & (values < limit + n * sigma)) for n in (1, 2))
-    return np.count_nonzero(values == limit) * (far - near) > _THINNING * near**2
+    return bool(np.count_nonzero(values == limit) * (far - near) > _THINNING * near**2)
 
 
 def unclipped(mean: Tensor, law: Family, limits: Limits) -> Tensor:

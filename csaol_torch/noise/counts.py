@@ -49,7 +49,7 @@ def _far_from_counts(tiles: np.ndarray, lowest: float) -> bool:
     if lit.sum() < 200:
         return False
     spread = np.square(halves[0][lit])
-    return bool(np.mean(spread / least[lit]) < 0.5 or np.mean(spread > 4 * most[lit]) > 0.25)
+    return bool(np.mean(spread / least[lit]) < 0.5 or np.mean(spread > 4 * most[lit]) > 0.4)
 
 
 def _tested(tiles: np.ndarray, lowest: float) -> Photons | None:

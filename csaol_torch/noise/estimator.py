@@ -88,7 +88,9 @@ def predict(
     spectrum = (groups @ in_ring * spectra.flatten(-2)).sum(-2) + layer("spectrum", hidden)
     levels = torch.cat([quantiles, steps.flatten(-2), floors], -1)
     level = (layer("floors", hidden).softmax(-1) * levels).sum(-1, keepdim=True)
-    offset, *others = layer("last", hidden).split([1, 1, 2, 1, 1, 1, len(CAUSES)], -1)
+    offset, white, shrinkage, choice, harm, varies, causes = layer("last", hidden).split(
+        [1, 1, 2, 1, 1, 1, len(CAUSES)], -1
+    )
 
     of_channels, layout = shares.mT @ hidden, bins.shape[-3:-1]
     local = layer("bin", bins.flatten(-3, -2)).unflatten(-2, layout)
@@ -99,7 +101,8 @@ def predict(
     curve = curve + (gates * bins[..., :CANDIDATES]).sum(-1)
     counts = bins[..., -1].softmax(-1)
     curve = curve - (counts * curve).sum(-1, keepdim=True)
-    return Estimate(spectrum, level + offset, *others, curve, errors.clamp(-5, 3).exp())
+    level, errors = level + offset, errors.clamp(-5, 3).exp()
+    return Estimate(spectrum, level, white, shrinkage, choice, harm, varies, causes, curve, errors)
 
 
 @functools.cache

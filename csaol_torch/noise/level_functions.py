@@ -116,7 +116,8 @@ def best_level_function(
     penalised = [
         (k.penalty * penalty_weight, k) for k in families().values() if k.penalty is not None
     ]
-    best, least = Gaussian(0.0), np.inf
+    best: Family = Gaussian(0.0)
+    least = np.inf
     for penalty, family in sorted(penalised, key=lambda pair: pair[0]):
         if penalty < least and (fit := family.fit(measured))[1] + penalty < least:
             best, least = fit[0], fit[1] + penalty

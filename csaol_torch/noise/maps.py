@@ -34,8 +34,8 @@ def _energies(
 def lower_envelope(noise: NoiseModel, image: Tensor, valid: Tensor | None) -> Tensor:
     """The shape of a picture's σ, at any level: a polynomial surface, by quantile regression."""
     levels = _energies(noise, [image], [valid])[0, 0].sqrt().double().numpy()
-    places = np.meshgrid(*(np.linspace(-1, 1, size) for size in levels.shape), indexing="ij")
-    terms = np.polynomial.legendre.legvander2d(*places, [_DEGREE] * 2)
+    down, across = np.meshgrid(*(np.linspace(-1, 1, size) for size in levels.shape), indexing="ij")
+    terms = np.polynomial.legendre.legvander2d(down, across, [_DEGREE] * 2)
     terms = terms[..., np.add.outer(*[range(_DEGREE + 1)] * 2).ravel() <= _DEGREE]
     step = np.count_nonzero(levels > 0) // _MOST_BLOCKS + 1
     rows, measured = terms[levels > 0][::step], levels[levels > 0][::step]

@@ -2,6 +2,7 @@
 
 import warnings
 
+import dask.array as da
 import numpy as np
 import pytest
 import torch
@@ -159,6 +160,19 @@ def test_a_level_that_varies_is_mapped_with_no_options(rise):
     result, told = cs.denoise(noisy), cs.denoise(noisy, sigma.expand_as(clean))
     assert gain(*(x[:, quiet] for x in (result, noisy, clean))) > -0.2
     assert cs.psnr(result, clean) > cs.psnr(told, clean) - 0.7
+
+
+@pytest.mark.parametrize("axes", ["CYX", "SYX"])
+def test_a_fitted_map_is_the_same_in_chunks_and_with_holes(axes):
+    clean = data.chelsea()[:128, :256].transpose(2, 0, 1).astype(np.float32)
+    sigma = np.linspace(2, 25, 256) * np.array([1, 1, axes == "SYX"])[:, None, None] + 1
+    noisy = np.random.default_rng(0).normal(clean, sigma).astype(np.float32)
+    noisy[:, 40:50, 100:130] = np.nan
+    report = cs.denoise_with_report(noisy, axes=axes, model="fast")
+    assert report.noises[0].sigma_map is not None
+    with warnings.catch_warnings(action="ignore"):
+        lazy = cs.denoise(da.from_array(noisy, (3, 128, 100)), axes=axes, model="fast").compute()
+    assert np.nanmax(np.abs(lazy - report.image.numpy())) < 0.02 * sigma.max()
 
 
 @pytest.mark.parametrize("looks", [1, 4])

@@ -100,7 +100,8 @@ class Piece:
         sizes = self.values.shape[2:]
         if noise.sigma_map is None or noise.sigma_map.shape[-len(sizes) :] == sizes:
             return noise
-        return replace(noise, sigma_map=noise.sigma_map[..., *self.region[1:]])
+        cut: Any = ..., *self.region[1:]
+        return replace(noise, sigma_map=noise.sigma_map[cut])
 
     def counted(self, result: Self) -> Tensor | None:
         """Where the values are measurements, and were not found to be hot; None for everywhere."""
