@@ -102,9 +102,18 @@ def fit_pilot(tiles: np.ndarray) -> Pilot | None:
 
 def level_functions(bins: Sequence[Bins], kind: type[Family] | None, shared: bool) -> list[Family]:
     """Each channel's. Channels that share one are no independent evidence for its family."""
-    if shared:
-        return [best_level_function(Bins.joined(list(bins)), kind, 2.0)] * len(bins)
-    return [best_level_function(each, kind) for each in bins]
+    groups, weight = ([Bins.joined(list(bins))], 2.0) if shared else (bins, 1.0)
+    found = [
+        best_level_function(each, None if kind is Gaussian else kind, weight) for each in groups
+    ]
+    if kind is Gaussian:  # one level for noise that has several is best their mean
+        found = list(map(_mean_level, groups, found))
+    return found * len(bins) if shared else found
+
+
+def _mean_level(measured: Bins, level_function: Family) -> Family:
+    variances = _variance_at(level_function, measured.means)
+    return Gaussian(float(np.average(variances, weights=measured.counts)) ** 0.5)
 
 
 def best_level_function(

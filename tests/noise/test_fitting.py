@@ -77,6 +77,11 @@ def test_the_fit_is_in_the_images_units(scene):
         assert found == pytest.approx(a * wanted, rel=0.01)
 
 
+def test_one_level_for_photons_is_their_mean_variance(scene):
+    noise = cs.fit_noise(cs.add_poisson_noise(scene, 30.0), family="gaussian")
+    assert noise.sigmas[0] == pytest.approx((30 * scene.mean().item()) ** 0.5, rel=0.15)
+
+
 def test_a_tiny_picture_is_doubted():
     assert "too few" in cs.fit_noise(torch.randn(12, 12)).doubts[0]
 
