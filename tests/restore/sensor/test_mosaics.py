@@ -14,7 +14,7 @@ def raw(colour):
 
 
 def test_a_mosaic_is_its_four_planes(raw):
-    noisy = cs.add_noise(raw, 12.0)
+    noisy = cs.add_noise(raw, 25.0)
     result = cs.denoise(noisy, mosaic="rggb")
     for site in SITES:
         assert (result[site] - cs.denoise(noisy[site])).abs().max() < 0.05
