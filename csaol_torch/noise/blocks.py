@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from ..core import cosines
+from .clipping import Limits
 
 EDGE = 8  # pixels a side of the blocks that measure the noise's level
 WIDE_EDGE = 16  # and of those that resolve its low frequencies
@@ -44,6 +45,14 @@ def tiles_of(images: Sequence[Tensor], valid: Sequence[Tensor | None]) -> np.nda
     return torch.stack(list(map(torch.as_tensor, found)), 1).cpu().double().numpy()
 
 
+def tiles_to_fit(images: Sequence[Tensor], valid: Sequence[Tensor | None]) -> np.ndarray:
+    """`tiles_of`, in which a channel with no valid pixel is flat, and so has no noise."""
+    tiles = tiles_of(images, valid)
+    if any(mask is not None for mask in valid):
+        tiles[np.isnan(tiles).all((1, 2, 3))] = 0
+    return tiles
+
+
 def _cuts(shape: Sequence[int], edges: Sequence[int]) -> Iterator[tuple[slice | int, ...]]:
     """The indices of tiles that cover an image, in a fixed random order."""
     rows, columns = (
@@ -72,9 +81,7 @@ class Blocks(NamedTuple):
     clipped: np.ndarray
 
     @classmethod
-    def at(
-        cls, tiles: np.ndarray, places: np.ndarray, edge: int, limits: Sequence[tuple[float, float]]
-    ) -> Self:
+    def at(cls, tiles: np.ndarray, places: np.ndarray, edge: int, limits: Sequence[Limits]) -> Self:
         """From (C, tiles, h, w). A flat block's pixels and coefficients are exactly 0."""
         values = cut_out(tiles, places, edge)
         clipped = np.zeros(values.shape[:2])

@@ -25,11 +25,8 @@ def limits_of(values: np.ndarray) -> Limits:
     """The extremes at which many values stand. Counts pile up at zero unclipped, a step apart."""
 
     def piles_up(extreme: float) -> bool:
-        if (
-            not max(8, 2e-4 * len(values))
-            <= (count := np.count_nonzero(values == extreme))
-            < len(values)
-        ):
+        count = np.count_nonzero(values == extreme)
+        if not max(8, 2e-4 * len(values)) <= count < len(values):
             return False
         reach = 0.6 * np.abs(np.diff(values[: 2**14])).mean()
         near = (values < extreme + reach) & (values > extreme - reach)

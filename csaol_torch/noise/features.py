@@ -21,6 +21,7 @@ _QUANTILES = np.array([0.01, 0.05, 0.15, 0.35, 0.6, 0.85, 0.97])  # of a ring's 
 _STEP_GROUPS = (0, 0.04, 0.1, 0.2, 0.35, 0.55, 0.75, 0.9, 0.98, 1)  # of the sorted differences
 _RINGS = (1 / 32, 1 / 16, 1 / 8, 3 / 16, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)  # in Nyquist frequencies
 _WITHIN_PEAK = 0.911  # of a Gaussian's variance, that of its values within 2.5 σ
+LOWEST_BINS = [1, cosines.CELLS]  # of a flattened spectrum: the lowest frequency along each axis
 _SECTORS = 8  # of direction, in the periodogram
 _CORRELATED = 0.35  # channels whose noise correlates more are rotated to its principal axes
 _MOST_CLIPPED = 1 / 16  # of a block's values, if enough blocks have so few
@@ -123,7 +124,7 @@ def survey(tiles: np.ndarray, pilot: Pilot) -> Survey | None:
 
 def _faintest_hue(opponents: np.ndarray) -> float:
     """From (2, wide blocks, coefficients), in the order of their texture."""
-    weights = _averages(WIDE_EDGE)[0][:, [1, cosines.CELLS]].mean(1)
+    weights = _averages(WIDE_EDGE)[0][:, LOWEST_BINS].mean(1)
     flat = opponents[:, : opponents.shape[1] // 2 + 1, weights > 0]
     covariance = np.einsum("abn,cbn,n->ac", flat, flat, weights[weights > 0]) / flat.shape[1]
     return float(np.linalg.eigvalsh(covariance)[0])

@@ -103,7 +103,7 @@ def fit_screened(
     kind, dims = None if family == "auto" else family_named(family), images[0].ndim - 1
     if dims == 1:
         return _of_signals(images, valid, kind)
-    tiles = _tiles(images, valid)
+    tiles = blocks.tiles_to_fit(images, valid)
     counted = [counting_law(channel) if kind in (None, Photons) else None for channel in tiles]
     if all(counted):
         return NoiseModel(tuple(filter(None, counted)), spatial_dims=dims)
@@ -160,13 +160,6 @@ def _cautious_map(noise: NoiseModel, image: Tensor, valid: Tensor | None) -> Ten
         centres.append(np.median(stratum))
         factors.append(max(law.sigma_at(0) for law in laws) / centres[-1])
     return shape * torch.from_numpy(np.interp(shape, centres, factors)).to(shape)
-
-
-def _tiles(images: Sequence[Tensor], valid: Masks) -> np.ndarray:
-    tiles = blocks.tiles_of(images, valid)
-    if any(mask is not None for mask in valid):  # a channel with no valid pixel has no noise
-        tiles[np.isnan(tiles).all((1, 2, 3))] = 0
-    return tiles
 
 
 def _has_two_values(tiles: np.ndarray) -> bool:
@@ -239,7 +232,8 @@ def _apart(images: Sequence[Tensor], valid: Masks, family: str, blurred: bool) -
 def measured_levels(noise: NoiseModel, image: Tensor) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each channel, brightnesses and the σ of flat blocks there, at the level of `noise`."""
     valid = without_fill(image[None], valid_pixels(image, None, image[None]))
-    pilot = image.ndim > 2 and fit_pilot(_tiles([image], [None if valid is None else valid[0]]))
+    masks = [None if valid is None else valid[0]]
+    pilot = image.ndim > 2 and fit_pilot(blocks.tiles_to_fit([image], masks))
     found = [(np.zeros(0), np.zeros(0))] * len(image)
     for channel, binned in enumerate(pilot.binned if pilot else ()):
         if binned and not (law := noise.laws[channel % len(noise.laws)]).noiseless:
@@ -271,7 +265,7 @@ def assembled(
 
 def _along_depth(images: Sequence[Tensor], valid: Masks, live: list[int]) -> Tensor:
     """The spectrum's profile along a volume's first axis, from planes that hold that axis."""
-    tiles = _tiles(
+    tiles = blocks.tiles_to_fit(
         [image.transpose(1, 2) for image in images],
         [mask if mask is None else mask.transpose(1, 2) for mask in valid],
     )[live]

@@ -11,10 +11,8 @@ from ..core import filling
 from .model import NoiseModel
 
 _BLOCK = {1: 64, 2: 8, 3: 4}
-_DEGREE, _QUANTILE = (
-    2,
-    0.05,
-)  # of a lower envelope: its polynomial, and the share of blocks below it
+_DEGREE = 2  # of a lower envelope's polynomial
+_QUANTILE = 0.05  # the share of blocks below it
 _MOST_BLOCKS = 2**12  # to which it is fitted
 
 

@@ -80,9 +80,7 @@ def _tiles(image: Tensor, valid: Tensor | None) -> np.ndarray | None:
     if image.ndim < 3:
         return None
     finite = image.isfinite() if valid is None else valid & image.isfinite()
-    tiles = blocks.tiles_of([image], [None if torch.all(finite) else finite])
-    tiles[np.isnan(tiles).all((1, 2, 3))] = 0
-    return tiles
+    return blocks.tiles_to_fit([image], [None if torch.all(finite) else finite])
 
 
 def _levels(noise: NoiseModel, fitted: Pilot | None) -> list[float]:

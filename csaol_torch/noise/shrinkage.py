@@ -14,6 +14,7 @@ from torch import Tensor
 from ..core import cosines
 from .doubts import BY_CAUSE, NO_PICTURE
 from .estimator import CAUSES, Estimate
+from .features import LOWEST_BINS
 
 _LEAST = -16.0  # the lowest log-variance, over the pilot fit's
 _CAUTION = 4.0  # by how many times the ensemble's variance a log-variance is lowered
@@ -46,9 +47,8 @@ def decided(
     mean, shrinkage = estimates.mean(), _shrinkage(estimates, units)
     likeliest = _spectra(mean, mean.white, 0 * shrinkage, units)
     shrunk = _spectra(mean, mean.choice, shrinkage.clamp(max=0), units)
-    shrunk = (
-        _within_hue(shrunk, mean.choice[:, 0] <= 0, faintest_hue) if len(units) == 3 else shrunk
-    )
+    if colour := len(units) == 3:
+        shrunk = _within_hue(shrunk, mean.choice[:, 0] <= 0, faintest_hue)
 
     strongest, doubt = int((likeliest @ shares).argmax()), None
     much_left = shrunk[strongest] @ shares < _MUCH_LEFT * likeliest[strongest] @ shares
@@ -60,9 +60,7 @@ def decided(
 
     flatness = (chosen.log() @ shares).exp() / (chosen @ shares)
     safety = (1 - mean.harm[strongest].sigmoid() / _NO_MARGIN).clamp(min=0)
-    margins = chosen.new_tensor(_MARGINS[len(units) == 3]) ** (
-        safety * (2 - 2 * flatness).clamp(0, 1)
-    )
+    margins = chosen.new_tensor(_MARGINS[colour]) ** (safety * (2 - 2 * flatness).clamp(0, 1))
     margins *= (shrinkage[:, 1].clamp(min=0) / 2).exp()
     cells = cosines.CELLS, cosines.CELLS
     return Decision(chosen.unflatten(1, cells), tuple(margins.tolist()), (doubt,) if doubt else ())
@@ -77,7 +75,7 @@ def _spectra(estimate: Estimate, white: Tensor, shrinkage: Tensor, units: Tensor
 def _within_hue(spectra: Tensor, correlated: Tensor, faintest_hue: float) -> Tensor:
     """A camera's blotches have every hue, and a stain has one. Where the estimate has far more
     colour than the faintest hue shows, the picture has passed for noise, by that factor."""
-    brightness, *opponents = (spectra[:, [1, cosines.CELLS]].mean(1) * correlated).tolist()
+    brightness, *opponents = (spectra[:, LOWEST_BINS].mean(1) * correlated).tolist()
     allowed = _HUES * max(faintest_hue, _FAINT_HUE * brightness, math.exp(_LEAST))
     if max(opponents) <= allowed:
         return spectra
@@ -93,9 +91,8 @@ def _shrinkage(estimates: Estimate, units: Tensor) -> Tensor:
     of_level, of_spectrum = estimates.shrinkage.mean(0).T - _CAUTION * disagreement
     texture = estimates.causes.mean(0).softmax(-1)[:, CAUSES.index("texture")]
     doubt = estimates.white.sigmoid().mean(0)[:, 0] + 1 - texture
-    return torch.stack(
-        [of_level, of_spectrum.maximum(-((doubt / _DOUBT[len(units) == 3]) ** 2))], 1
-    )
+    lowest = -((doubt / _DOUBT[len(units) == 3]) ** 2)
+    return torch.stack([of_level, of_spectrum.maximum(lowest)], 1)
 
 
 def aimed(spectra: Tensor, margins: Sequence[float]) -> Tensor:

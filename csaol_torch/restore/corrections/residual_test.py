@@ -42,8 +42,8 @@ class ResidualTest(Correction):
     With `flux`, each region's mean goes back in any case, so that every frame and band keeps its
     flux. A strength above 1 allows that much more. The result stays `bounded` as the data are. Much
     returned energy gets a warning, if the noise was fitted `blind`; it names which of the
-    `channels` had it. A factor has `truncated`
-    the rank whatever the strength, so under one below 1 a share of the whole residual goes back.
+    `channels` had it. A factor has `truncated` the rank whatever the strength, so under one below 1
+    a share of the whole residual goes back.
     """
 
     returns: bool
