@@ -80,12 +80,12 @@ def stage_weights(stage):
     return torch.cat([piece.flatten() for piece in pieces])
 
 
-def check_step(module, stage, shape, dilation, rows, device="cpu"):
+def check_step(module, stage, shape, dilation, rows, device="cpu", phase=0):
     """A backend's whole step against float64, with one row of weights or one for each image."""
     *images, incoming = torch.randn(4, shape[0], stage.channels, *shape[1:]).double()
     added = torch.randn(rows, sum(a * b for a, b in stage.step_shapes())) / 2
     weights = torch.stack([stage_weights(stage) for _ in range(rows)])
-    exact, options = (incoming, *images, torch.cat([weights, added], 1)), (stage, dilation)
+    exact, options = (incoming, *images, torch.cat([weights, added], 1)), (stage, dilation, phase)
     single = [tensor.float().to(device) for tensor in exact]
     assert_near(
         module.step_forward(*single[1:], *options), reference.step_forward(*exact[1:], *options)

@@ -12,6 +12,7 @@ from torch import Tensor
 from ..core import padding
 from .descent import descend as descend
 from .descent import evaluate as evaluate
+from .lattice import lattices
 from .pursuit import pursue as pursue
 from .spec import MIXERS, MOST_ATTEMPTS, RETRY, STRIDE, AnyStage, DenseStage, Pool, Stage, inertia
 
@@ -92,9 +93,16 @@ PASSES = Passes(correlate, correlate_adjoint, dense_stage)
 
 
 def stage_forward(
-    x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode: str, passes: Passes = PASSES
+    x: Tensor,
+    weights: Tensor,
+    stage: Stage,
+    dilation: int,
+    mode: str,
+    phase: int = 0,
+    passes: Passes = PASSES,
 ) -> Tensor:
-    """`Ωᵀφ(Ωx)` for x of shape (B, planes, H, W), with same-size responses."""
+    """`Ωᵀφ(Ωx)` for x of shape (B, planes, H, W), with a response at each pixel of its lattice."""
+    _, of_rows, of_columns = lattices(stage.strides, dilation, phase)
     vertical, *parameters, depth_sums, horizontal = stage.unpack(weights)
     height, width = x.shape[2:]
     widths = [padding.margins(factor.shape[1], dilation) for factor in (vertical, horizontal)]
@@ -102,21 +110,22 @@ def stage_forward(
 
     def analyse(planes: Tensor, down: Tensor, across: Tensor) -> Tensor:
         rows = passes.correlate(planes.flatten(0, 1)[..., None], across, dilation)[..., 0]
-        return passes.correlate(rows, down, dilation).unflatten(0, planes.shape[:2]).flatten(4)
+        z = of_rows.sampled(passes.correlate(of_columns.sampled(rows, 3), down, dilation), 3)
+        return z.unflatten(0, planes.shape[:2])
 
     def synthesise(z: Tensor, down: Tensor, across: Tensor) -> Tensor:
-        banks = z.flatten(0, 1).unflatten(3, (height, width))
-        rows = passes.correlate_adjoint(banks, down, dilation)
+        banks = of_rows.spread(z.flatten(0, 1), 3, height)
+        rows = of_columns.spread(passes.correlate_adjoint(banks, down, dilation), 3, width)
         planes = passes.correlate_adjoint(rows[..., None], across, dilation)[..., 0]
         return planes.unflatten(0, z.shape[:2])
 
     z = analyse(padded[:, : stage.planes], vertical, horizontal)
     if stage.zero_mean:
         box = [torch.full_like(f[:1], 1 / f.shape[1]) for f in (vertical, horizontal)]
-        sums = torch.outer(vertical.sum(1), horizontal.sum(1))[..., None]
-        sums = depth_sums.reshape(-1, 1, 1, 1) * sums if stage.shared_mean else sums
+        sums = torch.outer(vertical.sum(1), horizontal.sum(1))[..., None, None]
+        sums = depth_sums.reshape(-1, 1, 1, 1, 1) * sums if stage.shared_mean else sums
         z = z - sums * analyse(padded[:, -1:] if stage.shared_mean else padded, *box)
-    z = influence(stage.influence, z, parameters)
+    z = influence(stage.influence, z.flatten(4), parameters).view_as(z)
     result = synthesise(z, vertical, horizontal)
     if stage.zero_mean:
         by_mean = -(sums * z).sum((1, 2, 3) if stage.shared_mean else (2, 3), keepdim=True)
@@ -140,6 +149,7 @@ def step_forward(
     weights: Tensor,
     stage: AnyStage,
     dilation: int,
+    phase: int = 0,
     passes: Passes = PASSES,
 ) -> Tensor:
     """A network's whole stage: Cᵀ·stage(C(y − removed)) + kept·removed − momentum·previous.
@@ -148,33 +158,34 @@ def step_forward(
     """
     through: Any = passes.dense_stage
     if isinstance(stage, Stage):
-        through = functools.partial(_mixed_stage, passes=passes)
+        through = functools.partial(_mixed_stage, phase=phase, passes=passes)
     parts = (y - removed).tensor_split(weights.shape[0])
     step = torch.cat([through(x, weights[n], stage, dilation) for n, x in enumerate(parts)])
     kept, momentum = inertia(weights, stage)
     return step + kept * removed - momentum * previous
 
 
-def _mixed_stage(x: Tensor, row: Tensor, stage: Stage, dilation: int, passes: Passes) -> Tensor:
+def _mixed_stage(x: Tensor, row: Tensor, stage: Stage, dilation: int, phase: int, passes: Passes) -> Tensor:
     """Cᵀ·stage(Cx), where C mixes a picture's channels, or filters a volume in depth."""
     shape = stage.step_shapes()[0]
     own, mixer, _ = row.split([stage.own_weights, math.prod(shape), 2 * stage.channels])
     mixer = mixer.view(shape)
 
     def through(planes: Tensor) -> Tensor:
-        return stage_forward(planes, own, stage, dilation, "symmetric", passes)
+        return stage_forward(planes, own, stage, dilation, "symmetric", phase, passes)
 
     if not shape[0]:
         return through(x)
     if not stage.depth_taps:
         mixed = _mix(mixer, x)
         return _mix(mixer.T, through(mixed))
-    count, _, slices, height, width = x.shape
+    (slices, height, width), of_slices = x.shape[2:], lattices(stage.strides, dilation, phase).deep
     widths = [padding.margins(stage.depth_taps, dilation), (0, 0)]
     padded = padding.pad(x.flatten(3), widths, "symmetric")
-    planes = passes.correlate(padded, mixer, dilation).transpose(1, 3)
-    result = through(planes.reshape(count * slices, stage.input_planes, height, width))
-    spread = passes.correlate_adjoint(result.reshape(planes.shape).transpose(1, 3), mixer, dilation)
+    planes = of_slices.sampled(passes.correlate(padded, mixer, dilation), 3).transpose(1, 3)
+    result = through(planes.flatten(0, 2).unflatten(2, (height, width)))
+    returned = of_slices.spread(result.reshape(planes.shape).transpose(1, 3), 3, slices)
+    spread = passes.correlate_adjoint(returned, mixer, dilation)
     return padding.pad_adjoint(spread, widths, "symmetric").reshape(x.shape)
 
 

@@ -20,6 +20,9 @@ class Stage(NamedTuple):
     A slice of a volume has a plane for each depth filter. Its patches' mean is common to them all:
     with `shared_mean`, the input has one more plane, the average over depth, to take it from. A
     network's step takes the volume itself, and makes those planes of `depth_taps` slices.
+
+    A step with a `stride` of 2 takes its responses at every second place along each axis that has
+    several taps. `lattice` says at which.
     """
 
     influence: str
@@ -31,6 +34,7 @@ class Stage(NamedTuple):
     horizontal_taps: int
     shared_mean: bool = False
     depth_taps: int = 0
+    stride: int = 1
 
     @property
     def kind(self) -> str:
@@ -42,9 +46,9 @@ class Stage(NamedTuple):
 
     @classmethod
     def from_integers(cls, influence: str, shape: Sequence[int]) -> "Stage":
-        zero_mean, planes, down, down_taps, across, across_taps, shared, *depth_taps = shape
+        zero_mean, planes, down, down_taps, across, across_taps, shared, *of_step = shape
         sizes = planes, down, down_taps, across, across_taps
-        return cls(influence, bool(zero_mean), *sizes, bool(shared), *depth_taps)
+        return cls(influence, bool(zero_mean), *sizes, bool(shared), *of_step)
 
     @property
     def input_planes(self) -> int:
@@ -58,6 +62,13 @@ class Stage(NamedTuple):
     @property
     def responses(self) -> tuple[int, int, int]:
         return self.planes, self.vertical_filters, self.horizontal_filters
+
+    @property
+    def strides(self) -> tuple[int, int, int]:
+        """Along the slices, the rows and the columns."""
+        taps = self.depth_taps, self.vertical_taps, self.horizontal_taps
+        deep, down, across = (self.stride if count > 1 else 1 for count in taps)
+        return deep, down, across
 
     def weight_shapes(self) -> Shapes:
         """The vertical factor, the parameters of φ, the depth filters' sums, the horizontal factor.
@@ -144,6 +155,10 @@ class DenseStage(NamedTuple):
     @property
     def horizontal_taps(self) -> int:
         return self.taps
+
+    @property
+    def strides(self) -> tuple[int, int, int]:
+        return 1, 1, 1
 
     def places(self) -> list[tuple[int, int, int]]:
         """The plane, row and column of each of a filter's weights."""

@@ -15,7 +15,7 @@ from .choice import FUSED, kernels
 from .ops import backend_of, fresh_like, in_plain_torch
 from .spec import AnyStage, inertia, stage_of
 
-_SHAPE = "str backend, str kind, int[] shape, int[] dilations"
+_SHAPE = "str backend, str kind, int[] shape, int[] dilations, int[] phases"
 _library = torch.library.Library("csaol", "FRAGMENT")
 _library.define(
     f"steps(Tensor y, Tensor removed, Tensor previous, Tensor weights, {_SHAPE}, bool keep)"
@@ -35,8 +35,9 @@ def steps(
     weights: Tensor,
     spec: AnyStage,
     dilations: Sequence[int],
+    phases: Sequence[int],
 ) -> tuple[Tensor, Tensor]:
-    """`removed` and `previous` after a `reference.step_forward` for each dilation.
+    """`removed` and `previous` after a `reference.step_forward` for each dilation and phase.
 
     `weights` is (stages, images or 1, weights).
     """
@@ -44,9 +45,11 @@ def steps(
     backend = backend_of("step", spec, *given)
     if backend in FUSED:
         keep = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)
-        found = _ops.steps(*given, backend, spec.kind, spec.as_integers(), list(dilations), keep)
+        shape = spec.kind, spec.as_integers(), list(dilations), list(phases)
+        found = _ops.steps(*given, backend, *shape, keep)
     else:
-        found = iterates(in_plain_torch(backend).step_forward, *given, spec, dilations, False)
+        step = in_plain_torch(backend).step_forward
+        found = iterates(step, *given, spec, dilations, phases, False)
     return found[-1], found[-2] if len(found) > 1 else removed
 
 
@@ -58,12 +61,13 @@ def iterates(
     weights: Any,
     spec: AnyStage,
     dilations: Sequence[int],
+    phases: Sequence[int],
     keep: bool,
 ) -> list[Tensor]:
     """What is removed after each step, if `keep`, and else after the last two."""
     found: list[Tensor] = []
-    for index, dilation in enumerate(dilations):
-        removed, previous = step(y, removed, previous, weights[index], spec, dilation), removed
+    for index, lattice in enumerate(zip(dilations, phases, strict=True)):
+        removed, previous = step(y, removed, previous, weights[index], spec, *lattice), removed
         found = [*(found if keep else found[-1:]), removed]
     return found
 
@@ -77,10 +81,11 @@ def _forward(
     kind: str,
     shape: list[int],
     dilations: list[int],
+    phases: list[int],
     keep: bool,
 ) -> list[Tensor]:
     step, spec = kernels(backend).step_forward, stage_of(kind, shape)
-    return iterates(step, y, removed, previous, weights.unbind(), spec, dilations, keep)
+    return iterates(step, y, removed, previous, weights.unbind(), spec, dilations, phases, keep)
 
 
 def _backward(
@@ -93,6 +98,7 @@ def _backward(
     kind: str,
     shape: list[int],
     dilations: list[int],
+    phases: list[int],
     of_y: bool,
 ) -> list[Tensor]:
     """From the gradients of the last two iterates to those of the first two, the weights and y.
@@ -104,7 +110,7 @@ def _backward(
     for index, stage in reversed(list(enumerate(weights.unbind()))):
         previous, removed = history[index : index + 2]
         by_removed, by_previous, by_stage = step_backward(
-            last, y, removed, previous, stage, spec, dilations[index]
+            last, y, removed, previous, stage, spec, dilations[index], phases[index]
         )
         if of_y:  # the stage sees y − removed, and `removed` also stands in the kept term
             by_y.addcmul_(inertia(stage, spec)[0], last).sub_(by_removed)
@@ -131,7 +137,7 @@ def _derivative(ctx: Any, gradients: list[Tensor | None]) -> tuple[Tensor | None
         of_y = ctx.needs_input_grad[0]
         found = _ops.steps_backward(last, before, y, history, weights, *ctx.options, of_y)
     by_removed, by_previous, by_weights, *by_y = found
-    return by_y[0] if by_y else None, by_removed, by_previous, by_weights, *[None] * 5
+    return by_y[0] if by_y else None, by_removed, by_previous, by_weights, *[None] * 6
 
 
 def _plain_backward(
@@ -143,18 +149,19 @@ def _plain_backward(
     kind: str,
     shape: list[int],
     dilations: list[int],
+    phases: list[int],
 ) -> Sequence[Tensor]:
     gradients = [last] if before is None else [before, last]
 
     def forward(removed: Tensor, previous: Tensor, weights: Tensor, y: Tensor) -> list[Tensor]:
-        given = y, removed, previous, weights, stage_of(kind, shape), dilations
+        given = y, removed, previous, weights, stage_of(kind, shape), dilations, phases
         return iterates(reference.step_forward, *given, False)[-len(gradients) :]
 
     return torch.func.vjp(forward, history[1], history[0], weights, y)[1](gradients)
 
 
 def _fake_forward(y: Tensor, *arguments: Any) -> list[Tensor]:
-    *_, dilations, keep = arguments
+    *_, dilations, _, keep = arguments
     return [fresh_like(y) for _ in (dilations if keep else dilations[-2:])]
 
 

@@ -62,21 +62,27 @@ class SensorNoise(WhiteNoise):
         if min(image.shape[2:]) < _LEAST_CROP:
             return white
         seed = int(torch.randint(2**31, (), generator=generator, device="cpu"))
-        drawn = _drawn(_coloured, image.cpu(), crops.limits, self.levels(crops), seed)
+        drawn = _drawn(coloured_example, image.cpu(), crops.limits, self.levels(crops), seed)
         coloured = self._coloured_errors(*(part.to(image) for part in drawn))
         return (white * (coloured + _LEAST_ERROR)).sqrt()
 
     def _coloured_errors(self, noisy: Tensor, target: Tensor, errors: Tensor) -> Tensor:
-        """`errors` are the factors by which the spectrum that the network is told is wrong."""
-        dims, opponents = noisy.ndim - 2, constant(cosines.basis, noisy.shape[1], like=noisy)
-        noise = torch.einsum("kc,bc...->bk...", opponents, noisy - target)
-        spectrum = _spectrum_of(noise) * errors
-        powers = (spectrum * constant(cosines.shares, dims, like=noisy)).flatten(2).sum(2)
-        variance = powers.mean(1) + 1e-12
+        variance, spectrum = told_spectrum(noisy - target, errors)
         fixed = {"base": self.net.get_parameter("base").detach()}
-        spectrum = spectrum / variance.view(-1, *[1] * (spectrum.ndim - 1))
         result = functional_call(self.net, fixed, (noisy, variance.sqrt()[:, None], spectrum))
         return _squared(result - target) / variance
+
+
+def told_spectrum(noise: Tensor, errors: Tensor) -> tuple[Tensor, Tensor]:
+    """For a batch of noise, each variance and each spectrum over it, as a network takes them.
+
+    `errors` are the factors by which the spectrum is to be wrong.
+    """
+    dims, opponents = noise.ndim - 2, constant(cosines.basis, noise.shape[1], like=noise)
+    spectrum = _spectrum_of(torch.einsum("kc,bc...->bk...", opponents, noise)) * errors
+    powers = (spectrum * constant(cosines.shares, dims, like=noise)).flatten(2).sum(2)
+    variance = powers.mean(1) + 1e-12
+    return variance, spectrum / variance.view(-1, *[1] * (spectrum.ndim - 1))
 
 
 def _spectrum_of(noise: Tensor) -> Tensor:
@@ -92,7 +98,7 @@ def _spectrum_of(noise: Tensor) -> Tensor:
 def _task_for(crops: Crops, levels: Range, step: int) -> Callable[[], list[Tensor]]:
     """The sensors' noise is NumPy's work, so its crops never leave the host."""
     batch, generator = crops.batch(step, on_host=True)
-    draw = _coloured if step % _WHITE_EVERY else _white
+    draw = coloured_example if step % _WHITE_EVERY else white_example
     return functools.partial(_drawn, draw, batch, crops.limits, levels, generator.initial_seed())
 
 
@@ -113,7 +119,7 @@ def _squared(errors: Tensor) -> Tensor:
     return errors.square().flatten(1).mean(1)
 
 
-def _white(image: np.ndarray, random: Random, low: float, high: float) -> tuple[Any, ...]:
+def white_example(image: np.ndarray, random: Random, low: float, high: float) -> tuple[Any, ...]:
     """A noisy image and its target in units of σ, and its weight in the loss."""
     kind, sigma = random.random(), random.uniform(low, high)
     if kind < 0.12:
@@ -126,7 +132,7 @@ def _white(image: np.ndarray, random: Random, low: float, high: float) -> tuple[
     return image + random.standard_normal(image.shape, np.float32), image, weight
 
 
-def _coloured(image: np.ndarray, random: Random, low: float, high: float) -> tuple[np.ndarray, ...]:
+def coloured_example(image: np.ndarray, random: Random, low: float, high: float) -> tuple[np.ndarray, ...]:
     """A noisy image, its target, and the factors by which a fit might miss its spectrum."""
     bins = (len(image), *[cosines.CELLS] * (image.ndim - 1))
     if image.ndim == 3 and random.random() < (0.7 if len(image) == 3 else 0.25):

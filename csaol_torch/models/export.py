@@ -7,64 +7,46 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core import cosines, filling, multilinear
 from ..core.extras import needed
 from ..core.files import PathLike, atomic
 from ..core.padding import margins
+from ..kernels.lattice import lattices
 from ..kernels.spec import AnyStage, DenseStage, Stage, inertia
 from ..nn.network import Network
 from ..nn.stages import Stages
 from .files import load
 from .protocol import recorded_noise, traits_of
 
-_CONVOLUTIONS: dict[int, Any] = {2: F.conv2d, 3: F.conv3d}
-_TRANSPOSES: dict[int, Any] = {2: F.conv_transpose2d, 3: F.conv_transpose3d}
-
-
-def _mirrored(x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
-    for axis, (before, after) in enumerate(widths, 2):
-        first, last = x.narrow(axis, 0, before), x.narrow(axis, x.shape[axis] - after, after)
-        x = torch.cat([first.flip(axis), x, last.flip(axis)], axis)
-    return x
-
-
-def _folded(x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
-    for axis, (before, after) in enumerate(widths, 2):
-        size, later = x.shape[axis] - before - after, [0, 0] * (x.ndim - 1 - axis)
-        first, last = (
-            x.narrow(axis, 0, before).flip(axis),
-            x.narrow(axis, before + size, after).flip(axis),
-        )
-        x = x.narrow(axis, before, size) + F.pad(first, [*later, 0, size - before])
-        x = x + F.pad(last, [*later, size - after, 0])
-    return x
-
 
 class _Step(nn.Module):
     """`reference.step_forward` as three dense convolutions, which every runtime does well."""
 
-    def __init__(self, weights: Tensor, spec: AnyStage, dilation: int) -> None:
+    def __init__(self, weights: Tensor, spec: AnyStage, dilation: int, phase: int) -> None:
         super().__init__()
         dense: Any = dense_form if isinstance(spec, DenseStage) else separable_form
         analysis, synthesis, mixing, gains = dense(weights, spec)
-        self.dims, self.dilation = analysis.ndim - 2, dilation
-        self.margins = [margins(taps, dilation) for taps in analysis.shape[2:]]
-        ones = [1] * self.dims
+        self.taps, self.dilation = list(analysis.shape[2:]), dilation
+        self.lattices = lattices(spec.strides, dilation, phase)[-len(self.taps) :]
+        ones = [1] * len(self.taps)
         self.analysis, self.synthesis = nn.Buffer(analysis.clone()), nn.Buffer(synthesis.clone())
         self.mixing = nn.Buffer(mixing.view(*mixing.shape, *ones).clone())
         self.first, self.second = (nn.Buffer(row.view(-1, *ones).clone()) for row in gains)
         self.kept, self.momentum = (nn.Buffer(t.clone()) for t in inertia(weights[None], spec))
         self.bias = nn.Buffer(torch.ones_like(gains[0]))
 
+    def least_size(self) -> int:
+        """A margin mirrors the image only once, and each lattice has its first run in it."""
+        return max(margins(max(self.taps), self.dilation)[1] + 1, self.lattices[-1].period)
+
     def forward(self, y: Tensor, removed: Tensor, previous: Tensor) -> Tensor:
-        convolve, transposed = _CONVOLUTIONS[self.dims], _TRANSPOSES[self.dims]
-        z = convolve(_mirrored(y - removed, self.margins), self.analysis, dilation=self.dilation)
-        r = convolve(z * z, self.mixing, self.bias).reciprocal()
-        gated = z * r * (self.first + self.second * r)
-        step = _folded(transposed(gated, self.synthesis, dilation=self.dilation), self.margins)
+        places = zip(*((each.first, each.run, each.period) for each in self.lattices), strict=True)
+        step = torch.ops.csaol.onnx_step(
+            y - removed, self.analysis, self.synthesis, self.mixing, self.bias, self.first,
+            self.second, self.taps, self.dilation, *map(list, places),
+        )  # fmt: skip
         return step + self.kept * removed - self.momentum * previous
 
 
@@ -103,21 +85,20 @@ class _Plain(nn.Module):
     def __init__(self, net: Network, spectrum: Tensor | None) -> None:
         super().__init__()
         self.planes_of, self.channels_of = net.planes_of, net.channels_of
-        spec, runs = net.packed_stages(spectrum, torch.float32)
+        runs = net.packed_stages(spectrum, torch.float32).runs
         self.steps: Any = nn.ModuleList(
             nn.ModuleList(
-                _Step(stage[0], spec, dilation)
-                for stage, dilation in zip(run.weights, run.dilations, strict=True)
+                _Step(stage[0], run.spec, *lattice)
+                for stage, *lattice in zip(run.weights, run.dilations, run.phases, strict=True)
             )
             for run in runs
         )
         with_modules: Any = zip(runs, self.steps, strict=True)
-        self.stages = Stages(spec, tuple(run._replace(weights=own) for run, own in with_modules))
+        self.stages = Stages(tuple(run._replace(weights=own) for run, own in with_modules))
 
     def least_size(self) -> int:
-        """A margin mirrors the image only once."""
         return max(
-            (max(map(max, step.margins)) + 1) * run.pooling
+            step.least_size() * run.pooling
             for run, steps in zip(self.stages.runs, self.steps, strict=True)
             for step in steps
         )
@@ -147,6 +128,8 @@ def export_onnx(model: nn.Module | PathLike, path: PathLike) -> int:
     """
     for module in ("onnx", "onnxscript"):
         needed(module, "onnx", "an export")
+    from . import onnx_step
+
     net = copy.deepcopy(model) if isinstance(model, nn.Module) else load(model)
     if not isinstance(net, Network):
         raise ValueError(f"only the unrolled networks are exported, not {type(net).__name__}")
@@ -170,7 +153,7 @@ def export_onnx(model: nn.Module | PathLike, path: PathLike) -> int:
         program: Any = torch.onnx.export(
             plain, example, input_names=["noisy", "sigma"], output_names=["denoised"], dynamo=True,
             dynamic_shapes=(dict.fromkeys((0, *range(2, 2 + dims)), free), {0: free}),
-            verbose=False,
+            custom_translation_table={onnx_step.step: onnx_step.translated}, verbose=False,
         )  # fmt: skip
     program.model.metadata_props["least_size"] = str(least)
     with atomic(path) as temporary:

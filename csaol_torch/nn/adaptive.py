@@ -10,7 +10,7 @@ from torch import Tensor
 from .gates import Packed
 from .network import DILATIONS
 from .operator import AnalysisOperator
-from .stages import Stages
+from .stages import Stages, spacings_of
 from .tuning import TunedNetwork
 from .unrolled import GatedStage, UnrolledDenoiser
 
@@ -25,7 +25,9 @@ class AdaptiveDenoiser(TunedNetwork):
     each gate's threshold follows the variance of its filter's response, and the weights move along
     `modes` learned directions, by amounts that a small layer computes from the spectrum. A stage
     whose entry in `pooling` is above 1 works on an image that many times smaller, and so removes
-    noise that is correlated over more than a filter's width.
+    noise that is correlated over more than a filter's width. One whose entry in `strides` is 2
+    takes its responses at every second pixel along each axis, and successive ones at different
+    offsets. For equal work, many such stages do better than a few of the others.
     `net(a*y + b, a*sigma) == a*net(y, sigma) + b`.
 
     >>> net = AdaptiveDenoiser(AnalysisOperator((3, 3)), stages=3, pooling=(1, 2, 1))
@@ -41,12 +43,14 @@ class AdaptiveDenoiser(TunedNetwork):
         channels: int = 1,
         dilations: Sequence[int] = DILATIONS,
         pooling: Sequence[int] = (1,),
+        strides: Sequence[int] = (1,),
         modes: int = 5,
     ) -> None:
         start = UnrolledDenoiser(op, stages=stages, channels=channels, dilations=dilations)
         like, width = op.weights[0].detach(), sum(map(math.prod, start.layout.shapes().values()))
         base = like.new_empty(stages, width) if like.is_meta else start.rows().detach()
-        super().__init__(base, op.patch_shape, channels, modes, dilations, pooling)
+        spacings = spacings_of(stages, dilations, pooling, strides)
+        super().__init__(base, op.patch_shape, channels, modes, spacings)
         self.layout, self.spec = start.layout, start.spec
         self.stored_responses = op.filter_count
 
@@ -100,7 +104,9 @@ class AdaptiveDenoiser(TunedNetwork):
 
     def arguments(self) -> dict[str, Any]:
         """What the constructors need to build a network of this shape."""
-        dilations, pooling = zip(*self.spacings, strict=True)
+        dilations, pooling, strides, _ = zip(*self.spacings, strict=True)
+        # Checkpoints are compared by these, so one that earlier ones lack is left out if it can be.
+        strided = {"strides": list(strides)} if max(strides) > 1 else {}
         return {
             "op": {"patch_shape": list(self.layout.taps), "filters": list(self.layout.filters)},
             "stages": len(self.spacings),
@@ -108,4 +114,5 @@ class AdaptiveDenoiser(TunedNetwork):
             "dilations": list(dilations),
             "pooling": list(pooling),
             "modes": self.modes.shape[1],
+            **strided,
         }

@@ -20,7 +20,7 @@ from .network import DILATIONS, mix_channels
 from .operator import AnalysisOperator
 from .oriented import OTHER, OTHER_TAPS, OWN, TAPS, centred
 from .response_variance import FLOOR, filter_variances, tuning
-from .stages import Spacing, Stages
+from .stages import Spacing, Stages, spacings_of
 from .tuning import TunedNetwork
 
 _VECTOR_PLANES = 2
@@ -64,12 +64,12 @@ class FeatureDenoiser(TunedNetwork):
             raise ValueError(f"the filters come in fours, so there cannot be {filters}")
         if channels not in (1, 3):
             raise ValueError(f"the network has one channel or three, not {channels}")
-        pictures = max(channels, 2)
+        pictures, spacings = max(channels, 2), spacings_of(stages, dilations, pooling, (1,))
         spec = DenseStage(filters, pictures + _VECTOR_PLANES, TAPS, OTHER_TAPS)
         base = torch.empty(stages, filters // ROTATIONS * sum(oriented.widths(spec)))
         if not base.is_meta:
             base.copy_(oriented.first_rows(spec, stages, channels - 1, seed).flatten(1))
-        super().__init__(base, (TAPS, TAPS), channels, modes, dilations, pooling)
+        super().__init__(base, (TAPS, TAPS), channels, modes, spacings)
         self.spec, self.working_copies = spec, math.ceil(spec.planes / channels)
         self.stored_responses = (filters + len(spec.places())) // spec.planes
 
@@ -80,7 +80,7 @@ class FeatureDenoiser(TunedNetwork):
     def arguments(self) -> dict[str, Any]:
         # Checkpoints are compared by these, so one that earlier ones lack is left out if it can be.
         colour = {"channels": self.channels} if self.channels > 1 else {}
-        pooled = {"pooling": [edge for _, edge in self.spacings]} if self.alignment > 1 else {}
+        pooled = {"pooling": [s.pooling for s in self.spacings]} if self.alignment > 1 else {}
         return {
             "stages": len(self.spacings),
             "filters": self.spec.filters,
@@ -98,7 +98,7 @@ class FeatureDenoiser(TunedNetwork):
 
     @property
     def dilations(self) -> list[int]:
-        return [dilation for dilation, _ in self.spacings]
+        return [spacing.dilation for spacing in self.spacings]
 
     def blocks(self) -> list[dict[str, Any]]:
         """Parameter groups for `WhitenedAdam`."""
@@ -153,7 +153,7 @@ class FeatureDenoiser(TunedNetwork):
             # The second picture is read against the estimate, so no filter sees the brightness.
             second = seen[1][..., :OTHER].sum(-1, keepdim=True)
             seen = [seen[0] - F.pad(second, [OWN // 2] * 2), seen[1]]
-        full_size = sum(edge == 1 for _, edge in self.spacings)
+        full_size = sum(spacing.pooling == 1 for spacing in self.spacings)
         steps = returned[0] / max(full_size, 6), torch.cat(returned[1:], -1) * 0.2
         return torch.cat(seen, -1), torch.cat(steps, -1) * (2.4 / self.spec.filters)
 
@@ -193,7 +193,7 @@ class FeatureDenoiser(TunedNetwork):
 
 
 def _pooled_areas(spacings: tuple[Spacing, ...]) -> Tensor:
-    return torch.tensor([float(edge**2) for _, edge in spacings], device="cpu").view(-1, 1, 1)
+    return torch.tensor([float(s.pooling**2) for s in spacings], device="cpu").view(-1, 1, 1)
 
 
 def _group_of_planes(spec: DenseStage) -> Tensor:

@@ -143,20 +143,24 @@ class Layout(NamedTuple):
 
     def stages(self, rows: Tensor, spectrum: Tensor | None, spacings: Sequence[Spacing]) -> Stages:
         packed = self.pack(rows, spectrum, spacings)
-        if any(pooling > 1 for _, pooling in spacings):
-            packed = packed * constant(_pooling_factors, self, tuple(spacings), like=packed)
+        if any(spacing.period > 1 for spacing in spacings):
+            packed = packed * constant(_spacing_factors, self, tuple(spacings), like=packed)
         return Stages.of(self.spec, packed.transpose(0, 1).contiguous(), spacings)
 
 
-def _pooling_factors(layout: Layout, spacings: tuple[Spacing, ...]) -> Tensor:
-    """On each stage's weights. A pooled one has no pull and no momentum, and its gates are more
-    sensitive by as much as the means of its blocks are less noisy than pixels."""
+def _spacing_factors(layout: Layout, spacings: tuple[Spacing, ...]) -> Tensor:
+    """On each stage's weights. A strided one's gains make up for the patches that it leaves out.
+
+    A pooled one has no pull and no momentum, and its gates are more sensitive by as much as the
+    means of its blocks are less noisy than pixels.
+    """
     spec = layout.spec
     factors = torch.ones(len(spacings), spec.step_weights, dtype=torch.float64, device="cpu")
-    first = spec.vertical_filters * spec.vertical_taps + 2 * math.prod(spec.responses)
-    sensitivities = slice(first, first + math.prod(spec.responses))
-    for index, (_, pooling) in enumerate(spacings):
-        if pooling > 1:
-            factors[index, sensitivities] = pooling ** len(layout.taps)
+    first, gates = spec.vertical_filters * spec.vertical_taps, math.prod(spec.responses)
+    gains, sensitivities = factors[:, first : first + 3 * gates].split([2 * gates, gates], 1)
+    for index, spacing in enumerate(spacings):
+        gains[index] = math.prod(spec._replace(stride=spacing.stride).strides)
+        if spacing.pooling > 1:
+            sensitivities[index] = spacing.pooling ** len(layout.taps)
             factors[index, -2 * spec.channels :] = 0
     return factors

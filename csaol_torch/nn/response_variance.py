@@ -73,9 +73,9 @@ def _lag_matrices(taps: int, spacings: tuple[Spacing, ...]) -> Tensor:
         (dilation, pooled): cosines.covariances(
             [n * dilation * pooled for n in range(taps)], pooled
         )
-        for dilation, pooled in set(spacings)
+        for dilation, pooled in {(s.dilation, s.pooling) for s in spacings}
     }
-    return torch.stack([made[spacing] for spacing in spacings])
+    return torch.stack([made[s.dilation, s.pooling] for s in spacings])
 
 
 def _distances(taps: tuple[int, ...]) -> Tensor:

@@ -1,7 +1,6 @@
 """What the networks that follow the noise's spectrum share."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -33,18 +32,11 @@ class TunedNetwork(Network):
         taps: tuple[int, ...],
         channels: int,
         modes: int,
-        dilations: Sequence[int],
-        pooling: Sequence[int],
+        spacings: list[Spacing],
     ) -> None:
-        require_positive(
-            modes=modes, dilations=min(dilations, default=0), pooling=min(pooling, default=0)
-        )
+        require_positive(modes=modes)
         super().__init__()
-        self.taps, self.channels = taps, channels
-        self.spacings: list[Spacing] = [
-            (dilations[index % len(dilations)], pooling[index % len(pooling)])
-            for index in range(len(base))
-        ]
+        self.taps, self.channels, self.spacings = taps, channels, spacings
         self.base = nn.Parameter(base)
         self.modes = nn.Parameter(base.new_zeros(len(base), modes, base.shape[1]))
         # A DCT basis, so that building a network draws no random numbers.
@@ -57,12 +49,12 @@ class TunedNetwork(Network):
     def reach(self) -> int:
         """The receptive field's radius, in pixels."""
         span = max(self.taps) - 1
-        return sum(span * d * p + 2 * (p - 1) for d, p in self.spacings)
+        return sum(span * d * p + 2 * (p - 1) for d, p, *_ in self.spacings)
 
     @property
     def alignment(self) -> int:
         """A shift of the input by a multiple of this shifts the output alike."""
-        return math.lcm(*(pooled for _, pooled in self.spacings))
+        return math.lcm(*(spacing.period for spacing in self.spacings))
 
     def forward(
         self,

@@ -16,7 +16,7 @@ from .network import DILATIONS, Network, mix_channels
 from .operator import AnalysisOperator
 from .response_variance import FIRST_EXPONENTS
 from .reuse import reused
-from .stages import Stages
+from .stages import Spacing, Stages
 
 
 class GatedStage(nn.Module):
@@ -176,7 +176,7 @@ class UnrolledDenoiser(Network):
         return torch.cat(pieces).view(len(self.stages), -1)
 
     def packed_stages(self, spectrum: Tensor | None, dtype: torch.dtype) -> Stages:
-        rows, spacings = self.rows(), [(stage.dilation, 1) for stage in self.gated_stages]
+        rows, spacings = self.rows(), [Spacing(stage.dilation) for stage in self.gated_stages]
 
         def pack() -> Stages:
             return self.layout.stages(rows.to(dtype)[None], None, spacings)

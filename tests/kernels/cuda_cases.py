@@ -25,6 +25,10 @@ STEPS = [
     Stage("gate", True, 2, 2, 2, 3, 3, True, 3),
     Stage("gate", True, 4, 2, 3, 2, 2, True, 2),
     Stage("gate", True, 1, 2, 2, 2, 2, True, 2),
+    Stage("gate", True, 1, 3, 4, 2, 5, stride=2),
+    Stage("gate", True, 3, 2, 3, 2, 2, stride=2),
+    Stage("gate", True, 1, 1, 1, 3, 4, stride=2),
+    Stage("gate", True, 2, 2, 2, 3, 4, True, 3, stride=2),
 ]
 # Images, rows and columns, with a dilation.
 IMAGES = [((1, 9, 131), 1), ((1, 1, 4), 2), ((2, 23, 9), 3), ((3, 2, 1), 1), ((1, 3, 27), 5)]
@@ -55,7 +59,13 @@ def step(device, spec):
     for index, ((count, *sizes), dilation) in enumerate(IMAGES):
         depth = [(4, 1, 2)[index % 3]] if spec.depth_taps else []
         rows = count if index % 2 == 0 else 1
-        check_step(kernels("cuda"), spec, (count, *depth, *sizes), dilation, rows, device)
+        shape = count, *depth, *sizes
+        for phase in (index, 7 - index)[: spec.stride]:
+            check_step(kernels("cuda"), spec, shape, dilation, rows, device, phase)
+    if spec.stride > 1:
+        shape = 2, *[7] * bool(spec.depth_taps), 11, 70
+        for dilation, phase in ((2, 0b101), (2, 0b010), (4, 0b111)):
+            check_step(kernels("cuda"), spec, shape, dilation, 1, device, phase)
 
 
 def dense_step(device, spec=DENSE):

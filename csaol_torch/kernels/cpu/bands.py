@@ -5,15 +5,17 @@ cache. What a band adds to rows outside it goes to a spill buffer, which the las
 
 For a network's step, a line is y − removed, and the result starts as the momentum's terms.
 A volume's slices are its planes. A band goes through them all, a few neighbours at a time.
+With a stride, the lines are handed over in their `polyphase` form.
 """
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from . import polyphase
 from .patches import PatchRow, PatchTracer
-from .rows import Row, RowTracer
-from .simd import Code
-from .symbols import Index, Offset, Pointer
+from .rows import Prefetch, Row, RowTracer
+from .simd import Code, Machine
+from .symbols import INDEX_BYTES, Index, Offset, Pointer, Test
 
 AnyRow = Row | PatchRow
 Tracer = RowTracer | PatchTracer
@@ -30,6 +32,7 @@ class Arguments(NamedTuple):
     by_previous: Any
     by_weights: Any
     spills: Any
+    begun: Any  # for each band and plane, the row up to which the result has been started
     down: Any  # for each padded row its source, or −1
     across: Any
     deep: Any  # and for each padded slice
@@ -42,18 +45,28 @@ class Arguments(NamedTuple):
     strip: Any
     pitch: Any
     dilation: Any
+    run: Any  # of the lattices, and the first place of each
+    first_slice: Any
+    first_row: Any
+    first_column: Any
+
+
+def thread_memory(row: AnyRow, machine: Machine, pitch: Offset, strip: Offset) -> list[Any]:
+    """The sizes of the row's buffers, and last of a line in the image's own order."""
+    return [*row.buffers(machine, pitch, strip), pitch]
 
 
 def trace(code: Code, row: AnyRow) -> None:
     given = code.arguments(Arguments)
-    sizes, tasks = row.buffers(code.machine, given.pitch, given.strip), given.images * given.cuts
+    sizes = thread_memory(row, code.machine, given.pitch, given.strip)
+    tasks = given.images * given.cuts
     for share in code.shares():
         start = code.pointer(given.memory) + share * sum(sizes)
         code.clear(start, sum(sizes))
-        parts = [start + sum(sizes[:n]) for n in range(len(sizes))]
-        tracer = row.tracer(code, parts, given.pitch, given.dilation)
+        *parts, in_order = [start + sum(sizes[:n]) for n in range(len(sizes))]
+        tracer = row.tracer(code, parts, given.pitch, given.dilation, given.run)
         for task in code.portion(share, tasks):
-            _Band(code, row, given, task).sweep(tracer)
+            _Band(code, row, given, task).sweep(tracer, in_order)
         with code.when_last():
             for task in code.loop(tasks):
                 _Band(code, row, given, task).add_spills()
@@ -79,13 +92,19 @@ class _Band:
         before = (self.task * self.planes + plane) * self.tall + index
         return self.code.pointer(self.given.spills) + before * self.given.width
 
-    def sweep(self, tracer: Tracer) -> None:
-        code, given = self.code, self.given
+    def sweep(self, tracer: Tracer, in_order: Pointer) -> None:
+        code, given, self.in_order = self.code, self.given, in_order
         tracer.load(code.pointer(given.weights, 1) + self.image * given.weights_apart)
-        self.begin(tracer)
+        code.clear(self.spill(0, 0), self.tall * given.width * self.planes)
+        self.begun = code.integers(given.begun + self.task * self.planes * INDEX_BYTES)
+        for plane in code.loop(self.planes):
+            self.begun[plane] = self.top
         for index in code.loop(given.slices if self.is_volume else 1):
             self.slice = index
-            self.sweep_slice(tracer)
+            with code.when(self.is_on_lattice(0, index)):
+                self.sweep_slice(tracer)
+        for plane in code.loop(self.planes):
+            self.begin_rows(tracer, plane, self.bottom)
         if self.row.backward:
             tracer.store(code.pointer(given.by_weights, 1) + self.task * self.row.given_weights)
 
@@ -95,59 +114,98 @@ class _Band:
             return index
         return self.code.integers(self.given.deep)[self.slice + self.given.dilation * index]
 
-    def sweep_slice(self, tracer: Tracer) -> None:
-        code, given, taps = self.code, self.given, self.row.stage.vertical_taps
-        for strip in code.loop((given.width + given.strip - 1) // given.strip):
-            left = strip * given.strip
-            tracer.begin_strip((given.width - left).at_most(given.strip))
-            columns = _Columns(self, left, left + tracer.width + self.wide)
-            # Rows that a dilated filter never combines form separate passes.
-            for phase in code.loop((self.bottom - self.top).at_most(given.dilation)):
-                start = self.top + phase
-                last = (self.bottom - 1 - start) // given.dilation + (taps - 1)
-                for step in code.loop(last + taps):
-                    padded = start + step * given.dilation
-                    with code.when(step <= last):
-                        self.gather(tracer, step % taps, self.down[padded], columns)
-                        tracer.take_line(step % taps)
-                    with code.when(step >= taps - 1):
-                        with code.when(step <= last):
-                            tracer.respond_row((step + 1) % taps)
-                        with code.when(step > last):
-                            tracer.pass_row()
-                        finished = tracer.give_line((step + 1) % taps)
-                        self.scatter(finished, padded - self.tall - self.tall // 2, columns)
+    def is_on_lattice(self, axis: int, place: Offset) -> Test:
+        given = self.given
+        run = given.run * (self.row.stage.strides[axis] - 1)
+        return ((run & place) ^ (given.first_slice, given.first_row)[axis]) < 1
 
-    def begin(self, tracer: Tracer) -> None:
-        code, given, count = self.code, self.given, (self.bottom - self.top) * self.given.width
-        code.clear(self.spill(0, 0), self.tall * given.width * self.planes)
-        for plane in code.loop(self.planes):
-            if not self.row.stepping:
-                code.clear(self.line(given.result, plane, self.top), count)
+    def sweep_slice(self, tracer: Tracer) -> None:
+        code, given = self.code, self.given
+        width = (given.width - given.first_column).at_least(0)
+        for strip in code.loop((width + given.strip - 1) // given.strip):
+            left = given.first_column + strip * given.strip
+            span = (given.width - left).at_most(given.strip)
+            tracer.begin_strip(span)
+            columns = _Columns(self, left, left + span + self.wide)
+            # Rows that a dilated filter never combines form separate chains.
+            for chain in code.loop((self.bottom - self.top).at_most(given.dilation)):
+                row = self.top + chain
+                start = self.is_on_lattice(1, row).choose(row, row + given.dilation)
+                self.sweep_chain(tracer, start, columns)
+
+    def sweep_chain(self, tracer: Tracer, start: Index, columns: "_Columns") -> None:
+        """A turn takes in the lines that its patches still lack, and gives out those that no later
+        patch touches."""
+        code, dilation = self.code, self.given.dilation
+        taps, stride = self.row.stage.vertical_taps, self.row.stage.strides[1]
+        turns = (self.bottom - start + dilation * stride - 1) // (dilation * stride)
+        for turn in code.loop(turns):
+            oldest, lacking = turn * stride, (turn < 1).choose(taps, stride)
+            for count in code.loop(lacking):
+                line = oldest + taps - lacking + count
+                padded = start + line * dilation
+                self.gather(tracer, line % taps, self.down[padded], columns)
+                for index in code.loop(self.row.inputs):
+                    self.begin_rows(tracer, self.plane_of(index), padded - self.tall // 2 + 1)
+                tracer.take_line(line % taps)
+            upcoming = start + (oldest + taps) * dilation - self.tall // 2
+            tracer.respond_row(oldest % taps, turn < 1, self.prefetcher(upcoming, columns.start))
+            for tap in code.loop((turn < turns - 1).choose(stride, taps)):
+                line = oldest + tap
+                finished = tracer.give_line(tap, line % taps)
+                self.scatter(finished, start + line * dilation - self.tall // 2, columns)
+
+    def begin_rows(self, tracer: Tracer, plane: Offset, stop: Index) -> None:
+        """Start the result on a plane's rows before `stop`, as far as that is still to do.
+
+        That is left until the rows are read, since they are then in cache.
+        """
+        code, given = self.code, self.given
+        first = self.begun[plane]
+        self.begun[plane] = stop = stop.at_most(self.bottom).at_least(first)
+        count = (stop - first) * given.width
+        if not self.row.stepping:
+            code.clear(self.line(given.result, plane, first), count)
+            return
+        arrays = given.result, given.by_previous, given.gradient, given.removed, given.previous
+        starts = [self.line(address, plane, first) for address in arrays]
+        channel, inertia = 0 if self.is_volume else plane, tracer.inertia
+        weights = [inertia[n, channel].lanes([0]) for n in (0, 1)]
+        sums = [inertia.sums.at(n * inertia.columns + channel) for n in (0, 1)]
+        for offset, width in code.runs(count):
+            result, second, gradient, removed, previous = (
+                (start + offset).wide(width) for start in starts
+            )
+            if not self.row.backward:
+                result[0] = removed[0] * weights[0] - previous[0] * weights[1]
                 continue
-            arrays = given.result, given.by_previous, given.gradient, given.removed, given.previous
-            starts = [self.line(address, plane, self.top) for address in arrays]
-            channel, inertia = 0 if self.is_volume else plane, tracer.inertia
-            weights = [inertia[n, channel].lanes([0]) for n in (0, 1)]
-            sums = [inertia.sums.at(n * inertia.columns + channel) for n in (0, 1)]
-            for offset, width in code.runs(count):
-                result, second, gradient, removed, previous = (
-                    (start + offset).wide(width) for start in starts
-                )
-                if not self.row.backward:
-                    result[0] = removed[0] * weights[0] - previous[0] * weights[1]
-                    continue
-                incoming = gradient[0]
-                result[0], second[0] = incoming * weights[0], incoming * (weights[1] * -1)
-                sums[0].wide(width)[0] += incoming * removed[0]
-                sums[1].wide(width)[0] -= incoming * previous[0]
+            incoming = gradient[0]
+            result[0], second[0] = incoming * weights[0], incoming * (weights[1] * -1)
+            sums[0].wide(width)[0] += incoming * removed[0]
+            sums[1].wide(width)[0] -= incoming * previous[0]
+
+    def prefetcher(self, first: Index, left: Index) -> Prefetch:
+        """For the next turn's rows, from `first` on. A prefetch of a wrong address is harmless."""
+        given = self.given
+        arrays = (given.x, given.removed), (given.previous, given.result)
+
+        def prefetch(part: int, index: Offset, column: Offset) -> None:
+            plane = self.plane_of(index)
+            for step in range(self.row.stage.strides[1]):
+                row = first + given.dilation * step
+                for address in arrays[part]:
+                    (self.line(address, plane, row) + left + column).prefetch()
+
+        return prefetch
 
     def gather(self, tracer: Tracer, slot: Index, row: Index, columns: "_Columns") -> None:
         code, given = self.code, self.given
+        is_split = self.row.stage.strides[2] > 1
         for source, address in enumerate((given.x, given.gradient)[: self.row.sources]):
             for index in code.loop(self.row.inputs):
                 plane = self.plane_of(index)
-                line = tracer.incoming(slot, source * self.row.inputs + index)
+                taken = tracer.incoming(slot, source * self.row.inputs + index)
+                line = self.in_order if is_split else taken
                 for offset in code.loop((row < 0).choose(given.pitch // code.machine.block, 0)):
                     line[offset] = 0
                 with code.when(row >= 0):
@@ -156,6 +214,8 @@ class _Band:
                         if self.row.stepping and not source:
                             value -= (self.line(given.removed, plane, row) + column).wide(width)[0]
                         place[0] = value
+                if is_split:
+                    polyphase.split(code, line, taken, given.pitch, given.run)
 
     def scatter(self, finished: Pointer, row: Index, columns: "_Columns") -> None:
         code, given = self.code, self.given
@@ -164,7 +224,11 @@ class _Band:
             plane = self.plane_of(index)
             own, spill = self.line(given.result, plane, row), self.spill(plane, spilled)
             target = own.either((row >= self.top) & (row < self.bottom), spill)
-            for place, column, width in columns.pairs(finished + index * given.pitch):
+            line = finished + index * given.pitch
+            if self.row.stage.strides[2] > 1:
+                polyphase.join(code, line, self.in_order, given.pitch, given.run)
+                line = self.in_order
+            for place, column, width in columns.pairs(line):
                 sign = -1 if self.row.backward and self.row.stepping else 1
                 (target + column).wide(width)[0] += place[0] * sign
 

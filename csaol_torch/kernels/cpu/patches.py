@@ -15,7 +15,7 @@ from .. import c4
 from ..spec import DenseStage
 from .products import Matrix, matrices, outer_products, product
 from .simd import Code, Machine
-from .symbols import Index, Offset, Pointer, Vector
+from .symbols import Index, Offset, Pointer, Test, Vector
 
 _WIDEST_KEPT_ROW = 128  # pixels: a strip's width in the backward pass
 _WIDEST_ROW = 1024  # pixels, in the forward pass
@@ -103,7 +103,7 @@ class PatchRow(NamedTuple):
             output,
         )
 
-    def tracer(self, code: Code, parts: list[Pointer], pitch: Index, dilation: Index) -> Any:
+    def tracer(self, code: Code, parts: list[Pointer], pitch: Index, dilation: Index, _: Index) -> Any:
         return PatchTracer(code, self, Buffers(*parts), pitch, dilation)
 
 
@@ -156,7 +156,7 @@ class PatchTracer:
             for plane, down, across in self.stage.places()
         ]
 
-    def respond_row(self, oldest: Offset) -> None:
+    def respond_row(self, oldest: Offset, is_first: Test, prefetch: Any) -> None:
         for block in self.code.loop(self.blocks):
             kept, inside = self._kept(block), self.width - block * self.size
             for source, patch in enumerate((kept.patch, kept.by_patch)[: self.row.sources]):
@@ -174,9 +174,6 @@ class PatchTracer:
             self._learn(self.analysis, "by_responses", "patch")
             self._learn(self.synthesis, "gated", "by_patch")
             self._learn(self.mixer, "by_energy", "squares")
-
-    def pass_row(self) -> None:
-        """The ring does not move."""
 
     def _read_patch(self, taps: list[Pointer], patch: Pointer) -> None:
         for cycle, slots in zip(self.tap_cycles.cycles, self.tap_cycles.slots(), strict=True):
@@ -256,8 +253,8 @@ class PatchTracer:
             outer_products(self.code, block, functools.partial(pairs, row, column))
             row, column = row + block.rows, column + block.columns
 
-    def give_line(self, slot: Offset) -> Pointer:
-        """Finish the oldest padded line. Its planes are `pitch` apart."""
+    def give_line(self, tap: Offset, slot: Offset) -> Pointer:
+        """Finish the padded line in `slot`. Its planes are `pitch` apart."""
         finished = self.outgoing(slot, 0)
         for block in self.code.loop(self.stage.planes * self.pitch // self.size):
             self.buffers.output[block], finished[block] = finished[block], 0

@@ -1,9 +1,10 @@
 """One row of `Ωᵀφ(Ωx)`, or of its backward pass, as traced code.
 
-A turn takes in one padded line, filters it horizontally into a ring of `vertical_taps` rows, forms
+A turn takes in a padded line, filters it horizontally into a ring of `vertical_taps` rows, forms
 the responses of the row that this completes, applies φ, adds their transposes into a second ring,
 and gives out the line of that ring which no later row touches. The costly vertical pass thus reads
-and writes aligned vectors only, and no response outlives its block of pixels.
+and writes aligned vectors only, and no response outlives its block of pixels. With a stride, a turn
+takes and gives two lines, each in its `polyphase` form.
 
 Zero-mean filters are a rank-one correction: an extra horizontal filter sums the patch, and each
 filter's share of the patch's mean is taken off before the vertical pass.
@@ -18,12 +19,16 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ..spec import Stage
+from . import polyphase
 from .influence import Gate, Potential
 from .products import Matrix, matrices, mode_gradient, outer_products, product
 from .simd import Code, Machine
-from .symbols import Index, Offset, Pointer, Vector
+from .symbols import Index, Offset, Pointer, Test, Vector
 
 _RING_BYTES = 300_000
+
+Prefetch = Callable[[int, Offset, Offset], None]
+"""Starts to load one of two parts of what the next turn reads, for an input and a column."""
 
 
 class Buffers(NamedTuple):
@@ -77,14 +82,15 @@ class Row(NamedTuple):
     @property
     def products(self) -> int:
         """Multiply-adds for each value, roughly."""
-        return 2 * math.prod(self.stage.responses[1:]) * self.stage.vertical_taps
+        at_each_place = 2 * math.prod(self.stage.responses[1:]) * self.stage.vertical_taps
+        return at_each_place // math.prod(self.stage.strides[1:])
 
     def widest_strip(self, machine: Machine) -> int:
-        """The blocks of pixels whose rings stay in cache."""
+        """The blocks of responses whose rings stay in cache."""
         return max(1, _RING_BYTES // (2 * self.ring_vectors * machine.block * machine.itemsize))
 
-    def tracer(self, code: Code, parts: list[Pointer], pitch: Index, dilation: Index) -> Any:
-        return RowTracer(code, self, Buffers(*parts), pitch, dilation)
+    def tracer(self, code: Code, parts: list[Pointer], pitch: Index, dilation: Index, run: Index) -> Any:
+        return RowTracer(code, self, Buffers(*parts), pitch, dilation, run)
 
     def weight_shapes(self) -> list[tuple[int, int]]:
         """As the step's; zero mean adds the averaging filter and the sum of every other one."""
@@ -94,7 +100,7 @@ class Row(NamedTuple):
 
     def buffers(self, machine: Machine, pitch: Offset, strip: Offset) -> Buffers:
         """For strips of `strip` pixels, whose padded lines are `pitch` apart."""
-        stage, block = self.stage, machine.block
+        stage, block, stride = self.stage, machine.block, self.stage.strides[2]
         weights = math.ceil(sum(map(math.prod, self.weight_shapes())) / block) * block
         output = self.sources * stage.input_planes * pitch
         unmixed = self.sources * self.inputs * pitch * self.mixes
@@ -106,14 +112,14 @@ class Row(NamedTuple):
             stage.vertical_taps * unmixed,
             output,
             unmixed,
-            (self.sources * stage.input_planes * stage.horizontal_taps + 1) * pitch,
-            2 * self.ring_vectors * strip,
+            (self.sources * stage.input_planes * stage.horizontal_taps + 1) * (pitch // stride),
+            2 * self.ring_vectors * (strip // stride),
         )
 
 
 class RowTracer:
     def __init__(
-        self, code: Code, row: Row, buffers: Buffers, pitch: Index, dilation: Index
+        self, code: Code, row: Row, buffers: Buffers, pitch: Index, dilation: Index, run: Index
     ) -> None:
         self.code, self.row, self.stage, self.buffers = code, row, row.stage, buffers
         *weights, self.mixer, self.inertia = matrices(*buffers[:2], row.weight_shapes())
@@ -121,6 +127,8 @@ class RowTracer:
         kind = Gate if row.stage.influence == "gate" else Potential
         self.influence = kind(code, row.stage, parameters)
         self.pitch, self.dilation, self.size = pitch, dilation, code.machine.block
+        self.run, (_, self.row_stride, self.halves) = run, row.stage.strides
+        self.half_pitch = pitch // self.halves
         self.free = buffers.scratch
         # A stream is one plane of one source.
         self.streams = row.sources * row.stage.input_planes
@@ -155,10 +163,9 @@ class RowTracer:
         for there, here in self._places():
             gradient[there] = self.buffers.sums.narrow()[here].total()
 
-    def begin_strip(self, width: Index) -> None:
-        self.width, self.blocks = width, (width + (self.size - 1)) // self.size
-        overhang = self.dilation * (self.stage.horizontal_taps - 1)
-        self.padded_blocks = (width + overhang + (self.size - 1)) // self.size
+    def begin_strip(self, pixels: Index) -> None:
+        self.width = polyphase.count(pixels, self.run) if self.halves > 1 else pixels
+        self.blocks = (self.width + (self.size - 1)) // self.size
         self.code.clear(
             self.buffers.spread, self.row.buffers(self.code.machine, self.pitch, 0).spread
         )
@@ -177,7 +184,7 @@ class RowTracer:
                 lambda plane, value: (target + plane * self.pitch).__setitem__(block, value),
             )
 
-        for block in self.code.loop(self.padded_blocks):
+        for block in self.code.loop(self.pitch // self.size):
             mix_block(block)
 
     def allocate(self, vectors: int | None = None) -> Pointer:
@@ -192,7 +199,12 @@ class RowTracer:
 
     def taps(self, slot: Offset, stream: Offset, block: Offset) -> Callable[[Offset], Pointer]:
         start = self.buffers.lines.at(block) + (slot * self.streams + stream) * self.pitch
-        return lambda tap: start + tap * self.dilation
+        return lambda tap: start + self.half_pitch * (tap % self.halves) + self._shift(tap)
+
+    def _shift(self, tap: Offset) -> Index:
+        if self.halves > 1:
+            return polyphase.shift(tap, self.dilation, self.run)
+        return self.dilation * tap
 
     def take_line(self, slot: Offset) -> None:
         def filter_block(stream: Offset, block: Offset) -> None:
@@ -213,46 +225,39 @@ class RowTracer:
             for stream in self.code.loop(self.streams):
                 filter_block(stream, block)
 
-    def respond_row(self, oldest: Offset) -> None:
+    def respond_row(self, oldest: Offset, is_first: Test, prefetch: Prefetch) -> None:
         for block in self.code.loop(self.blocks):
-            self._respond(block, oldest)
-            self._spread_block(block)
-
-    def pass_row(self) -> None:
-        """Move on without responses, past the last row."""
-        for block in self.code.loop(self.blocks):
-            for band in self.code.loop(self.streams * self.row.bands):
-                for tap in range(self.stage.vertical_taps):
-                    self._push(self.ring(1, block, 0, band), tap, self.code.variable()[0])
-            self._spread_block(block)
+            with self.code.when(is_first):
+                self.code.clear(self.ring(1, block, 0, 0), self.row.ring_vectors * self.size)
+            self._respond(block, oldest, prefetch)
 
     def _push(self, slots: Pointer, tap: Offset, value: Vector) -> None:
-        """Move a slot of ring 1 forward by a row, and add to it. The taps must come in order."""
-        last = self.stage.vertical_taps - 1
-        if isinstance(tap, int):
-            slots[tap] = slots[tap + 1] + value if tap < last else value
+        """Move a slot of ring 1 forward by a turn, and add to it. The taps must come in order."""
+        later, taps = tap + self.row_stride, self.stage.vertical_taps
+        if isinstance(later, int):
+            slots[tap] = slots[later] + value if later < taps else value
             return
-        slots[tap] = slots.at(tap + 1).either(tap < last, self.code.variable())[0] + value
+        slots[tap] = slots.at(later).either(later < taps, self.code.variable())[0] + value
 
     def _spread(self, stream: Offset, tap: Offset) -> Pointer:
         """What each pixel sends to its neighbour at `tap`. The zeros after a line pad the next."""
-        return self.buffers.spread + (stream * self.stage.horizontal_taps + tap + 1) * self.pitch
+        return self.buffers.spread + (stream * self.stage.horizontal_taps + tap + 1) * self.half_pitch
 
-    def _spread_block(self, block: Offset) -> None:
-        """Take a block's finished row back through the horizontal filters while it is in cache."""
+    def _spread_block(self, block: Offset, down: Offset) -> None:
+        """Take a block of a finished line back through the horizontal filters."""
 
         def spread_stream(stream: Offset) -> None:
             product(
                 self.code,
                 self.horizontal.T,
-                lambda band: self.ring(1, block, stream, band)[0],
+                lambda band: self.ring(1, block, stream, band)[down],
                 lambda tap, value: self._spread(stream, tap).__setitem__(block, value),
             )
 
         for stream in self.code.loop(self.given_streams):
             spread_stream(stream)
 
-    def _respond(self, block: Offset, oldest: Offset) -> None:
+    def _respond(self, block: Offset, oldest: Offset, prefetch: Prefetch) -> None:
         code, stage, (planes, down, across) = self.code, self.stage, self.stage.responses
         taps, backward, groups = stage.vertical_taps, self.row.backward, self.row.sources * planes
         responses = self.allocate(groups * down * across)
@@ -264,6 +269,11 @@ class RowTracer:
             shared = stage.shared_mean and isinstance(band, int) and band == across
             stream = source * stage.input_planes + (planes if shared else plane)
             return self.ring(which, block, stream, band)
+
+        def load_ahead(part: int, group: Offset, band: Offset) -> None:
+            """A little at a time, so that the memory's delay hides behind the arithmetic."""
+            pixels, inputs = self.size * self.halves, min(planes, self.row.inputs)
+            prefetch(part, group % inputs, block * pixels + band * (pixels // across))
 
         def patch_mean(group: Offset) -> Vector:
             averaged = ring(0, group, across)
@@ -304,6 +314,7 @@ class RowTracer:
         for group in code.loop(groups):
             mean = by_depth(group, patch_mean(group)) if stage.zero_mean else None
             for band in code.loop(across):
+                load_ahead(0, group, band)
                 analyse(group, band, mean)
         if backward:
             self.influence.backward(responses, responses.at(planes * down * across), self.allocate)
@@ -316,6 +327,7 @@ class RowTracer:
             mean = patch_mean(group) if stage.zero_mean and backward else None
             by_mean = code.variable()
             for band in code.loop(across):
+                load_ahead(1, group, band)
                 by_share = synthesise(group, band)
                 if stage.zero_mean:
                     by_mean[0] += self.filter_sums[0, band] * by_share
@@ -333,13 +345,16 @@ class RowTracer:
             for tap in range(taps * stage.zero_mean):
                 self._push(ring(1, first * sharing, across), tap, returned[0])
 
-    def give_line(self, slot: Offset) -> Pointer:
-        """Finish the oldest padded line. Its planes are `pitch` apart."""
+    def give_line(self, down: Offset, slot: Offset) -> Pointer:
+        """Finish the line `down` from the last patches' top, which came in at `slot`.
+
+        Its planes are `pitch` apart.
+        """
         code, taps, output = self.code, self.stage.horizontal_taps, self.buffers.output
         planes, learns_mixer = self.stage.input_planes, self.row.mixes and self.row.backward
 
         def finished(block: Offset, stream: Offset) -> Callable[[Offset], Pointer]:
-            return lambda band: self.ring(1, block, stream, band)
+            return lambda band: self.ring(1, block, stream, band).at(down)
 
         def pairs() -> Iterator[tuple[Callable[[Offset], Pointer], Callable[[Offset], Pointer]]]:
             for block in code.loop(self.blocks):
@@ -350,7 +365,7 @@ class RowTracer:
             def planes_of(start: Pointer) -> Callable[[Offset], Pointer]:
                 return lambda plane: start + plane * self.pitch
 
-            for block in code.loop(self.padded_blocks):
+            for block in code.loop(self.pitch // self.size):
                 for source in code.loop(2):
                     found = output.at(block) + source * planes * self.pitch
                     taken = self.incoming(slot, source * self.row.inputs).at(block)
@@ -360,11 +375,15 @@ class RowTracer:
             whole = self.horizontal
             learned = Matrix(whole.weights, whole.sums, self.stage.horizontal_filters, taps)
             outer_products(code, learned, pairs)
+        for block in code.loop(self.blocks):
+            self._spread_block(block, down)
         for stream in code.loop(self.given_streams):
-            for block in code.loop(self.padded_blocks):
-                lines = [self._spread(stream, tap) + self.dilation * -tap for tap in range(taps)]
-                parts = [line[block] for line in lines]
-                (output + stream * self.pitch)[block] = sum(parts[1:], parts[0])
+            lines = [self._spread(stream, tap) + self._shift(tap) * -1 for tap in range(taps)]
+            for block in code.loop(self.half_pitch // self.size):
+                for half in range(self.halves):
+                    first, *others = (line[block] for line in lines[half :: self.halves])
+                    target = output + stream * self.pitch + self.half_pitch * half
+                    target[block] = sum(others, first)
         if learns_mixer:
             outer_products(code, self.mixer, mixed_pairs)
         if not self.row.mixes:

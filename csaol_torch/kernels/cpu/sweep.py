@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...core import padding
+from ..lattice import lattices
 from ..memory import new_empty
 from ..spec import AnyStage, Stage
 from . import bands, compiler, threads
@@ -36,8 +37,10 @@ def step_forward(
     weights: Tensor,
     stage: AnyStage,
     dilation: int,
+    phase: int = 0,
 ) -> Tensor:
-    return _run(_stepping(stage, False), y, y, removed, previous, weights, dilation, "symmetric")[0]
+    row = _stepping(stage, False)
+    return _run(row, y, y, removed, previous, weights, dilation, "symmetric", phase)[0]
 
 
 def step_backward(
@@ -48,9 +51,11 @@ def step_backward(
     weights: Tensor,
     stage: AnyStage,
     dilation: int,
+    phase: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    row = _stepping(stage, True)
     by_removed, by_previous, sums = _run(
-        _stepping(stage, True), gradient, y, removed, previous, weights, dilation, "symmetric"
+        row, gradient, y, removed, previous, weights, dilation, "symmetric", phase
     )
     return by_removed, by_previous, sums.sum(1 if len(weights) > 1 else (0, 1)).view_as(weights)
 
@@ -65,12 +70,13 @@ def _padded_axis(size: int, taps: int, dilation: int, mode: str) -> Tensor:
 
 
 class _Plan(NamedTuple):
-    """How images of one shape are swept. `sizes` are the last of `bands.Arguments`."""
+    """How images of one shape are swept. `sizes` are some of `bands.Arguments`."""
 
     routine: compiler.Routine
     weights: int
     shares: int
     cuts: int
+    sheets: int  # the planes of all bands
     spills: int
     memory: int
     down: Tensor
@@ -93,13 +99,15 @@ def _plan(
         shape.numel() * row.products, count * math.ceil(height / _FEWEST_ROWS)
     )
     cuts = min(height, shares // math.gcd(count, shares))
-    blocks = math.ceil(width / machine.block)
-    strip = math.ceil(blocks / math.ceil(blocks / row.widest_strip(machine))) * machine.block
-    pitch = strip + math.ceil((len(across) - width) / machine.block) * machine.block
+    sheets = count * cuts * channels * slices
+    pixels = machine.block * stage.strides[2]  # that a block of responses stands for
+    blocks = math.ceil(width / pixels)
+    strip = math.ceil(blocks / math.ceil(blocks / row.widest_strip(machine))) * pixels
+    pitch = strip + math.ceil((len(across) - width) / pixels) * pixels
     return _Plan(
         compiler.routine(bands.trace, row, machine), row.given_weights, shares, cuts,
-        count * cuts * channels * slices * (len(down) - height) * width,
-        shares * sum(row.buffers(machine, pitch, strip)),
+        sheets, sheets * (len(down) - height) * width,
+        shares * sum(bands.thread_memory(row, machine, pitch, strip)),
         down, across, deep, (count, cuts, slices, height, width, strip, pitch, dilation),
     )  # fmt: skip
 
@@ -113,6 +121,7 @@ def _run(
     weights: Tensor,
     dilation: int,
     mode: str,
+    phase: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, the gradient of `previous`, and that of the weights for each image and band."""
     shape, count = x.shape, x.shape[0]
@@ -127,10 +136,12 @@ def _run(
         return result, second, x.new_zeros(count, 1, row.given_weights)
     plan = _plan(row, shape, compiler.host(x.itemsize), dilation, mode, torch.get_num_threads())
     sums = x.new_empty(count, plan.cuts, plan.weights) if row.backward else result
+    begun = x.new_empty(plan.sheets, dtype=torch.int64)
+    along = lattices(row.stage.strides, dilation, phase)
     arguments = bands.Arguments(
         x, gradient, removed, previous, weights, plan.weights * (weights.shape[0] > 1),
-        result, second, sums, x.new_empty(plan.spills), plan.down, plan.across,
-        plan.deep, x.new_empty(plan.memory), *plan.sizes,
+        result, second, sums, x.new_empty(plan.spills), begun, plan.down, plan.across,
+        plan.deep, x.new_empty(plan.memory), *plan.sizes, *along.as_integers(),
     )  # fmt: skip
     threads.BoundRoutine(plan.routine, arguments, plan.shares)()
     return result, second, sums

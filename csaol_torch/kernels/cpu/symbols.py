@@ -9,6 +9,7 @@ from typing import Any
 from llvmlite import ir
 
 INDEX, LANE = ir.IntType(64), ir.IntType(32)
+INDEX_BYTES = 8
 FLOATS = {4: ir.FloatType(), 8: ir.DoubleType()}
 
 
@@ -113,9 +114,10 @@ class Vector:
             return Vector(self.builder, self.raw.type([float(other)] * self.width))
         return other if other.width == self.width else other.lanes([0] * self.width)
 
-    def lanes(self, chosen: Any) -> Vector:
+    def lanes(self, chosen: Any, after: Vector | None = None) -> Vector:
+        """Of this vector, and counting on, of one `after` it."""
         mask = ir.VectorType(LANE, len(chosen))(list(chosen))
-        return self.emit("shuffle_vector", self.raw, self.raw, mask)
+        return self.emit("shuffle_vector", self.raw, (after or self).raw, mask)
 
     def reciprocal(self) -> Vector:
         """1/x to the last bit or two, for finite x. It is several times as fast as a division."""

@@ -32,9 +32,9 @@ def _stepper(stage: AnyStage) -> Any:
 
 
 def step_forward(
-    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: AnyStage, dilation: int
+    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: AnyStage, *lattice: int
 ) -> Tensor:
-    return _stepper(stage).step_forward(y, removed, previous, weights, stage, dilation)
+    return _stepper(stage).step_forward(y, removed, previous, weights, stage, *lattice)
 
 
 def step_backward(
@@ -44,6 +44,6 @@ def step_backward(
     previous: Tensor,
     weights: Tensor,
     stage: AnyStage,
-    dilation: int,
+    *lattice: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return _stepper(stage).step_backward(gradient, y, removed, previous, weights, stage, dilation)
+    return _stepper(stage).step_backward(gradient, y, removed, previous, weights, stage, *lattice)

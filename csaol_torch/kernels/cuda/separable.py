@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...core import padding
+from ..lattice import lattices
 from ..spec import Stage
 from . import compiler
 
@@ -21,7 +22,8 @@ _ROWS_TO_START = 2  # loading the weights, counted as rows of work
 _WARP = 32  # threads
 _LONGEST_AXIS = 2**30  # samples
 _POINTERS = "x gradient removed previous weights padded result by_previous sums"
-_SIZES = "slices height width dilation mode band_rows bands strips"
+_SIZES = "slices height width dilation mode band_rows bands strips layers"
+_LATTICES = "run first_slice first_row first_column"
 
 
 class Arguments(ctypes.Structure):
@@ -30,7 +32,7 @@ class Arguments(ctypes.Structure):
     _fields_ = [
         *((name, ctypes.c_void_p) for name in _POINTERS.split()),
         ("weights_apart", ctypes.c_longlong),
-        *((name, ctypes.c_int) for name in _SIZES.split()),
+        *((name, ctypes.c_int) for name in f"{_SIZES} {_LATTICES}".split()),
     ]
 
 
@@ -44,10 +46,15 @@ class Kernel(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        """A block's columns. Wide blocks repeat less work, but must fit 48 KiB of shared memory."""
+        """Of a block. Wide blocks repeat less work, but must fit 48 KiB of shared memory."""
         stage = self.stage
         widest = 128 if stage.planes == 1 and not self.backward else 64 if stage.planes < 4 else 32
-        return max(widest, _WARP * math.ceil(3 * (stage.horizontal_taps - 1) / _WARP))
+        return max(widest // stage.strides[2], _WARP * math.ceil(3 * self.side_halo / _WARP), _WARP)
+
+    @property
+    def side_halo(self) -> int:
+        """The further lanes that a patch covers."""
+        return (self.stage.horizontal_taps - 1) // self.stage.strides[2]
 
     @property
     def threads(self) -> int:
@@ -69,6 +76,9 @@ class Kernel(NamedTuple):
             "DOWN_TAPS": stage.vertical_taps,
             "ACROSS": stage.horizontal_filters,
             "ACROSS_TAPS": stage.horizontal_taps,
+            "DEPTH_STRIDE": stage.strides[0],
+            "DOWN_STRIDE": stage.strides[1],
+            "ACROSS_STRIDE": stage.strides[2],
             "STEP": self.stepping,
             "BACKWARD": self.backward,
             "LANES": self.lanes,
@@ -92,10 +102,10 @@ def stage_backward(
 
 
 def step_forward(
-    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: Stage, dilation: int
+    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: Stage, dilation: int, phase: int = 0
 ) -> Tensor:
     images = {"x": y, "removed": removed, "previous": previous}
-    return _run(Kernel(stage, True, False), dilation, "symmetric", weights, **images)[0]
+    return _run(Kernel(stage, True, False), dilation, "symmetric", weights, phase, **images)[0]
 
 
 def step_backward(
@@ -106,9 +116,10 @@ def step_backward(
     weights: Tensor,
     stage: Stage,
     dilation: int,
+    phase: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     images = {"x": y, "gradient": gradient, "removed": removed, "previous": previous}
-    return _run(Kernel(stage, True, True), dilation, "symmetric", weights, **images)
+    return _run(Kernel(stage, True, True), dilation, "symmetric", weights, phase, **images)
 
 
 @functools.cache
@@ -130,7 +141,7 @@ def _image(kernel: Kernel, architecture: int) -> bytes:
 
 
 class _Plan(NamedTuple):
-    """How images of one shape are swept. `sizes` are the last fields of `Arguments`."""
+    """How images of one shape are swept. `sizes` are fields of `Arguments`."""
 
     sweep_blocks: int
     fold_blocks: int
@@ -148,21 +159,29 @@ def _plan(
     slices = math.prod(depth)
     padded_height = height + (stage.vertical_taps - 1) * dilation
     padded_width = width + (stage.horizontal_taps - 1) * dilation
-    # The sweep visits `dilation` runs of equal length; see `Axis::position`.
-    rows, columns = (math.ceil(n / dilation) * dilation for n in (padded_height, padded_width))
-    strips = math.ceil(columns / (kernel.lanes - 2 * (stage.horizontal_taps - 1)))
+    deep, down, across = lattices(stage.strides, dilation, 0)
+    layers = math.ceil(slices / deep.period) * deep.run
+    rows = _swept(padded_height, dilation, down.stride)
+    lanes = _swept(padded_width, dilation, across.stride) // across.stride
+    strips = math.ceil(lanes / (kernel.lanes - 2 * kernel.side_halo))
     resident = module_for(kernel, device).resident("sweep", kernel.threads)
-    band_rows = _band_rows(rows, count * slices * strips, stage.vertical_taps, resident)
+    band_rows = _band_rows(rows, count * layers * strips, stage.vertical_taps, resident)
     bands = math.ceil(rows / band_rows)
     tiles = math.ceil(height / _FOLD_ROWS) * math.ceil(width / _FOLD_COLUMNS)
     inputs = stage.depth_taps if depth else channels
     sizes = slices, height, width, dilation, padding.MODES.index(mode), band_rows, bands, strips
     return _Plan(
-        count * slices * bands * strips,
+        count * layers * bands * strips,
         count * channels * slices * tiles,
-        count * slices * inputs * padded_height * padded_width,
-        dict(zip(_SIZES.split(), sizes, strict=True)),
+        count * layers * inputs * padded_height * padded_width,
+        dict(zip(_SIZES.split(), (*sizes, layers), strict=True)),
     )
+
+
+def _swept(padded: int, dilation: int, stride: int) -> int:
+    """The indices that the sweep visits along an axis; see `Axis::position`."""
+    longest = math.ceil(padded / dilation)
+    return dilation * ((longest + 2) // 2 * 2 if stride > 1 else longest)
 
 
 def _band_rows(rows: int, strips: int, taps: int, resident: int) -> int:
@@ -179,7 +198,7 @@ def _band_rows(rows: int, strips: int, taps: int, resident: int) -> int:
 
 
 def _run(
-    kernel: Kernel, dilation: int, mode: str, weights: Tensor, **images: Tensor
+    kernel: Kernel, dilation: int, mode: str, weights: Tensor, phase: int = 0, **images: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, and backward also the gradients of `previous` and of the weights."""
     images = {name: _plain(image, kernel.dtype) for name, image in images.items()}
@@ -197,10 +216,12 @@ def _run(
     if kernel.backward:
         blocks_a_row = plan.sweep_blocks // rows
         tensors["sums"] = weights.new_empty(*weights.shape[:-1], blocks_a_row, kernel.weights)
+    along = lattices(kernel.stage.strides, dilation, phase)
     arguments = Arguments(
         **{name: tensor.data_ptr() for name, tensor in tensors.items()},
         weights_apart=kernel.weights if rows > 1 else 0,
         **plan.sizes,
+        **dict(zip(_LATTICES.split(), along.as_integers(), strict=True)),
     )
     # The temporary tensors were allocated on this stream, so torch reuses them only after it.
     stream = torch.cuda.current_stream(x.device).cuda_stream if x.is_cuda else 0

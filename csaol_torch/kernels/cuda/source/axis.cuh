@@ -1,11 +1,12 @@
-// One axis of an image: its padding, as in `core/padding.py`, and its dilation.
+// One axis of an image: its padding, as in `core/padding.py`, its dilation, and its lattice, as in
+// `lattice.py`.
 #pragma once
 #include "shape.cuh"
 
 constexpr int NOWHERE = -1;
 
 struct Axis {
-  int size, taps, dilation, mode;
+  int size, taps, dilation, mode, stride, run, first;
 
   INLINE int reach() const { return (taps - 1) * dilation; }
   INLINE int before() const { return reach() / 2; }
@@ -14,15 +15,30 @@ struct Axis {
   // A dilated filter combines only positions that leave the same remainder. So the sweep visits
   // all those of one remainder, then those of the next, and its filters see no dilation at all.
   // This gives the padded position that it visits at `index`. A patch that starts at a position
-  // below `size` lies within one such run.
+  // below `size` lies within one such chain. With a stride, a chain that starts off the lattice
+  // comes one index late, so that the patches start at even indices.
   INLINE int position(int index) const {
-    const int run = (padded() + dilation - 1) / dilation;
-    if (index < 0 || index >= run * dilation) return NOWHERE;
-    const int found = index / run + index % run * dilation;
-    return found < padded() ? found : NOWHERE;
+    const int longest = (padded() + dilation - 1) / dilation;
+    const int chain = stride > 1 ? (longest + 2) / 2 * 2 : longest;
+    if (index < 0 || index >= chain * dilation) return NOWHERE;
+    const int remainder = index / chain;
+    const int found = remainder + (index % chain - !on_lattice(remainder)) * dilation;
+    return 0 <= found && found < padded() ? found : NOWHERE;
   }
 
-  INLINE bool starts_patch(int position) const { return position != NOWHERE && position < size; }
+  INLINE bool on_lattice(int position) const { return stride == 1 || (position & run) == first; }
+
+  INLINE bool starts_patch(int position) const {
+    return 0 <= position && position < size && on_lattice(position);
+  }
+
+  // The lattice's position number `count`, and the way back.
+  INLINE int at_count(int count) const {
+    return stride == 1 ? count : first + count / run * stride * run + count % run;
+  }
+  INLINE int count_of(int position) const {
+    return stride == 1 ? position : position / (stride * run) * run + position % run;
+  }
 
   // The pixel that stands at a padded position.
   INLINE int source(int position) const {
@@ -53,6 +69,14 @@ struct Axis {
   }
 };
 
-INLINE Axis slices_of(const Arguments& a) { return {a.slices, DEPTH_TAPS, a.dilation, a.mode}; }
-INLINE Axis rows_of(const Arguments& a) { return {a.height, DOWN_TAPS, a.dilation, a.mode}; }
-INLINE Axis columns_of(const Arguments& a) { return {a.width, ACROSS_TAPS, a.dilation, a.mode}; }
+INLINE Axis slices_of(const Arguments& a) {
+  return {a.slices, DEPTH_TAPS, a.dilation, a.mode, DEPTH_STRIDE, a.run, a.first_slice};
+}
+
+INLINE Axis rows_of(const Arguments& a) {
+  return {a.height, DOWN_TAPS, a.dilation, a.mode, DOWN_STRIDE, a.run, a.first_row};
+}
+
+INLINE Axis columns_of(const Arguments& a) {
+  return {a.width, ACROSS_TAPS, a.dilation, a.mode, ACROSS_STRIDE, a.run, a.first_column};
+}

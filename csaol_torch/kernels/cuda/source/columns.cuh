@@ -17,7 +17,7 @@ INLINE void shift_up(float (&ring)[ROWS][COLUMNS]) {
 INLINE float line_sum(const Thread& thread, int turn, int source) {
   const auto& line = shared.lines[turn % SLOTS][source][thread.mean_line()];
   float total = 0;
-  EACH(t, ACROSS_TAPS) total += line[thread.left() + t];
+  EACH(t, ACROSS_TAPS) total += thread.pixel(line, t);
   return total;
 }
 
@@ -27,7 +27,7 @@ struct FilteredRow {
 
   INLINE FilteredRow(const Thread& thread, int turn, int source, float centre) {
     const auto& line = shared.lines[turn % SLOTS][source][thread.plane];
-    EACH(t, ACROSS_TAPS) pixels[t] = line[thread.left() + t] - centre;
+    EACH(t, ACROSS_TAPS) pixels[t] = thread.pixel(line, t) - centre;
     EACH(a, ACROSS) {
       bands[a] = 0;
       EACH(t, ACROSS_TAPS) bands[a] += shared.analysis.horizontal[a][t] * pixels[t];

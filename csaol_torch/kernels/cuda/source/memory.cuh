@@ -66,8 +66,8 @@ struct Shared {
   int row_positions[TABLE_ROWS];
   int row_sources[TABLE_ROWS];
 
-  float lines[SLOTS][SOURCES][LINES][LANES];
-  // What each column gives to the one `tap` to its right, and last to the shared mean.
+  float lines[SLOTS][SOURCES][LINES][ACROSS_STRIDE][LANES];
+  // What each patch gives to its column `tap`, and last to the shared mean.
   float sent[SENT_BUFFERS][STREAMS][PLANES][SENT][LANES];
   // Between planes, and into `sums`. The four unused lanes put the rows into different banks.
   Numbers<LANES + 4> exchanged[PLANES][EXCHANGED];
@@ -113,7 +113,10 @@ struct Thread {
   bool counts;  // whether the gradients of its responses are this block's to add
 
   // The first lane of its patch. The last lanes have none; they repeat one, and send nothing.
-  INLINE int left() const { return min(lane, LANES - ACROSS_TAPS); }
+  INLINE int left() const { return min(lane, LANES - 1 - SIDE_HALO); }
+  INLINE float pixel(const float (&line)[ACROSS_STRIDE][LANES], int tap) const {
+    return line[tap % ACROSS_STRIDE][left() + tap / ACROSS_STRIDE];
+  }
   INLINE int mean_line() const { return SHARED_MEAN ? PLANES : plane; }
   // The share of a patch's mean that its plane holds.
   INLINE float depth_sum() const { return SHARED_MEAN ? shared.depth_sums[plane] : 1.f; }

@@ -3,8 +3,9 @@
 // `compiler.py` writes these constants in front of the source:
 //   INFLUENCE, ZERO_MEAN, PLANES, SHARED_MEAN, DEPTH_TAPS   as in `spec.Stage`
 //   DOWN, DOWN_TAPS, ACROSS, ACROSS_TAPS                    the vertical and horizontal factors
+//   DEPTH_STRIDE, DOWN_STRIDE, ACROSS_STRIDE                `Stage.strides`
 //   STEP, BACKWARD                                          a network's whole step; the derivative
-//   LANES                                                   the columns that a block reads
+//   LANES                                                   the patches along a row that a block reads
 //   PIXEL, MOST_BAND_ROWS, FOLD_ROWS, FOLD_COLUMNS          as in `separable.py`
 //
 // Threads talk only through `shared` and `__syncthreads`, so that `host.h` can run this very text.
@@ -19,9 +20,11 @@ enum Influence { L1, HUBER, LOG, GATE };
 enum Mode { ZEROS, REFLECT, REPLICATE, CIRCULAR, SYMMETRIC };
 enum PixelType { FLOAT32, FLOAT16, BFLOAT16 };
 
-// A block has a thread for each plane of each of its columns. Its *inputs* are an image's channels,
-// or neighbouring slices of a volume. A step mixes them into the *lines* that are filtered.
+// A block has a thread for each plane of each of its lanes, and a lane has ACROSS_STRIDE columns.
+// Its *inputs* are an image's channels, or neighbouring slices of a volume. A step mixes them into
+// the *lines* that are filtered.
 constexpr int THREADS = PLANES * LANES;
+constexpr int SIDE_HALO = (ACROSS_TAPS - 1) / ACROSS_STRIDE;  // further lanes that a patch covers
 constexpr int LINES = PLANES + SHARED_MEAN;
 constexpr bool VOLUME = STEP && DEPTH_TAPS > 0;
 constexpr bool MIXES = STEP && (VOLUME || PLANES > 1);
@@ -49,6 +52,8 @@ struct Arguments {
   float* sums;  // a row of the weights' gradients for each block
   Offset weights_apart;
   int slices, height, width, dilation, mode, band_rows, bands, strips;
+  int layers;  // the slices of an image at which patches may start
+  int run, first_slice, first_row, first_column;  // of the lattices
 };
 
 // NVRTC has no headers, so the two half types are converted here.

@@ -9,7 +9,7 @@ INLINE void sweep_with(const Arguments& given) {
   strip.fill_shared_memory();
   __syncthreads();
   Column column;
-  Fetched next[READS];
+  Fetched next[ACROSS_STRIDE][READS];
   strip.fetch_line(0, next);
   strip.share_line(0, next);
   __syncthreads();
@@ -20,9 +20,8 @@ INLINE void sweep_with(const Arguments& given) {
     const bool in_band = turn >= 2 * TOP_HALO;
     const int row = turn >= TOP_HALO ? shared.row_positions[turn - TOP_HALO] : NOWHERE;
     if (strip.rows.starts_patch(row)) {  // the same in all threads, so it may hold barriers
-      strip.thread.counts = in_band && strip.writes && strip.has_patch;
+      strip.thread.counts = in_band && strip.owns && strip.has_patch;
       column.respond(strip.thread, turn);
-      if constexpr (BACKWARD && STEP) strip.count_momentum(row);
     }
     strip.send(turn, column);
     strip.share_line(turn + 1, next);
@@ -57,14 +56,15 @@ INLINE float folded(const Arguments& given, int sheet, int row, int column) {
     });
   };
   if constexpr (VOLUME) {
-    const int own = sheet % given.slices;
-    return slices_of(given).sum_over_copies(own, [&](int position) {
+    const Axis slices = slices_of(given);
+    const Offset first_item = Offset(sheet / given.slices) * given.layers;
+    return slices.sum_over_copies(sheet % given.slices, [&](int position) {
       float total = 0;
 #pragma unroll 1
       for (int tap = 0; tap < DEPTH_TAPS; tap++) {
         const int slice = position - tap * given.dilation;
-        if (slice < 0 || slice >= given.slices) continue;
-        total += of_plane(Offset(sheet - own + slice) * INPUTS + tap);
+        if (!slices.starts_patch(slice)) continue;
+        total += of_plane((first_item + slices.count_of(slice)) * INPUTS + tap);
       }
       return total;
     });

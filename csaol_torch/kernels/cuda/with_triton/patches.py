@@ -20,7 +20,7 @@ _SMALLEST_PRODUCT = 16  # the least side of a matrix in Triton's `dot`
 
 
 def step_forward(
-    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: DenseStage, dilation: int
+    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: DenseStage, dilation: int, phase: int = 0
 ) -> Tensor:
     weights, y, removed, previous = _plain(stage, weights, y, removed, previous)
     kept, momentum = inertia(weights, stage)
@@ -37,6 +37,7 @@ def step_backward(
     weights: Tensor,
     stage: DenseStage,
     dilation: int,
+    phase: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     weights, gradient, y, removed, previous = _plain(stage, weights, gradient, y, removed, previous)
     kept, momentum = inertia(weights, stage)
