@@ -146,7 +146,8 @@ def jobs_of(model):
         elif isinstance(model.spec, DenseStage):
             yield Build(direction, in_triton, (dense_step, model.spec, backward))
         else:
-            yield Build(direction, separable, (Kernel(model.spec, True, backward),))
+            for spec in {run.spec for run in model.packed_stages(None, torch.float32).runs}:
+                yield Build(direction, separable, (Kernel(spec, True, backward),))
 
 
 def all_jobs():

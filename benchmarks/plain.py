@@ -52,9 +52,9 @@ def huber_gradients(op):
 
 
 def gated_steps():
-    """Ways to compute `reference.step_forward` for pictures, with dense convolutions."""
+    """Ways to compute `reference.step_forward` for unstrided pictures, by dense convolutions."""
 
-    def forward(y, removed, previous, weights, spec, dilation, layout):
+    def forward(y, removed, previous, weights, spec, dilation, phase, layout):
         bank, _, mixer, gains = separable_form(weights[0], spec)
         filters, (w, c) = bank.to(memory_format=layout), gains[..., None, None]
         margins = [(size // 2 * dilation,) * 2 for size in bank.shape[2:]]

@@ -21,6 +21,7 @@ from csaol_torch.noise.families.gaussian import Gaussian
 
 DENSE = DenseStage(8, 4, 5, 3)
 IN_BLOCKS = DENSE._replace(in_blocks=True)
+STRIDED_MODELS = "grey-fast-v4", "rgb-fast-v5", "volume-fast-v4"  # one of each shape
 ROOT = Path(__file__).parents[1]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
 TORCHRUN = (

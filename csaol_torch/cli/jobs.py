@@ -1,10 +1,14 @@
 """Where each input of a restoring command goes, and how its result is written."""
 
 import errno
+import functools
+import itertools
+import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from jsonargparse import Namespace
 
 from ..core.files import shortened, writing
@@ -18,16 +22,27 @@ from ..io.writing import check_format, require_one_file, write_image
 from ..models.defaults import is_speed
 from ..models.files import load
 from . import reports
+from .ahead import OneAhead
 from .common import choose_device, for_each_file
 from .messages import report
 from .outputs import IMAGE, Kind, check_outputs, check_store, is_remembered, remember
 
-Restore = Callable[[Image], Image]
+Restore = Callable[[], Image]
+Plan = Callable[[Image], Restore]
 Stream = Callable[[Image, Path], None]
 Header = Callable[[Image], ImageInfo]
 _NOT_WORTH_A_WORD = ("thumbs.db", "desktop.ini", "dicomdir")
 _NO_ROOM = errno.EFBIG, errno.ENOSPC, errno.EDQUOT
 _REPORT_ENDING = len(".99999.residual.png")
+_MOST_ON_HOST = 2**24  # values of a file that is read ahead, and planned on the host
+
+
+class _Opened(NamedTuple):
+    """A file's series, the other files that they lie in, and what restores each in memory."""
+
+    images: list[Image]
+    members: set[Path]
+    restores: list[Restore]
 
 
 class FileJobs:
@@ -108,13 +123,18 @@ class FileJobs:
         """Do this once the present file's result is written, so that a failure cannot cost it."""
         self._pending.append(action)
 
-    def run(self, restore: Restore, stream: Stream, header: Header) -> int:
-        """`stream` serves where the target is a Zarr store. `header` foretells a result's."""
-        failures = for_each_file(
-            list(self.targets),
-            lambda file: self._one(file, restore, stream, header),
-            self.options.quiet,
-        )
+    def run(self, plan: Plan, stream: Stream, header: Header) -> int:
+        """`stream` serves where the target is a Zarr store. `header` foretells a result's.
+
+        While a file is restored, the next is read and planned, unless one thread must do both.
+        """
+        following = dict(itertools.pairwise(self.targets)) if _overlaps(self.device) else {}
+        with OneAhead(functools.partial(self._opened, plan=plan, header=header)) as ahead:
+            failures = for_each_file(
+                list(self.targets),
+                lambda file: self._one(file, ahead, following.get(file), stream),
+                self.options.quiet,
+            )
         count = len(self.targets) - len(self.targets.keys() & self.covered.keys())
         if len(self.targets) > 1:
             print(f"wrote {count - failures} of {count} files to {self.options.out}")
@@ -122,28 +142,48 @@ class FileJobs:
             print(f"wrote {next(iter(self.targets.values()))}")
         return int(failures > 0)
 
-    def _one(self, source: Path, restore: Restore, stream: Stream, header: Header) -> None:
-        if source in self.covered:
-            report("note", f"{source} is part of {self.covered[source]}, and is written with it")
-            return
-        self._pending.clear()
+    def _opened(self, source: Path, plan: Plan, header: Header) -> _Opened:
         images, target = open_series(source, axes=self.options.axes), self.targets[source]
         require_one_file(
             [check_format(target, like=header(each), dtype=self.dtype) for each in images]
         )
         members = {file for each in images for file in each.info.members} - {source}
-        if not source.is_dir() and not _names_a_store(target):
+        if _names_a_store(target):
+            return _Opened(images, members, [])
+        if not source.is_dir():
             check_outputs({target: IMAGE}, self.options.overwrite, (), members)
+        if sum(math.prod(each.shape) for each in images) <= _MOST_ON_HOST:
+            return _Opened(images, members, [plan(i.with_values(i.read())) for i in images])
+
+        def late(image: Image) -> Image:
+            return plan(image.with_values(image.read().to(self.device)))()
+
+        return _Opened(images, members, [functools.partial(late, image) for image in images])
+
+    def _one(
+        self, source: Path, ahead: OneAhead[_Opened], following: Path | None, stream: Stream
+    ) -> None:
+        if source in self.covered:
+            report("note", f"{source} is part of {self.covered[source]}, and is written with it")
+            return
+        self._pending.clear()
+        (images, members, restores), target = ahead.take(source), self.targets[source]
         if _names_a_store(target):
             with writing(target, only=_NO_ROOM):
                 stream(images[0], target)
         else:
-            results = [restore(each.with_values(each.read().to(self.device))) for each in images]
+            is_own = following not in members and following not in self.covered
+            with ahead.preparing(following if is_own else None):
+                results = [restore() for restore in restores]
             write_image(target, results, dtype=self.dtype)
         self.covered |= dict.fromkeys(members, source)
         self.note(target)
         while self._pending:
             self._pending.pop(0)()
+
+
+def _overlaps(device: torch.device) -> bool:
+    return device.type != "cpu" or torch.get_num_threads() > 1
 
 
 def _lies_in(file: Path, folders: list[Path]) -> bool:

@@ -1,5 +1,6 @@
 """`csaol denoise`, `deblur`, `inpaint` and `upscale`, on a file or a folder."""
 
+import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import torch
 from jsonargparse import Namespace
 from torch import Tensor
 
+from ..core.progress import progress_callback
 from ..core.tensors import require_positive
 from ..io.images import read_image
 from ..io.info import SPATIAL
@@ -18,9 +20,10 @@ from ..io.named import Image, open_image
 from ..models.defaults import is_speed
 from ..noise.choice import understood
 from ..physics.psf_choice import OPTICS
-from ..restore.execute.memory import restore_in_memory
+from ..restore.execute.memory import Work
 from ..restore.execute.streaming import stream
 from ..restore.pipeline.arrangement import steps_of
+from ..restore.pipeline.plan import Plan
 from ..restore.pipeline.report import Denoised
 from ..restore.pipeline.request import Request, Switch
 from ..restore.tasks.deconvolution import DeconvolutionRequest
@@ -73,7 +76,7 @@ def _restore(kind: type[Request], options: Namespace, **own: Any) -> int:
     def asked_of(image: Image) -> dict[str, Any]:
         mask = None if known is None else image.unflattened(_spread(known, image))
         own = request.but(sigma=_sigma(options, image))
-        return {"request": own, "mask": mask, "progress": not options.quiet}
+        return {"request": own, "mask": mask}
 
     def show(image: Image, found: Denoised, excerpt: Callable[[], Any], *more: str) -> None:
         name = f"{image.info.path}" + f", series {image.info.series}" * bool(image.info.series)
@@ -91,8 +94,13 @@ def _restore(kind: type[Request], options: Namespace, **own: Any) -> int:
         for path in filter(Path.exists, files):
             jobs.note(path)
 
-    def in_memory(image: Image) -> Image:
-        found = restore_in_memory(image, **asked_of(image))
+    def planned(image: Image) -> Callable[[], Image]:
+        work = Work.of(image, **asked_of(image), device=jobs.device)
+        return functools.partial(in_memory, image, work, work.plans())
+
+    def in_memory(image: Image, work: Work, plans: list[Plan]) -> Image:
+        with progress_callback(not options.quiet, work.values.numel()) as on_progress:
+            found = work.run(plans, on_progress)
         if kind.fills_holes and known is None and not found.ignored:
             raise ValueError("no pixel is NaN or nodata; give --mask")
         layout = found.plans[0].layout
@@ -101,13 +109,15 @@ def _restore(kind: type[Request], options: Namespace, **own: Any) -> int:
 
     def streamed(image: Image, target: Path) -> None:
         running = {"dtype": jobs.dtype, "device": jobs.device, "scheduler": options.scheduler}
-        found, regions = stream(image, target, **asked_of(image), **running)
+        found, regions = stream(
+            image, target, **asked_of(image), **running, progress=not options.quiet
+        )
         blocks = f"{found.blocks} block{'s' * (found.blocks > 1)}"
         blocks += f", {found.resumed} of them from an earlier run" * bool(found.resumed)
         report = Denoised.of(None, list(regions.plans.values()), [])
         show(image, replace(report, notes=found.warnings), regions.excerpt, blocks)
 
-    return jobs.run(in_memory, streamed, request.result_header)
+    return jobs.run(planned, streamed, request.result_header)
 
 
 def _switch(options: Namespace, name: str) -> Switch:

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +21,28 @@ class Solution(NamedTuple):
     value: Tensor
     iterations: int
     converged: bool
+
+
+@dataclass
+class Pace:
+    """When a series of similar solves asks whether it has converged.
+
+    On a GPU each such question waits for all the work before it. So the first is put off for as
+    many iterations as the last solve `needed`. Those after convergence change nothing.
+    """
+
+    needed: int = 2
+
+    def next_test(self, last: int | None, like: Tensor) -> int:
+        """The iteration of the test after the one at `last`, or of the first."""
+        if not waits_for(like):
+            return 0
+        return self.needed if last is None else last + 1 + last // 2
+
+
+def waits_for(values: Tensor) -> bool:
+    """Whether reading one of them makes the host wait for a device."""
+    return not values.is_cpu
 
 
 def warn_unconverged(what: str, iterations: int) -> None:
@@ -80,6 +103,7 @@ def conjugate_gradient(
     max_iterations: int,
     tolerance: float,
     preconditioner: Map = lambda residual: residual,
+    pace: Pace | None = None,
 ) -> Solution:
     """Solve `matrix(x) = right` for each image of a batch; `matrix` is positive semidefinite.
 
@@ -95,9 +119,15 @@ def conjugate_gradient(
     rounding = (4 * torch.finfo(right.dtype).eps) ** 2 * inner(right, right)
     goal = torch.maximum(tolerance**2 * inner(residual, residual), rounding)
     direction, size = torch.zeros_like(x), torch.ones_like(goal)
-    for iteration in range(max_iterations):
-        if not (active := inner(residual, residual) > goal).any():
-            return Solution(x, iteration, True)
+    pace, taken = pace or Pace(), torch.zeros_like(goal, dtype=torch.int32)
+    test = pace.next_test(None, x)
+    for iteration in range(max_iterations + 1):
+        active = inner(residual, residual) > goal
+        taken = taken + active
+        if iteration >= min(test, max_iterations):
+            needed, test = int(taken.max()), pace.next_test(iteration, x)
+            if needed <= iteration or iteration == max_iterations:
+                break
         eased = preconditioner(residual)
         size, before = inner(residual, eased), size
         direction = eased + torch.where(active, size / before, 0) * direction
@@ -105,4 +135,5 @@ def conjugate_gradient(
         curvature = inner(direction, image)
         step = torch.where(active & (curvature > 0), size / curvature, 0)
         x, residual = x + step * direction, residual - step * image
-    return Solution(x, max_iterations, not (inner(residual, residual) > goal).any())
+    pace.needed = min(needed, max_iterations)
+    return Solution(x, pace.needed, needed <= max_iterations)

@@ -165,7 +165,9 @@ def step_forward(
     return step + kept * removed - momentum * previous
 
 
-def _mixed_stage(x: Tensor, row: Tensor, stage: Stage, dilation: int, phase: int, passes: Passes) -> Tensor:
+def _mixed_stage(
+    x: Tensor, row: Tensor, stage: Stage, dilation: int, phase: int, passes: Passes
+) -> Tensor:
     """Cᵀ·stage(Cx), where C mixes a picture's channels, or filters a volume in depth."""
     shape = stage.step_shapes()[0]
     own, mixer, _ = row.split([stage.own_weights, math.prod(shape), 2 * stage.channels])

@@ -132,7 +132,9 @@ def white_example(image: np.ndarray, random: Random, low: float, high: float) ->
     return image + random.standard_normal(image.shape, np.float32), image, weight
 
 
-def coloured_example(image: np.ndarray, random: Random, low: float, high: float) -> tuple[np.ndarray, ...]:
+def coloured_example(
+    image: np.ndarray, random: Random, low: float, high: float
+) -> tuple[np.ndarray, ...]:
     """A noisy image, its target, and the factors by which a fit might miss its spectrum."""
     bins = (len(image), *[cosines.CELLS] * (image.ndim - 1))
     if image.ndim == 3 and random.random() < (0.7 if len(image) == 3 else 0.25):

@@ -15,7 +15,8 @@ from ..data.pairs import holds_pairs
 from ..data.patches import PatchStream
 from ..data.sources import in_colour, items_of, spatial_dims_of
 from ..models.defaults import default_model, is_speed
-from ..models.files import load
+from ..models.files import load, shipped_models
+from ..models.registry import arguments_of
 from ..nn.adaptive import AdaptiveDenoiser
 from ..nn.loss import CosparseLoss
 from ..nn.operator import AnalysisOperator
@@ -119,7 +120,8 @@ def learn_denoiser(
     if is_speed(init) and not own_start:
         colour = dims == 2 and (channels == 3 or (channels is None and in_colour(firsts)))
         if dims > 1 and channels in (None, 3 if colour else 1):
-            init, channels = default_model(init, colour=colour, deep=dims == 3), None
+            suited = default_model(init, colour=colour, deep=dims == 3)
+            init, channels = resumed_start(suited, training), None
         elif init is not None:
             raise ValueError(f"init {init} has no shipped network for these axes and channels")
     init = None if init == "scratch" else init
@@ -155,10 +157,25 @@ def learn_denoiser(
     return Learned(net, result, result.skipped)
 
 
+def _resumed(training: dict[str, Any]) -> Any:
+    """The model in the checkpoint that the run goes on from, or None."""
+    path = training.get("resume") and training.get("checkpoint")
+    return load(path) if path and Path(path).exists() else None
+
+
 def _resumes_own_start(training: dict[str, Any]) -> bool:
     """Whether the checkpoint is of a run that began with an operator of its own."""
-    path = training.get("resume") and training.get("checkpoint")
-    return bool(path and Path(path).exists() and isinstance(load(path), UnrolledDenoiser))
+    return isinstance(_resumed(training), UnrolledDenoiser)
+
+
+def resumed_start(default: str, training: dict[str, Any]) -> str:
+    """The shipped network that a run starts from. One that began when the `default` was another
+    network goes on with that one."""
+    if (model := _resumed(training)) is None:
+        return default
+    shape = arguments_of(getattr(model, "denoiser", model))
+    names = default, *sorted(shipped_models(), reverse=True)
+    return next((name for name in names if arguments_of(load(name)) == shape), default)
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from ..physics import psf
 from ..physics.blur import Blur
 from ..physics.downsampling import Downsampling
 from ..physics.linear import Physics
-from .recipes import Learned
+from .recipes import Learned, resumed_start
 from .reconstructor import CROP_EDGES, train_reconstructor
 
 
@@ -38,7 +38,8 @@ def learn_reconstructor(
         dims = kernel.ndim
     start = init
     if is_speed(init):
-        start = default_model(init, colour=dims == 2 and in_colour(files), deep=dims == 3)
+        suited = default_model(init, colour=dims == 2 and in_colour(files), deep=dims == 3)
+        start = resumed_start(suited, training)
     net = _network(load(str(start)), iterations).to(device)
     require_positive(crop=(edge := CROP_EDGES[net.spatial_dims] if crop is None else crop))
     physics: Physics

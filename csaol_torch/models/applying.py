@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from ..core.progress import ProgressCallback, silent
+from ..core.solvers import waits_for
 from ..core.tensors import as_float, by_parts, narrowed, shaped
+from ..nn.network import Network
 from .protocol import Denoiser, traits_of
 from .tiling import Tiles, Window, tiles, tiles_for
 
@@ -46,7 +48,9 @@ def apply(
         return shaped(values, (math.prod(stacked[:-dims]) // channels, channels, *last))
 
     levels = as_items(sigma)
-    if channels > 1 and not np.ptp(levels.tolist(), axis=1).any():
+    # A network takes a level for each channel, so it need not wait to learn that they are equal.
+    asks = channels > 1 and not (isinstance(model, Network) and waits_for(levels))
+    if asks and not np.ptp(levels.tolist(), axis=1).any():
         levels = levels[:, :1]
     spectra = None if spectrum is None else as_items(spectrum)
     starts = as_items(init) if init is not None and traits.iterative else None

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..core.files import PathLike
 from ..nn.operator import AnalysisOperator
+from ..nn.reuse import freeze
 from .defaults import AND, Speed, default_model, is_speed
 from .files import load, shipped_models
 from .frames import FrameDenoiser
@@ -29,13 +30,16 @@ def shipped(name: str) -> Any:
     with torch.inference_mode(False):
         model = FrameDenoiser(*map(shipped, name.split(AND))) if AND in name else load(name)
     _SHIPPED[id(model)] = model
+    freeze(model)
     return model
 
 
 @functools.cache
 def _shipped_on(identity: int, device: torch.device, dtype: torch.dtype) -> Any:
     with torch.inference_mode(False):
-        return copy.deepcopy(_SHIPPED[identity]).to(device, dtype)
+        model = copy.deepcopy(_SHIPPED[identity]).to(device, dtype)
+    freeze(model)
+    return model
 
 
 def resolve(choice: Choice, *, with_physics: bool = False) -> Any:

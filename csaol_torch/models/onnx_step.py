@@ -78,7 +78,9 @@ def _folded(x: Any, widths: Sequence[tuple[int, int]]) -> Any:
     """The transpose of `_mirrored`."""
     for axis, (before, after) in enumerate(widths, 2):
         if before:
-            head = _op.Add(_part(x, axis, before, 2 * before), _part(x, axis, before - 1, -_END, -1))
+            head = _op.Add(
+                _part(x, axis, before, 2 * before), _part(x, axis, before - 1, -_END, -1)
+            )
             x = _op.Concat(head, _part(x, axis, 2 * before, _END), axis=axis)
         if after:
             tail = _op.Add(_part(x, axis, -2 * after, -after), _part(x, axis, -1, -1 - after, -1))

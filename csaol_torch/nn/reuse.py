@@ -19,6 +19,12 @@ class _Kept(NamedTuple):
 
 # Outside the modules, so that copies and pickles hold none of it.
 _kept: weakref.WeakKeyDictionary[nn.Module, _Kept] = weakref.WeakKeyDictionary()
+_frozen: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+
+
+def freeze(model: nn.Module) -> None:
+    """Promise that its weights never change. On a GPU, comparing them waits for the device."""
+    _frozen.update(model.modules())
 
 
 def reused(
@@ -41,6 +47,8 @@ def reused(
         torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type),
         torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None,
     )
+    if net in _frozen:
+        sources = [source for source in sources if not isinstance(source, nn.Parameter)]
     kept = _kept.get(net)
     if (
         kept

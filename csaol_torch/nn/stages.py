@@ -101,10 +101,10 @@ class Stages(NamedTuple):
             if pooling not in smaller:
                 smaller[pooling] = pooled(y, pooling)
             small, total = pooled(removed, pooling), None
-            for one in (slice(index, index + 1) for index in range(len(dilations))):
+            for index, (dilation, phase) in enumerate(zip(dilations, phases, strict=True)):
                 at = small if total is None else small + total
-                stage = weights[one], spec, dilations[one], phases[one]
-                step, _ = advance(smaller[pooling], at, at, *stage)
+                own = weights[index : index + 1] if dilations[1:] else weights
+                step, _ = advance(smaller[pooling], at, at, own, spec, (dilation,), (phase,))
                 total = step if total is None else total + step
             assert total is not None
             removed, previous = ops.with_enlarged(removed, previous, total, pooling)

@@ -86,9 +86,16 @@ def _suspects(batch: Tensor, sigmas: np.ndarray) -> np.ndarray:
         )
         rise, least = centre - before, _HOT * met[met > 0].min()
         peaks = rise.mul_(centre - after) > least**2
-        line, place = peaks.nonzero().numpy(force=True).T
+        line, place = np.divmod(_flat_indices(peaks), length)
         found.append(start + place + np.where(line, width, 1))
     return np.unique(np.concatenate(found))
+
+
+def _flat_indices(marks: Tensor) -> np.ndarray:
+    """On the CPU, NumPy finds a few marks many times as fast as torch does."""
+    if marks.is_cpu:
+        return np.flatnonzero(marks.numpy())
+    return marks.flatten().nonzero()[:, 0].numpy(force=True)
 
 
 def _neighbourhoods(places: np.ndarray, plane: Sequence[int], reach: int = 1) -> np.ndarray:

@@ -42,24 +42,31 @@ class Blur(Physics):
         self._seen: Any = (..., *(slice(w - n, w) for w, n in zip(wholes, shape, strict=True)))
         self._scene: Any = (..., *map(slice, wholes))
         self._lengths = [next_fast_len(whole, real=True) for whole in wholes]
-        self._spectrum = torch.fft.rfftn(self.kernel, self._lengths)
+        self._spectra = {self.kernel.device: torch.fft.rfftn(self.kernel, self._lengths)}
+
+    def _spectrum(self, like: Tensor) -> Tensor:
+        """The kernel's, which is copied to each device only once."""
+        if like.device not in self._spectra:
+            with torch.inference_mode(False):
+                self._spectra[like.device] = self._spectra[self.kernel.device].to(like.device)
+        return self._spectra[like.device]
 
     def _filtered(self, x: Tensor, gains: Tensor) -> Tensor:
         def convolved(part: Tensor) -> Tensor:
             spectrum = torch.fft.rfftn(part, self._lengths)
-            return torch.fft.irfftn(spectrum * gains.to(part.device), self._lengths).to(part.dtype)
+            return torch.fft.irfftn(spectrum * gains, self._lengths).to(part.dtype)
 
         return by_parts(convolved, x)
 
     def A(self, x: Tensor) -> Tensor:
-        return self._filtered(x, self._spectrum)[self._seen]
+        return self._filtered(x, self._spectrum(x))[self._seen]
 
     def A_adjoint(self, y: Tensor) -> Tensor:
         shifted = padding.pad(y, [(k - 1, 0) for k in self.taps], "zeros")
-        return self._filtered(shifted, self._spectrum.conj())[self._scene]
+        return self._filtered(shifted, self._spectrum(y).conj())[self._scene]
 
     def preconditioner(self, rho: Tensor) -> Map:
-        gains = 1 / (self._spectrum.abs().square().to(rho.device) + rho + 1e-3)
+        gains = 1 / (self._spectrum(rho).abs().square() + rho + 1e-3)
         return lambda residual: self._filtered(residual, gains)[self._scene]
 
     def with_flux_of(

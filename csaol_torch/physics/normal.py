@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core.solvers import Map, conjugate_gradient, inner, largest_eigenvalue
+from ..core.solvers import Map, Pace, conjugate_gradient, inner, largest_eigenvalue
 from ..core.tensors import as_batch, as_float, by_parts, working_dtype
 from .linear import Physics
 
@@ -46,6 +46,7 @@ class Normal:
         batch = as_batch(self.image, spatial_dims, "what physics.A_adjoint returns")
         batch = batch.to(working_dtype(batch.dtype))
         self._shape, self._dtype = batch.shape, batch.dtype
+        self._pace = Pace()
         with torch.no_grad():
             with _fitting(y):
                 self._probe, measured, returned = _check_adjoint(
@@ -103,6 +104,7 @@ class Normal:
             max_iterations=steps,
             tolerance=_TOLERANCE,
             preconditioner=self._preconditioner(rho),
+            pace=self._pace,
         ).value
 
     def _preconditioner(self, rho: Tensor) -> Map:

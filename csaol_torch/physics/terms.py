@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from ..core.solvers import Map, conjugate_gradient, inner
+from ..core.solvers import Map, Pace, conjugate_gradient, inner
 from ..noise.model import NoiseModel
 from .likelihood import Measurements, local_deviations, precisions
 
@@ -30,6 +30,7 @@ class LeastSquares:
     normal: Map
     right: Tensor
     preconditioner: Callable[[Tensor], Map] = lambda rho: torch.clone
+    pace: Pace = field(default_factory=Pace)
 
     def prox(self, z: Tensor, rho: Tensor) -> Tensor:
         # Without ρ there are many solutions, and only the plain iteration finds the nearest.
@@ -41,6 +42,7 @@ class LeastSquares:
             max_iterations=20 if damped else 200,
             tolerance=1e-2 if damped else 1e-4,
             preconditioner=self.preconditioner(rho) if damped else torch.clone,
+            pace=self.pace,
         ).value
 
     def smooth_fit(self, steps: int = 50) -> Tensor:
@@ -75,6 +77,7 @@ class WeightedLeastSquares:
     precisions: Tensor | None = None
     latest: Tensor | None = None
     plain: LeastSquares | None = None
+    pace: Pace = field(default_factory=Pace)
 
     def prox(self, z: Tensor, rho: Tensor) -> Tensor:
         if self.plain is None or self.measurements.clipped is not None:
@@ -90,7 +93,8 @@ class WeightedLeastSquares:
         def back(y: Tensor) -> Tensor:
             return self.A_adjoint(y if weights is None else weights * y)
 
-        return LeastSquares(lambda x: back(self.A(x)), back(data.values), self.preconditioner)
+        right = back(data.values)
+        return LeastSquares(lambda x: back(self.A(x)), right, self.preconditioner, self.pace)
 
 
 def least_squares(

@@ -60,12 +60,18 @@ def step(device, spec):
         depth = [(4, 1, 2)[index % 3]] if spec.depth_taps else []
         rows = count if index % 2 == 0 else 1
         shape = count, *depth, *sizes
-        for phase in (index, 7 - index)[: spec.stride]:
+        for phase in (index, 7 - index)[: max(spec.strides)]:
             check_step(kernels("cuda"), spec, shape, dilation, rows, device, phase)
-    if spec.stride > 1:
+    if max(spec.strides) > 1:
         shape = 2, *[7] * bool(spec.depth_taps), 11, 70
         for dilation, phase in ((2, 0b101), (2, 0b010), (4, 0b111)):
             check_step(kernels("cuda"), spec, shape, dilation, 1, device, phase)
+
+
+def shipped_step(device, name):
+    net = cs.load(name, device=device)
+    for spec in {run.spec for run in net.packed_stages(None, torch.float32).runs}:
+        step(device, spec)
 
 
 def dense_step(device, spec=DENSE):

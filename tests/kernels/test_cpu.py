@@ -1,9 +1,11 @@
+import math
 import multiprocessing
 
 import pytest
 import torch
 from helpers import (
     IN_BLOCKS,
+    STRIDED_MODELS,
     assert_near,
     check_step,
     operator,
@@ -83,6 +85,52 @@ def test_a_volumes_whole_step(threads, planes, depth_taps):
         check_step(cpu, stage, *case)
 
 
+STRIDED = [
+    Stage("gate", True, 1, 3, 4, 2, 5, stride=2),
+    Stage("gate", True, 3, 2, 3, 2, 2, stride=2),
+    Stage("gate", True, 1, 1, 1, 3, 4, stride=2),
+    Stage("gate", True, 2, 2, 2, 3, 4, True, 3, stride=2),
+]
+
+
+def check_strided_step(stage, wide):
+    cases = ((2, 13, 37), 1, 2), ((3, 1, 3), 2, 1), ((1, 2, 1), 1, 1), ((1, 19, 70), 4, 1)
+    cases += ((1, 50, wide), 3, 1), ((2, 35, 131), 2, 2)
+    for index, ((count, *sizes), dilation, rows) in enumerate(cases):
+        depth = [(5, 1, 2, 9, 3, 7)[index]] if stage.depth_taps else []
+        for phase in (index, 7 - index):
+            check_step(cpu, stage, (count, *depth, *sizes), dilation, rows, phase=phase)
+
+
+@pytest.mark.parametrize("stage", STRIDED, ids=str)
+def test_a_strided_step_at_every_offset_across_threads_and_strips(threads, monkeypatch, stage):
+    threads(3)
+    monkeypatch.setattr(cpu.threads, "share_count", lambda _, most: min(3, most))
+    monkeypatch.setattr(cpu.rows, "_RING_BYTES", 1)
+    check_strided_step(stage, 203)
+    cpu.sweep._plan.cache_clear()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STRIDED_MODELS)
+def test_a_shipped_networks_strided_step(threads, name):
+    threads(3)
+    stage = cs.load(name).spec._replace(stride=2)
+    check_strided_step(stage, 201 if stage.depth_taps else 1201)
+
+
+@pytest.mark.parametrize("stage", STRIDED, ids=str)
+@pytest.mark.parametrize("dilation", [1, 2, 3, 4])
+def test_the_phases_of_a_stride_add_up_to_the_whole_stage(stage, dilation):
+    y = torch.randn(1, stage.channels, *[9] * bool(stage.depth_taps), 11, 14).double()
+    added = torch.randn(sum(rows * columns for rows, columns in stage.step_shapes()))
+    given = y, 0 * y, 0 * y, torch.cat([stage_weights(stage), added])[None]
+    parts = [reference.step_forward(*given, stage, dilation, phase) for phase in range(8)]
+    whole = reference.step_forward(*given, stage._replace(stride=1), dilation)
+    assert_near(sum(parts) * math.prod(stage.strides) / 8, whole, 1e-12)
+    assert not torch.allclose(parts[0], parts[1])
+
+
 @pytest.mark.parametrize("edge", [2, 3, 4])
 def test_the_way_to_a_pooled_stage_and_back(threads, edge):
     threads(3)
@@ -105,6 +153,7 @@ def test_narrow_vector_units_give_the_same_results(monkeypatch, unit):
     monkeypatch.setattr(compiler, "host", lambda itemsize: Machine(itemsize, *unit))
     check_step(cpu, STAGES[3], (1, 9, 21), 1, 1)
     check_step(cpu, IN_BLOCKS, (1, 9, 21), 1, 1)
+    check_step(cpu, STRIDED[0], (1, 9, 43), 4, 1, phase=1)
     test_cost_and_gradient(SHAPES[1], 7 + unit[0])
     x, filters = torch.randn(2, 3, 19, 7), torch.randn(5, 3)
     assert_near(z := cpu.correlate(x, filters, 2), reference.correlate(x, filters, 2))

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_near, check_step, operator, stage_weights
+from helpers import ROOT, STRIDED_MODELS, assert_near, check_step, operator, stage_weights
 from kernels import cuda_cases as cases
 
 import csaol_torch as cs
@@ -41,9 +41,9 @@ def test_step_on_odd_shapes(stage):
 
 
 @slow
-@pytest.mark.parametrize("name", ["grey-v2", "rgb-v2", "volume-v2"])
+@pytest.mark.parametrize("name", ["grey-v2", "rgb-v2", "volume-v2", *STRIDED_MODELS])
 def test_a_shipped_networks_step(name):
-    cases.step("cpu", cs.load(name).spec)
+    cases.shipped_step("cpu", name)
 
 
 @slow
@@ -105,7 +105,9 @@ class Sanitized(host.Module):
 
 @slow
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
-@pytest.mark.parametrize("stage", [cases.STEPS[0], cases.STEPS[2], cases.STAGES[1][0]], ids=str)
+@pytest.mark.parametrize(
+    "stage", [*(cases.STEPS[n] for n in (0, 2, 6, 8)), cases.STAGES[1][0]], ids=str
+)
 def test_no_bad_index_and_no_race(monkeypatch, tmp_path, sanitizer, stage):
     sizes, address = {}, torch.Tensor.data_ptr
 
@@ -120,7 +122,7 @@ def test_no_bad_index_and_no_race(monkeypatch, tmp_path, sanitizer, stage):
     if stage.influence != "gate":
         cases.stage("cpu", stage, torch.float16, modes=["zeros"], shapes=[((1, 5, 61), 2)])
     else:
-        check_step(cuda, stage, (2, 2, 3, 5) if stage.depth_taps else (2, 6, 61), 2, 2)
+        check_step(cuda, stage, (2, 2, 3, 5) if stage.depth_taps else (2, 6, 61), 2, 2, phase=7)
 
 
 @slow

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from helpers import assert_near, network, operator
+from helpers import STRIDED_MODELS, assert_near, network, operator
 from kernels import cuda_cases as cases
 
 import csaol_torch as cs
@@ -26,9 +26,11 @@ def test_step(stage):
     cases.step("cuda", stage)
 
 
-@pytest.mark.parametrize("name", ["grey-v2", "rgb-v2", "volume-v2", "grey-large-v2"])
+@pytest.mark.parametrize(
+    "name", ["grey-v2", "rgb-v2", "volume-v2", "grey-large-v2", *STRIDED_MODELS]
+)
 def test_a_shipped_networks_step(name):
-    cases.step("cuda", cs.load(name).spec)
+    cases.shipped_step("cuda", name)
 
 
 @torch.no_grad()

@@ -25,16 +25,17 @@ def step_inputs(count):
     return *leaves(*[(2, 3, 4, 5)] * 3), torch.stack(weights).requires_grad_(), stage
 
 
-@pytest.mark.parametrize("dilations", [(2,), (1, 2, 1)])
-def test_steps_have_first_and_second_derivatives(dilations):
+@pytest.mark.parametrize("stride, dilations", [(1, (2,)), (1, (1, 2, 1)), (2, (1, 2, 1))])
+def test_steps_have_first_and_second_derivatives(stride, dilations):
     *tensors, stage = step_inputs(len(dilations))
+    shape = stage._replace(stride=stride), dilations, (3, 2, 1)[: len(dilations)]
     for check in (gradcheck, gradgradcheck):
-        assert check(lambda *given: steps.steps(*given, stage, dilations), tensors, fast_mode=True)
+        assert check(lambda *given: steps.steps(*given, *shape), tensors, fast_mode=True)
 
 
 def test_opcheck_of_steps():
     *tensors, stage = step_inputs(2)
-    options = "cpu", stage.kind, stage.as_integers(), [2, 1], True
+    options = "cpu", stage.kind, stage.as_integers(), [2, 1], [0, 0], True
     results = torch.library.opcheck(torch.ops.csaol.steps.default, (*tensors, *options))
     assert set(results.values()) == {"SUCCESS"}
 

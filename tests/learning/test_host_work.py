@@ -1,5 +1,6 @@
 """What a call costs the host. On a GPU each operation is a launch, and each read a wait."""
 
+import itertools
 import threading
 
 import pytest
@@ -8,9 +9,11 @@ from helpers import assert_near, network, operator, same_weights
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import csaol_torch as cs
+from csaol_torch.core.solvers import Pace, conjugate_gradient
 from csaol_torch.learning import mixture
 from csaol_torch.learning.losses import Losses
 from csaol_torch.nn.gates import Layout
+from csaol_torch.restore.tasks import deconvolution
 
 
 class Operations(TorchDispatchMode):
@@ -105,3 +108,41 @@ def test_a_second_forward_pass_does_only_what_a_graph_can_capture(monkeypatch, n
     with Operations() as seen:
         net(y, 0.5, spectrum)
     assert not {"_local_scalar_dense", "equal", "lift_fresh", "arange", "_to_copy"} & {*seen.names}
+
+
+@pytest.mark.parametrize("picture, counts", [("photograph", 0), ("photograph", 1), ("colour", 0)])
+def test_deblurring_rarely_waits_for_a_gpu_and_gives_the_same_bits(
+    request, monkeypatch, picture, counts
+):
+    kernel, clean = torch.ones(5, 5), request.getfixturevalue(picture)[:, :64, :64]
+    blurred = cs.Blur(kernel, (60, 60)).A(clean)
+    y = torch.poisson(blurred) if counts else cs.add_noise(blurred, 2)
+    wanted, reads, solve = cs.deblur(y, kernel), [], deconvolution.solve
+    for module in ("core.solvers", "models.applying"):
+        monkeypatch.setattr(f"csaol_torch.{module}.waits_for", lambda _: True)
+
+    def watched(*given):
+        with Operations() as seen:
+            result = solve(*given)
+        reads.extend(name for name in seen.names if name in ("_local_scalar_dense", "equal"))
+        return result
+
+    monkeypatch.setattr(deconvolution, "solve", watched)
+    assert torch.equal(cs.deblur(y, kernel), wanted)
+    assert 0 < len(reads) <= (4 if counts else 32)
+
+
+def test_conjugate_gradients_end_alike_however_rarely_they_ask(monkeypatch):
+    scales, right = torch.rand(3, 40).double() + 0.1, torch.randn(3, 40).double()
+
+    def solved(most, pace=None):
+        options = {"max_iterations": most, "tolerance": 1e-3, "pace": pace}
+        return conjugate_gradient(scales.mul, right, 0 * right, **options)
+
+    wanted = {most: solved(most) for most in (0, 4, 50)}
+    assert [each.converged for each in wanted.values()] == [False, False, True]
+    monkeypatch.setattr("csaol_torch.core.solvers.waits_for", lambda _: True)
+    for (most, solution), needed in itertools.product(wanted.items(), (0, 5, 99)):
+        found = solved(most, pace := Pace(needed))
+        assert torch.equal(found.value, solution.value) and found[1:] == solution[1:]
+        assert pace.needed == solution.iterations

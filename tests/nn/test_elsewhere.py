@@ -51,6 +51,12 @@ def test_a_network_is_called_as_deepinv_calls_its_own(photograph, name):
 EXPORTED = {
     "colour": lambda: cs.AdaptiveDenoiser(operator(), stages=2, channels=3, pooling=(2, 1)),
     "volume": lambda: cs.UnrolledDenoiser(operator((3, 3, 3)), stages=1),
+    "strided": lambda: cs.AdaptiveDenoiser(
+        operator((4, 3)), stages=4, dilations=(2, 2, 1, 1), pooling=(1, 1, 2, 2), strides=(2,)
+    ),
+    "strided volume": lambda: cs.AdaptiveDenoiser(
+        operator((2, 3, 3)), stages=3, dilations=(2, 2, 3), strides=(2,)
+    ),
     "features": lambda: cs.FeatureDenoiser(stages=2, filters=8),
 }
 

@@ -24,6 +24,9 @@ def _mapped(path: Path) -> Any:
     """Microscopes often leave out the map ID and the stamp, so only the values must be whole."""
     with warnings.catch_warnings(record=True, action="always") as complaints:
         file = needed("mrcfile", "mrc", "MRC files").mmap(path, permissive=True)
+    # Those of other threads were recorded too.
+    for other in (each for each in complaints if "mrcfile" not in each.filename):
+        warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
     if file.data is None:
         file.close()
         raise ValueError(

@@ -103,7 +103,9 @@ class PatchRow(NamedTuple):
             output,
         )
 
-    def tracer(self, code: Code, parts: list[Pointer], pitch: Index, dilation: Index, _: Index) -> Any:
+    def tracer(
+        self, code: Code, parts: list[Pointer], pitch: Index, dilation: Index, _: Index
+    ) -> Any:
         return PatchTracer(code, self, Buffers(*parts), pitch, dilation)
 
 

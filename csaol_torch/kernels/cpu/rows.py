@@ -89,7 +89,9 @@ class Row(NamedTuple):
         """The blocks of responses whose rings stay in cache."""
         return max(1, _RING_BYTES // (2 * self.ring_vectors * machine.block * machine.itemsize))
 
-    def tracer(self, code: Code, parts: list[Pointer], pitch: Index, dilation: Index, run: Index) -> Any:
+    def tracer(
+        self, code: Code, parts: list[Pointer], pitch: Index, dilation: Index, run: Index
+    ) -> Any:
         return RowTracer(code, self, Buffers(*parts), pitch, dilation, run)
 
     def weight_shapes(self) -> list[tuple[int, int]]:
@@ -241,7 +243,9 @@ class RowTracer:
 
     def _spread(self, stream: Offset, tap: Offset) -> Pointer:
         """What each pixel sends to its neighbour at `tap`. The zeros after a line pad the next."""
-        return self.buffers.spread + (stream * self.stage.horizontal_taps + tap + 1) * self.half_pitch
+        return (
+            self.buffers.spread + (stream * self.stage.horizontal_taps + tap + 1) * self.half_pitch
+        )
 
     def _spread_block(self, block: Offset, down: Offset) -> None:
         """Take a block of a finished line back through the horizontal filters."""

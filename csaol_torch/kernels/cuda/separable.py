@@ -102,7 +102,13 @@ def stage_backward(
 
 
 def step_forward(
-    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: Stage, dilation: int, phase: int = 0
+    y: Tensor,
+    removed: Tensor,
+    previous: Tensor,
+    weights: Tensor,
+    stage: Stage,
+    dilation: int,
+    phase: int = 0,
 ) -> Tensor:
     images = {"x": y, "removed": removed, "previous": previous}
     return _run(Kernel(stage, True, False), dilation, "symmetric", weights, phase, **images)[0]

@@ -3,14 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.progress import Progress, progress_callback, subinterval
+from ...core.progress import Progress, ProgressCallback, progress_callback, silent, subinterval
 from ...core.tensors import Array, as_float, require_finite, working_dtype
+from ...io.info import ImageInfo
 from ...io.named import Image
 from ...models.tiling import BATCH_VALUES
 from ...noise.model import NoiseModel
@@ -23,7 +24,6 @@ from ..pipeline.request import Request
 from ..pipeline.series import Series
 
 
-@torch.no_grad()
 def restore_in_memory(
     image: Any,
     request: Request,
@@ -33,29 +33,60 @@ def restore_in_memory(
     progress: Progress = False,
 ) -> Denoised:
     """An `Image` brings its own axes, header and mask, and gives an `Image`."""
-    if not isinstance(image, Image):
-        return _restored(as_float(image), request, mask, init, progress)
-    request, image = request.for_image(image)
-    header = request.result_header(image)
-    report = _restored(image.read(), request, known_in(image, mask), init, progress)
-    return dataclasses.replace(report, image=Image(header, report.image))
+    work = Work.of(image, request, mask, init)
+    with progress_callback(progress, work.values.numel()) as on_progress:
+        return work.run(work.plans(on_progress), on_progress)
 
 
-def _restored(
-    values: Tensor, request: Request, mask: Array | None, init: Array | None, progress: Progress
-) -> Denoised:
-    request = request.fitted_to(
-        values.shape, values.new_empty(0, dtype=working_dtype(values.dtype))
-    )
-    if request.nodata is not None and values.itemsize < 4:  # as half precision has rounded it
-        request = request.but(nodata=values.new_tensor(request.nodata).item())
-    layout, shape = request.layout, np.multiply(values.shape, request.factors()).tolist()
-    whole, images = arranged(values, layout, mask, init), layout.sizes(values.shape)[1]
-    with progress_callback(progress, values.numel()) as on_progress:
-        plans = []
-        for number, noises in enumerate(request.stated_noises(values.shape)):
-            plans.append(request.plan(series_of(whole, layout, number, images, noises)))
+class Work(NamedTuple):
+    """An image's `values`, arranged as one piece. It is planned where they are, and runs on the
+    device of `like`. The result of an `Image` gets the `header`."""
+
+    values: Tensor
+    whole: Piece
+    request: Request
+    like: Tensor
+    header: ImageInfo | None
+
+    @classmethod
+    @torch.no_grad()
+    def of(
+        cls,
+        image: Any,
+        request: Request,
+        mask: Array | None = None,
+        init: Array | None = None,
+        device: torch.device | None = None,
+    ) -> Self:
+        if isinstance(image, Image):
+            request, image = request.for_image(image)
+            header, values, mask = request.result_header(image), image.read(), known_in(image, mask)
+        else:
+            header, values = None, as_float(image)
+        like = values.new_empty(0, dtype=working_dtype(values.dtype), device=device)
+        request = request.fitted_to(values.shape, like)
+        if request.nodata is not None and values.itemsize < 4:  # as half precision has rounded it
+            request = request.but(nodata=values.new_tensor(request.nodata).item())
+        return cls(values, arranged(values, request.layout, mask, init), request, like, header)
+
+    @property
+    def images(self) -> int:
+        """In each series."""
+        return self.request.layout.sizes(self.values.shape)[1]
+
+    @torch.no_grad()
+    def plans(self, on_progress: ProgressCallback = silent) -> list[Plan]:
+        """One for each series."""
+        found, request = [], self.request
+        for number, noises in enumerate(request.stated_noises(self.values.shape)):
+            series = series_of(self.whole, request.layout, number, self.images, noises, self.like)
+            found.append(request.plan(series))
             on_progress(0)  # a chance to cancel
+        return found
+
+    @torch.no_grad()
+    def run(self, plans: list[Plan], on_progress: ProgressCallback) -> Denoised:
+        whole, images = self.whole.to(self.like.device), self.images
         result, runs = None, []
         for first, stop, plan in _batches(plans, images):
             piece = _images(whole, first * images, stop * images)
@@ -69,20 +100,27 @@ def _restored(
                 )
                 result[first * images : stop * images] = part
         on_progress(1)
-    assert result is not None
-    result = layout.restored(result, shape)
-    if values.dtype == torch.float16:
-        # Beyond its range lies a mere overshoot, or a sharpened peak that must keep its height.
-        top = torch.finfo(values.dtype).max
-        beyond = result.isfinite() & (result.abs() > top)
-        if request.blurred and beyond.any():
-            values = values.float()
-        else:
-            result = torch.where(beyond, result.clamp(-top, top), result)
-    report = Denoised.of(result.to(values.dtype), plans, runs)
-    if report.ignored and not values.isfinite().any():
-        require_finite(values, "the image")
-    return report
+        assert result is not None
+        report = Denoised.of(self._as_given(result), plans, runs)
+        if report.ignored and not self.values.isfinite().any():
+            require_finite(self.values, "the image")
+        if self.header is None:
+            return report
+        return dataclasses.replace(report, image=Image(self.header, report.image))
+
+    def _as_given(self, result: Tensor) -> Tensor:
+        """With the axes, the type and the device of `values`."""
+        shape = np.multiply(self.values.shape, self.request.factors()).tolist()
+        result, dtype = self.request.layout.restored(result, shape), self.values.dtype
+        if dtype == torch.float16:
+            # Beyond its range lies a mere overshoot, or a sharpened peak that must keep its height.
+            top = torch.finfo(dtype).max
+            beyond = result.isfinite() & (result.abs() > top)
+            if self.request.blurred and beyond.any():
+                dtype = torch.float32
+            else:
+                result = torch.where(beyond, result.clamp(-top, top), result)
+        return result.to(self.values.device, dtype)
 
 
 def known_in(image: Image, mask: Array | None) -> Tensor | None:
@@ -104,11 +142,17 @@ def arranged(
 
 
 def series_of(
-    whole: Piece, layout: Arrangement, number: int, images: int, noises: Sequence[NoiseModel] = ()
+    whole: Piece,
+    layout: Arrangement,
+    number: int,
+    images: int,
+    noises: Sequence[NoiseModel] = (),
+    like: Tensor | None = None,
 ) -> Series:
     """One of the `arranged` series, which each have so many `images`."""
     own = _images(whole, number * images, (number + 1) * images)
-    return Series(own.cut, tuple(own.values.shape), layout, own.values, tuple(noises))
+    like = own.values if like is None else like
+    return Series(own.cut, tuple(own.values.shape), layout, like, tuple(noises))
 
 
 def broadcast_mask(mask: Any, shape: Sequence[int]) -> Tensor:

@@ -117,6 +117,9 @@ def solve(
     weight = (schedule.weight * (1 + schedule.weight_slope * inverse_snr)).maximum(least_weight)
     weight = weight * traits.prior_share
     steps = min(schedule.steps, options.max_iterations)
+    # Asking whether an image is still active makes the host wait for a GPU.
+    held = math.ceil(torch.as_tensor(prior.held).max()) if options.tolerance is None else 0
+    first_test = min(steps + held, options.max_iterations)
     z, multiplier = start, torch.zeros_like(start)
     active = torch.ones_like(inner(spread, spread), dtype=torch.bool)
     continuation = torch.ones_like(active, dtype=spread.dtype)
@@ -153,7 +156,9 @@ def solve(
             continuation, multiplier, before = continuation * factor, multiplier * factor**2, moved
         if options.on_progress:
             options.on_progress(min(iteration, steps) / (steps + 1))
-        if (options.callback and asks_to_stop(options.callback(iteration, z))) or not active.any():
+        if options.callback and asks_to_stop(options.callback(iteration, z)):
+            break
+        if iteration >= first_test and not active.any():
             break
     else:
         warn_unconverged("the restoration", options.max_iterations)

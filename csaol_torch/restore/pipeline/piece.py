@@ -64,6 +64,13 @@ class Piece:
     def but(self, **changes: Any) -> Self:
         return type(self)(**vars(self) | changes)
 
+    def to(self, device: torch.device) -> Self:
+        """For a piece that no step has touched yet."""
+        given = {name: getattr(self, name) for name in ("values", "valid", "init")}
+        return self.but(
+            **{name: part.to(device) for name, part in given.items() if part is not None}
+        )
+
     def within(self, start: float, stop: float) -> Self:
         """It stands for the work between these shares of its own."""
         first, last = self.share

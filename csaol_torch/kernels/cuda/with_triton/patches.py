@@ -20,7 +20,13 @@ _SMALLEST_PRODUCT = 16  # the least side of a matrix in Triton's `dot`
 
 
 def step_forward(
-    y: Tensor, removed: Tensor, previous: Tensor, weights: Tensor, stage: DenseStage, dilation: int, phase: int = 0
+    y: Tensor,
+    removed: Tensor,
+    previous: Tensor,
+    weights: Tensor,
+    stage: DenseStage,
+    dilation: int,
+    phase: int = 0,
 ) -> Tensor:
     weights, y, removed, previous = _plain(stage, weights, y, removed, previous)
     kept, momentum = inertia(weights, stage)
