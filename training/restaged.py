@@ -9,21 +9,23 @@ from csaol_torch.nn import oriented
 
 
 def stages_of(run, net):
-    """Each stage's source, dilation and pooling."""
+    """Each stage's source and its `Spacing`."""
     if "/" in run:
         index, edge = map(int, run.split("/"))
-        return [(index, net.spacings[index][0], edge)]
-    return [(index, *net.spacings[index]) for index in range(*map(int, run.split(":")))]
+        return [(index, net.spacings[index]._replace(pooling=edge))]
+    return [(index, net.spacings[index]) for index in range(*map(int, run.split(":")))]
 
 
 @torch.no_grad()
 def restaged(net, stages):
-    kept, dilations, pooling = map(list, zip(*stages, strict=True))
+    kept, spacings = map(list, zip(*stages, strict=True))
+    dilations, pooling, strides, _ = zip(*spacings, strict=True)
     arguments = net.arguments() | {"stages": len(kept), "dilations": dilations, "pooling": pooling}
+    arguments |= {"strides": strides} if "strides" in arguments else {}
     made, weights = type(net).from_arguments(**arguments), net.state_dict()
     made.load_state_dict(weights | {name: weights[name][kept] for name in ("base", "modes")})
-    for place, (index, _, edge) in enumerate(stages):
-        if edge != net.spacings[index][1]:
+    for place, (index, spacing) in enumerate(stages):
+        if spacing.pooling != net.spacings[index].pooling:
             for flat in made.base[place], made.modes[place]:
                 rows = flat.unflatten(-1, (-1, sum(oriented.widths(net.spec))))
                 oriented.fields(net.spec, rows).synthesis.zero_()

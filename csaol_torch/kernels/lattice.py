@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch.nn.functional as F
 from torch import Tensor
 
-RUNS = (1, 2, 4)  # that the kernels have shuffles for
+RUNS = (1, 2)  # that the kernels have shuffles for
 
 
 class Lattice(NamedTuple):
@@ -13,7 +13,7 @@ class Lattice(NamedTuple):
 
     A filter with the dilation d combines places that are d apart, and along each such chain every
     second place has a response. For an odd d those are the even places or the odd ones, as in a
-    strided convolution. For an even d they come in runs: the largest power of two that divides d.
+    strided convolution. For d = 2 or 6 they come in runs of two.
     """
 
     stride: int
@@ -68,7 +68,7 @@ def require_supported(stride: int, dilation: int) -> None:
     if stride not in (1, 2):
         raise ValueError(f"a stage's stride is 1 or 2, not {stride}")
     if run_of(stride, dilation) not in RUNS:
-        raise ValueError(f"a strided stage's dilation is no multiple of 8, but it is {dilation}")
+        raise ValueError(f"a strided stage's dilation is no multiple of 4, but it is {dilation}")
 
 
 def lattices(strides: tuple[int, int, int], dilation: int, phase: int) -> Lattices:

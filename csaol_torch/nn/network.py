@@ -108,7 +108,7 @@ def _in_noise_units(noisy: Tensor, sigma: Tensor) -> Tensor:
 
     A channel without noise takes the image's largest σ, and an image without any takes 1.
     """
-    y = noisy.to(working_dtype(noisy.dtype))
+    y = noisy.to(working_dtype(noisy.dtype)).contiguous()  # or each stage would copy it
     y = y - y.detach().mean(tuple(range(2, y.ndim)), keepdim=True)
     if sigma.shape[1] > 1:
         sigma = torch.where(sigma != 0, sigma, sigma.amax(1, keepdim=True))

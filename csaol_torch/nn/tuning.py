@@ -1,5 +1,6 @@
 """What the networks that follow the noise's spectrum share."""
 
+import functools
 import math
 from typing import Any
 
@@ -45,13 +46,13 @@ class TunedNetwork(Network):
             for shape in ((_HIDDEN, cosines.CELLS * channels + 1), (modes - 1, _HIDDEN))
         )
 
-    @property
+    @functools.cached_property
     def reach(self) -> int:
         """The receptive field's radius, in pixels."""
         span = max(self.taps) - 1
         return sum(span * d * p + 2 * (p - 1) for d, p, *_ in self.spacings)
 
-    @property
+    @functools.cached_property
     def alignment(self) -> int:
         """A shift of the input by a multiple of this shifts the output alike."""
         return math.lcm(*(spacing.period for spacing in self.spacings))

@@ -64,7 +64,7 @@ def step(device, spec):
             check_step(kernels("cuda"), spec, shape, dilation, rows, device, phase)
     if max(spec.strides) > 1:
         shape = 2, *[7] * bool(spec.depth_taps), 11, 70
-        for dilation, phase in ((2, 0b101), (2, 0b010), (4, 0b111)):
+        for dilation, phase in ((2, 0b101), (2, 0b010), (6, 0b111)):
             check_step(kernels("cuda"), spec, shape, dilation, 1, device, phase)
 
 

@@ -94,7 +94,7 @@ STRIDED = [
 
 
 def check_strided_step(stage, wide):
-    cases = ((2, 13, 37), 1, 2), ((3, 1, 3), 2, 1), ((1, 2, 1), 1, 1), ((1, 19, 70), 4, 1)
+    cases = ((2, 13, 37), 1, 2), ((3, 1, 3), 2, 1), ((1, 2, 1), 1, 1), ((1, 19, 70), 6, 1)
     cases += ((1, 50, wide), 3, 1), ((2, 35, 131), 2, 2)
     for index, ((count, *sizes), dilation, rows) in enumerate(cases):
         depth = [(5, 1, 2, 9, 3, 7)[index]] if stage.depth_taps else []
@@ -120,7 +120,7 @@ def test_a_shipped_networks_strided_step(threads, name):
 
 
 @pytest.mark.parametrize("stage", STRIDED, ids=str)
-@pytest.mark.parametrize("dilation", [1, 2, 3, 4])
+@pytest.mark.parametrize("dilation", [1, 2, 3])
 def test_the_phases_of_a_stride_add_up_to_the_whole_stage(stage, dilation):
     y = torch.randn(1, stage.channels, *[9] * bool(stage.depth_taps), 11, 14).double()
     added = torch.randn(sum(rows * columns for rows, columns in stage.step_shapes()))
@@ -153,7 +153,7 @@ def test_narrow_vector_units_give_the_same_results(monkeypatch, unit):
     monkeypatch.setattr(compiler, "host", lambda itemsize: Machine(itemsize, *unit))
     check_step(cpu, STAGES[3], (1, 9, 21), 1, 1)
     check_step(cpu, IN_BLOCKS, (1, 9, 21), 1, 1)
-    check_step(cpu, STRIDED[0], (1, 9, 43), 4, 1, phase=1)
+    check_step(cpu, STRIDED[0], (1, 9, 43), 2, 1, phase=1)
     test_cost_and_gradient(SHAPES[1], 7 + unit[0])
     x, filters = torch.randn(2, 3, 19, 7), torch.randn(5, 3)
     assert_near(z := cpu.correlate(x, filters, 2), reference.correlate(x, filters, 2))

@@ -62,7 +62,7 @@ def test_a_strided_network_is_saved_and_shifts_with_its_alignment(tmp_path):
 
 @pytest.mark.parametrize(
     "sizes, cause",
-    [({"strides": (3,)}, "1 or 2"), ({"strides": (2,), "dilations": (8,)}, "multiple of 8"),
+    [({"strides": (3,)}, "1 or 2"), ({"strides": (2,), "dilations": (4,)}, "multiple of 4"),
      ({"strides": ()}, "strides")],
 )  # fmt: skip
 def test_a_stride_that_no_kernel_has_is_refused(sizes, cause):

@@ -52,8 +52,8 @@ class Arguments(NamedTuple):
 
 
 def thread_memory(row: AnyRow, machine: Machine, pitch: Offset, strip: Offset) -> list[Any]:
-    """The sizes of the row's buffers, and last of a line in the image's own order."""
-    return [*row.buffers(machine, pitch, strip), pitch]
+    """The sizes of the row's buffers, and last of a turn's lines in the image's own order."""
+    return [*row.buffers(machine, pitch, strip), pitch * (row.sources * row.inputs)]
 
 
 def trace(code: Code, row: AnyRow) -> None:
@@ -204,8 +204,12 @@ class _Band:
         for source, address in enumerate((given.x, given.gradient)[: self.row.sources]):
             for index in code.loop(self.row.inputs):
                 plane = self.plane_of(index)
-                taken = tracer.incoming(slot, source * self.row.inputs + index)
-                line = self.in_order if is_split else taken
+                stream = source * self.row.inputs + index
+                line = (
+                    self.in_order + stream * given.pitch
+                    if is_split
+                    else tracer.incoming(slot, stream)
+                )
                 for offset in code.loop((row < 0).choose(given.pitch // code.machine.block, 0)):
                     line[offset] = 0
                 with code.when(row >= 0):
@@ -214,21 +218,24 @@ class _Band:
                         if self.row.stepping and not source:
                             value -= (self.line(given.removed, plane, row) + column).wide(width)[0]
                         place[0] = value
-                if is_split:
-                    polyphase.split(code, line, taken, given.pitch, given.run)
+        # All lines are split at once, since a load has to wait for a store that it straddles.
+        if is_split:
+            streams = self.row.sources * self.row.inputs
+            polyphase.split(
+                code, self.in_order, tracer.incoming(slot, 0), streams, given.pitch, given.run
+            )
 
     def scatter(self, finished: Pointer, row: Index, columns: "_Columns") -> None:
         code, given = self.code, self.given
+        if self.row.stage.strides[2] > 1:
+            polyphase.join(code, finished, self.in_order, self.row.inputs, given.pitch, given.run)
+            finished = self.in_order
         spilled = self.tall // 2 + row - (row < self.top).choose(self.top, self.bottom)
         for index in code.loop(self.row.inputs):
             plane = self.plane_of(index)
             own, spill = self.line(given.result, plane, row), self.spill(plane, spilled)
             target = own.either((row >= self.top) & (row < self.bottom), spill)
-            line = finished + index * given.pitch
-            if self.row.stage.strides[2] > 1:
-                polyphase.join(code, line, self.in_order, given.pitch, given.run)
-                line = self.in_order
-            for place, column, width in columns.pairs(line):
+            for place, column, width in columns.pairs(finished + index * given.pitch):
                 sign = -1 if self.row.backward and self.row.stepping else 1
                 (target + column).wide(width)[0] += place[0] * sign
 

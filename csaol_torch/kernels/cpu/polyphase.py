@@ -21,27 +21,37 @@ def shift(tap: Offset, dilation: Index, run: Index) -> Index:
     return (dilation * tap - run * (tap % 2)) // 2
 
 
-def split(code: Code, line: Pointer, halves: Pointer, pitch: Index, run: Index) -> None:
-    size = code.machine.block
+def split(
+    code: Code, lines: Pointer, halves: Pointer, count: int, pitch: Index, run: Index
+) -> None:
+    """For `count` lines that lie `pitch` apart."""
+    size = code.machine.lanes
     for order in _orders(code, run):
-        for block in code.loop(pitch // (2 * size)):
-            both = line.wide(2 * size)[block]
-            halves[block] = both.lanes(order[:size])
-            (halves + pitch // 2)[block] = both.lanes(order[size:])
+        for whole, first, second in _registers(code, lines, halves, count, pitch):
+            both = whole[0]
+            first[0], second[0] = both.lanes(order[:size]), both.lanes(order[size:])
 
 
-def join(code: Code, halves: Pointer, line: Pointer, pitch: Index, run: Index) -> None:
+def join(code: Code, halves: Pointer, lines: Pointer, count: int, pitch: Index, run: Index) -> None:
     """The inverse of `split`."""
-    size = code.machine.block
     for order in _orders(code, run):
-        inverse = [order.index(lane) for lane in range(2 * size)]
-        for block in code.loop(pitch // (2 * size)):
-            first, second = halves[block], (halves + pitch // 2)[block]
-            line.wide(2 * size)[block] = first.lanes(inverse, second)
+        inverse = [order.index(lane) for lane in range(len(order))]
+        for whole, first, second in _registers(code, lines, halves, count, pitch):
+            whole[0] = first[0].lanes(inverse, second[0])
+
+
+def _registers(
+    code: Code, lines: Pointer, halves: Pointer, count: int, pitch: Index
+) -> Iterator[tuple[Pointer, Pointer, Pointer]]:
+    """A loop over the lines' blocks, each with the register that it fills in either half."""
+    for line in code.loop(count):
+        for block in code.loop(pitch // code.machine.block):
+            first = (halves + line * pitch).narrow().at(block)
+            yield (lines + line * pitch).at(block), first, first + pitch // 2
 
 
 def _orders(code: Code, run: Index) -> Iterator[list[int]]:
     """A shuffle is fixed when it is compiled, so each run has a branch of its own."""
     for known in RUNS:
         with code.when((run ^ known) < 1):
-            yield sorted(range(2 * code.machine.block), key=lambda lane: lane & known)
+            yield sorted(range(code.machine.block), key=lambda lane: lane & known)

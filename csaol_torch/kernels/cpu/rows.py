@@ -383,11 +383,14 @@ class RowTracer:
             self._spread_block(block, down)
         for stream in code.loop(self.given_streams):
             lines = [self._spread(stream, tap) + self._shift(tap) * -1 for tap in range(taps)]
-            for block in code.loop(self.half_pitch // self.size):
+            width = self.size // self.halves
+            for block in code.loop(self.pitch // self.size):
                 for half in range(self.halves):
-                    first, *others = (line[block] for line in lines[half :: self.halves])
+                    first, *others = (
+                        line.wide(width)[block] for line in lines[half :: self.halves]
+                    )
                     target = output + stream * self.pitch + self.half_pitch * half
-                    target[block] = sum(others, first)
+                    target.wide(width)[block] = sum(others, first)
         if learns_mixer:
             outer_products(code, self.mixer, mixed_pairs)
         if not self.row.mixes:

@@ -103,7 +103,7 @@ def _plan(
     pixels = machine.block * stage.strides[2]  # that a block of responses stands for
     blocks = math.ceil(width / pixels)
     strip = math.ceil(blocks / math.ceil(blocks / row.widest_strip(machine))) * pixels
-    pitch = strip + math.ceil((len(across) - width) / pixels) * pixels
+    pitch = strip + math.ceil((len(across) - width) / machine.block) * machine.block
     return _Plan(
         compiler.routine(bands.trace, row, machine), row.given_weights, shares, cuts,
         sheets, sheets * (len(down) - height) * width,
