@@ -77,7 +77,7 @@ def networks(device, shape):
     x = torch.rand(shape, device=device)
     theirs, form = best_dncnn(device, x)
     yield f"DnCNN on {shape}", theirs, form
-    for name in ("grey-v2", "grey-large-v3"):
+    for name in ("grey-v3", "grey-v2", "grey-large-v3"):
         net = cs.load(name, device=device)
         ours = seconds(functools.partial(net, x, 0.1), 0.3)
         error = relative_error(net(x[:1], 0.1).cpu(), cs.load(name)(x[:1].cpu(), 0.1))
@@ -87,12 +87,12 @@ def networks(device, shape):
 
 @torch.no_grad()
 def graph(shape):
-    net, x = cs.load("grey-v2", device="cuda"), torch.rand(shape, device="cuda")
+    net, x = cs.load("grey-v3", device="cuda"), torch.rand(shape, device="cuda")
     called = seconds(lambda: net(x, 0.1), 0.3)
     with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
         net(x, 0.1)
     replayed = seconds(captured.replay, 0.3)
-    yield f"grey-v2 on {shape}, as a graph", replayed, f"{called / replayed:.1f}× a call"
+    yield f"grey-v3 on {shape}, as a graph", replayed, f"{called / replayed:.1f}× a call"
 
 
 def whole_calls(device, edge):
@@ -116,7 +116,7 @@ def training(device, edge, steps):
         options = {"noise": noise, "crop": min(64, edge), "progress": False}
         _, short, long = (
             cs.train_denoiser(
-                cs.load("grey-v2", device=device), picture, steps=n, **options
+                cs.load("grey-v3", device=device), picture, steps=n, **options
             ).seconds
             for n in (1, 1, 1 + steps)
         )

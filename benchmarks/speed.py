@@ -14,7 +14,7 @@ from csaol_torch import plots
 
 SIGMA, DNCNN_PUBLISHED, CDNCNN_PUBLISHED = 25, 29.23, 31.24
 _FITTED = ", noise fitted"
-_LABELLED_LEFT = "grey-v1", "rgb-v1", "volume-v1", "rgb-large", "grey-large-v3"
+_LABELLED_LEFT = "grey-v1", "rgb-v1", "volume-v1", "rgb-large", "grey-large-v3", "rgb-v4", "grey-v3"
 
 
 def tuned(function, name, values, cleans):
@@ -45,8 +45,9 @@ def with_times(scores, methods, clean, rounds):
 
 def grey(arguments):
     methods = ours(
-        "grey-v2", "grey-fast-v3", "grey-large-v3", "grey-large-v2", "grey-v1", "operator-v1"
-    )
+        "grey-v3", "grey-fast-v4", "grey-large-v3", "grey-v2", "grey-fast-v3", "grey-large-v2",
+        "grey-v1", "operator-v1",
+    )  # fmt: skip
     held_out, means = validation(arguments.data), peers.non_local_means
     methods["TV"] = tuned(peers.total_variation, "weight", range(12, 28, 2), held_out)
     methods["non-local means"] = tuned(
@@ -61,7 +62,10 @@ def grey(arguments):
 
 
 def colour(arguments):
-    methods = ours("rgb-v3", "rgb-fast-v4", "rgb-large-v3", "rgb-fast-v3", "rgb-v2", "rgb-v1")
+    methods = ours(
+        "rgb-v4", "rgb-fast-v5", "rgb-large-v3", "rgb-v3", "rgb-fast-v4", "rgb-fast-v3", "rgb-v2",
+        "rgb-v1",
+    )  # fmt: skip
     cleans, cdncnn = images(arguments.data / "CBSD68"), peers.dncnn(channels=3)
     scores = scores_of(methods, cleans, arguments.out / "speed-colour.json")
     scores["bm3d"] = bm3d_psnr(arguments, "CBSD68")
@@ -73,7 +77,9 @@ def colour(arguments):
 
 def volume(arguments):
     clean = cs.read_image(arguments.data / "mni152_t1.nii.gz")[:, 98:162, 84:148, 60:124]
-    methods = ours("volume-v2", "volume-fast-v3", "volume-v1", "grey-v2", spatial_dims=3)
+    methods = ours(
+        "volume-v2", "volume-fast-v4", "volume-fast-v3", "volume-v1", "grey-v3", spatial_dims=3
+    )
     methods["bm4d"] = functools.partial(peers.bm4d, sigma=SIGMA)
     scores = scores_of(methods, [clean], arguments.out / "speed-volume.json")
     return with_times(scores, methods, clean, 2)
@@ -112,7 +118,7 @@ def main():
         unit = next(iter(found.values()))[1]
         table(
             [title, "dB", "seconds", "times the first"],
-            ((n, f"{dB:.2f}", f"{t:.3f}", f"{t / unit:.1f}") for n, (dB, t) in found.items()),
+            ((n, f"{dB:.2f}", f"{t:.3f}", f"{t / unit:.2f}") for n, (dB, t) in found.items()),
         )
     plots.write(plot(results), arguments.out / "speed.png")
 

@@ -82,7 +82,7 @@ def pictures():
     wide = torch.from_numpy(data.camera()[58:326, 122:390]).float()
     clean = wide[6:-6, 6:-6]
     noisy = cs.add_noise(clean, 25)
-    results = {name: cs.denoise(noisy, 25, name) for name in ("operator-v1", "grey-v2")}
+    results = {name: cs.denoise(noisy, 25, name) for name in ("operator-v1", "grey-v3")}
     write("denoising.jpg", scored({"noisy": noisy, **results}, clean), size=3)
 
     known, kernel = torch.rand(clean.shape) < 0.3, torch.eye(13) / 13

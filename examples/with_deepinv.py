@@ -16,7 +16,7 @@ def main(size=256):
 
     priors = {
         "prior": cs.AnalysisPrior(cs.load("operator-v1"), potential="huber", scale=0.01),
-        "network": deepinv.optim.PnP(cs.load("grey-v2")),
+        "network": deepinv.optim.PnP(cs.load("grey-v3")),
     }
     scores = {"measured": cs.psnr(y, clean, peak=1)}
     levels = torch.logspace(-0.3, -1.4, 40).tolist()  # the network's σ falls as the holes close

@@ -7,7 +7,7 @@ from skimage import data
 import csaol_torch as cs
 
 
-def main(model="grey-v2", size=512, out="results/network.onnx"):
+def main(model="grey-v3", size=512, out="results/network.onnx"):
     cs.export_onnx(cs.load(model), out)
 
     clean = data.camera()[None, None, :size, :size].astype("f4")

@@ -4,7 +4,7 @@ import errno
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ from .messages import report
 from .outputs import IMAGE, Kind, check_outputs, check_store, is_remembered, remember
 
 Restore = Callable[[], Image]
-Plan = Callable[[Image], Restore]
+Planner = Callable[[Image], Restore]
 Stream = Callable[[Image, Path], None]
 Header = Callable[[Image], ImageInfo]
 _NOT_WORTH_A_WORD = ("thumbs.db", "desktop.ini", "dicomdir")
@@ -40,7 +40,7 @@ _MOST_ON_HOST = 2**24  # values of a file that is read ahead, and planned on the
 class _Opened(NamedTuple):
     """A file's series, the other files that they lie in, and what restores each in memory."""
 
-    images: list[Image]
+    images: Sequence[Image]
     members: set[Path]
     restores: list[Restore]
 
@@ -123,7 +123,7 @@ class FileJobs:
         """Do this once the present file's result is written, so that a failure cannot cost it."""
         self._pending.append(action)
 
-    def run(self, plan: Plan, stream: Stream, header: Header) -> int:
+    def run(self, plan: Planner, stream: Stream, header: Header) -> int:
         """`stream` serves where the target is a Zarr store. `header` foretells a result's.
 
         While a file is restored, the next is read and planned, unless one thread must do both.
@@ -142,7 +142,7 @@ class FileJobs:
             print(f"wrote {next(iter(self.targets.values()))}")
         return int(failures > 0)
 
-    def _opened(self, source: Path, plan: Plan, header: Header) -> _Opened:
+    def _opened(self, source: Path, plan: Planner, header: Header) -> _Opened:
         images, target = open_series(source, axes=self.options.axes), self.targets[source]
         require_one_file(
             [check_format(target, like=header(each), dtype=self.dtype) for each in images]

@@ -8,15 +8,16 @@ Speed = Literal["fast", "best"] | None
 # A movie has two: a network for volumes, and one for pictures (see `FrameDenoiser`).
 AND = " and "
 SUITED: dict[Kind, dict[Speed, str]] = {
-    "grey": {None: "grey-v2", "fast": "grey-fast-v3", "best": "grey-large-v3"},
-    "colour": {None: "rgb-v3", "fast": "rgb-fast-v4", "best": "rgb-large-v3"},
+    "grey": {None: "grey-v3", "fast": "grey-fast-v4", "best": "grey-large-v3"},
+    "colour": {None: "rgb-v4", "fast": "rgb-fast-v5", "best": "rgb-large-v3"},
     # rgb-large-v3 has no pooled stages, and so leaves a camera's spatially correlated noise.
-    "correlated colour": {None: "rgb-v3", "fast": "rgb-fast-v4", "best": "rgb-v3"},
-    "volume": {None: "volume-v2", "fast": "volume-fast-v3", "best": "volume-v2"},
+    # On real cameras rgb-v4 is a little behind rgb-v3.
+    "correlated colour": {None: "rgb-v3", "fast": "rgb-fast-v5", "best": "rgb-v3"},
+    "volume": {None: "volume-v2", "fast": "volume-fast-v4", "best": "volume-v2"},
     "movie": {
-        None: "volume-v2 and grey-v2",
-        "fast": "volume-fast-v3 and grey-fast-v3",
-        "best": "volume-v2 and grey-v2",
+        None: "volume-v2 and grey-v3",
+        "fast": "volume-fast-v4 and grey-fast-v4",
+        "best": "volume-v2 and grey-v3",
     },
 }
 

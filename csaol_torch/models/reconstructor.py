@@ -33,7 +33,7 @@ from .protocol import contrast, traits_of
 from .registry import ARCHITECTURES, architecture_of, arguments_of, register_architecture
 
 # Before training: each number from the first iteration to the last. They were chosen around
-# grey-v2, for downsampling, MRI, inpainting and plain noise together.
+# the grey networks, for downsampling, MRI, inpainting and plain noise together.
 _SHARES = 1.2, 0.7, 0.4, 0.25, 0.12  # aₖ, as in the class's docstring
 _NOISE_FACTORS = 1.5, 1.0  # bₖ
 _WEIGHTS = 0.7, 1.0  # cₖ
@@ -41,7 +41,7 @@ _LEAST_WEIGHTS = 0.01, 0.01  # dₖ
 _RELAXATIONS = 1.4, 1.1, 1.0, 1.0
 _MEMORIES = 0.8, 0.55, 0.55, 0.7  # the damping of the dual variable u: 1 is ADMM, and 0 is HQS
 _MOMENTA = 0.55, 0.55, 0.4, 0.5, 0.4, 0.0
-_REDNESS = 0.4, 0.0, 0.0  # the power of `_RED` that the error's spectrum has along each axis
+_REDNESS = 0.2, 0.0, 0.0  # the power of `_RED` that the error's spectrum has along each axis
 _RED = 4.0, 3.7, 3.2, 2.4, 1.2, 0.4, 0.15  # a power spectrum, by frequency bin
 _START_STEPS = 15  # of the smooth fit that the iterations start from
 _UNLIKE = 1.5  # a factor between two physics' signatures

@@ -25,7 +25,7 @@ def test_it_says_why_a_kernel_does_not_serve(csaol, monkeypatch):
     with cs.use_backend("cuda-on-host"):
         printed = csaol("doctor", "--device", "cpu").out
     checks.serves.cache_clear()
-    (line,) = [line for line in printed.splitlines() if line.startswith("  grey-v2")]
+    (line,) = [line for line in printed.splitlines() if line.startswith("  grey-v3")]
     assert "plain torch (convolutions)" in line and "no libnvrtc" in line
 
 

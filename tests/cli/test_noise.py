@@ -18,7 +18,7 @@ def pairs(tmp_path, scene, monkeypatch):
 
 def test_denoise_says_what_it_found_and_writes_a_report(csaol, pairs, tmp_path):
     printed = csaol("denoise", "noisy", "--out", "out", "--report", "report").out
-    assert printed.count("neighbours correlate") == printed.count("model: grey-v2") == 2
+    assert printed.count("neighbours correlate") == printed.count("model: grey-v3") == 2
     before, after = (cs.read_image(f"report/a.png.{name}.png") for name in ("before", "after"))
     assert after.diff().std() < before.diff().std() and len(list(tmp_path.glob("report/*"))) == 10
     csaol("denoise", "noisy/a.png", "--out", "again.png", "--noise", "report/a.png.json")

@@ -34,7 +34,7 @@ def test_a_shipped_networks_step(name):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("name", ["grey-v1", "grey-v2", "rgb-v2", "volume-v2", "grey-large-v2"])
+@pytest.mark.parametrize("name", ["grey-v1", "grey-v3", "rgb-v4", "volume-v2", "grey-large-v2"])
 def test_a_graph_captures_a_network_and_follows_its_weights(name):
     net = cs.load(name, device="cuda")
     y = torch.randn(2, net.channels, *[24] * net.spatial_dims, device="cuda")

@@ -92,7 +92,7 @@ def test_files_are_paired_by_name_and_training_starts_from_the_shipped_network(
     command += "--out", (out := tmp_path / "net.safetensors"), "--crop", 32
     csaol(*command, "--minutes", 0.02)
     facts = cs.load(out).provenance
-    assert facts["init"] == "grey-v2" and facts["steps"] < 3000
+    assert facts["init"] == "grey-v3" and facts["steps"] < 3000
     assert "neighbours correlate" in csaol("show", out).out
     cs.write_image(tmp_path / "clean" / "b.png", scene[:, :128])
     assert "b.tif and its target differ" in csaol(*command, status=1).err

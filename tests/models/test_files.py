@@ -11,6 +11,11 @@ import csaol_torch as cs
 from csaol_torch.models.files import shipped_models
 
 SHIPPED = {
+    "grey-v3": "3a93c2126f451c9e",
+    "grey-fast-v4": "5e9d10df8ef12965",
+    "rgb-v4": "959d9220dfbe2599",
+    "rgb-fast-v5": "b876c7b8295eb807",
+    "volume-fast-v4": "9cd932fa51451354",
     "grey-large-v3": "2bd45e25fe7bbc22",
     "rgb-fast-v4": "79528e4b1f12e331",
     "volume-fast-v3": "4d925ff9f6cb2905",

@@ -49,7 +49,7 @@ def test_thick_slices_are_taken_one_by_one_along_whichever_axis_they_lie(scene):
     clean = scene[0].unfold(0, 64, 64).unfold(1, 64, 64).flatten(0, 1)
     noisy = cs.add_noise(clean, 20)
     report = cs.denoise_with_report(noisy.permute(1, 2, 0), 20, axes="ZYX", spacing=(1, 1, 8))
-    assert report.model == "grey-v2"
+    assert report.model == "grey-v3"
     assert cs.psnr(report.image.permute(2, 0, 1), clean) > cs.psnr(
         cs.denoise(noisy, 20, spatial_dims=3), clean
     )

@@ -200,16 +200,12 @@ class _Band:
 
     def gather(self, tracer: Tracer, slot: Index, row: Index, columns: "_Columns") -> None:
         code, given = self.code, self.given
-        is_split = self.row.stage.strides[2] > 1
+        is_split, taken = self.row.stage.strides[2] > 1, tracer.incoming(slot, 0)
+        first = self.in_order if is_split else taken
         for source, address in enumerate((given.x, given.gradient)[: self.row.sources]):
             for index in code.loop(self.row.inputs):
                 plane = self.plane_of(index)
-                stream = source * self.row.inputs + index
-                line = (
-                    self.in_order + stream * given.pitch
-                    if is_split
-                    else tracer.incoming(slot, stream)
-                )
+                line = first + (source * self.row.inputs + index) * given.pitch
                 for offset in code.loop((row < 0).choose(given.pitch // code.machine.block, 0)):
                     line[offset] = 0
                 with code.when(row >= 0):
@@ -221,9 +217,7 @@ class _Band:
         # All lines are split at once, since a load has to wait for a store that it straddles.
         if is_split:
             streams = self.row.sources * self.row.inputs
-            polyphase.split(
-                code, self.in_order, tracer.incoming(slot, 0), streams, given.pitch, given.run
-            )
+            polyphase.split(code, first, taken, streams, given.pitch, given.run)
 
     def scatter(self, finished: Pointer, row: Index, columns: "_Columns") -> None:
         code, given = self.code, self.given

@@ -134,7 +134,7 @@ def test_the_fast_network_takes_early_steps_unless_a_model_is_chosen(
     monkeypatch.setattr(splitting, "apply", counted)
     counts = torch.poisson(torch.full((12, 16, 16), 30.0))
     cs.deblur(counts, gaussian(1, 1, 1, size=5), noise=(1.0, 0.0), model=model)
-    fast, default = (len(cs.load(name).spacings) for name in ("volume-fast-v3", "volume-v2"))
+    fast, default = (len(cs.load(name).spacings) for name in ("volume-fast-v4", "volume-v2"))
     assert stages == [fast] * quick_steps + [default] * (5 - quick_steps)
 
 

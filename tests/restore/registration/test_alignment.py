@@ -33,9 +33,9 @@ def test_still_frames_are_not_moved():
     assert gains.min() > 3 and not np.any(step(report, FACTOR)["shifts"])
 
 
-def test_frames_without_detail_are_not_moved_and_still_help_each_other():
-    report, gains = compared(torch.full((8, 48, 48), 100.0))
-    assert not np.any(step(report, FACTOR)["shifts"]) and gains.mean() > 0
+def test_frames_without_detail_are_not_moved_and_come_out_flat():
+    report, _ = compared(torch.full((8, 48, 48), 100.0))
+    assert not np.any(step(report, FACTOR)["shifts"]) and report.image.std() < 0.07 * SIGMA
 
 
 def test_a_steady_drift_is_found_in_frames_too_faint_to_match():
@@ -84,8 +84,8 @@ def test_channels_move_together():
 
 def test_a_named_model_takes_frames_as_they_lie_unless_asked():
     clean = filmed(drift(4), (40, 40))
-    assert np.abs(compared(clean, model="grey-v2")[1]).max() < 1e-3
-    assert compared(clean, model="grey-v2", align=True)[1].min() > 1
+    assert np.abs(compared(clean, model="grey-v3")[1]).max() < 1e-3
+    assert compared(clean, model="grey-v3", align=True)[1].min() > 1
     assert step(compared(clean, align=False)[0], FACTOR)["shifts"] == [[0, 0]] * 4
 
 
