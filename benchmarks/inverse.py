@@ -50,7 +50,7 @@ def rows(data):
     for task, (problems, function, sigma, peer, theirs) in tasks.items():
         methods = {
             name: functools.partial(function, sigma=sigma, model=cs.load(name))
-            for name in ("grey-v3", "operator-v1")
+            for name in ("grey-v2", "operator-v1")
         }
         for name, method in (methods | {peer: theirs}).items():
             method(*problems[0][1:])

@@ -72,7 +72,7 @@ def test_the_gpu_reports_measurements_run_on_a_cpu(monkeypatch):
     monkeypatch.setattr(gpu_report, "seconds", lambda function, _: gpu_report.timed(function)[1])
     rows = gpu_report.measurements("cpu", 24, 10).splitlines()
     errors = [float(row.split("|")[3]) for row in rows if "its error" in row]
-    assert len(errors) == 4 and max(errors) < 1e-4
+    assert len(errors) == 5 and max(errors) < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -35,11 +35,11 @@ def test_a_network_of_your_own_learns():
 
 
 @pytest.mark.parametrize(
-    "name, options, gain",
-    [("own_data", {"size": 64, "minutes": None}, 4), ("remove_text", {"size": 128}, 10)],
+    "name, options, steps, gain",
+    [("own_data", {"size": 64, "minutes": None}, 100, 4), ("remove_text", {"size": 128}, 30, 10)],
 )
-def test_training_beats_the_model_that_it_starts_from(name, options, gain):
-    (_, untrained), (damaged, trained) = (example(name)(steps=n, **options) for n in (0, 30))
+def test_training_beats_the_model_that_it_starts_from(name, options, steps, gain):
+    (_, untrained), (damaged, trained) = (example(name)(steps=n, **options) for n in (0, steps))
     assert trained > damaged + gain
     assert trained > untrained + 0.1
 

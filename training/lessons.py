@@ -107,6 +107,24 @@ def drawing(shape, random):
     return scenes.tinted(image, random) if len(image) == 3 else image
 
 
+def pattern(shape, random):
+    """Patches of a fine grating or screen. A strided network would take it for its own grid."""
+    tile = random.normal(size=random.choice([1, 2, 2, 2, 3, 4], len(shape) - 1))
+    tile = (tile - tile.mean()) / (tile.std() + 1e-6)
+    repeated = np.tile(tile, shape[1:])[tuple(map(slice, shape[1:]))]
+    field = ndimage.gaussian_filter(random.normal(size=shape[1:]), log_uniform(random, 4, 20))
+    return (
+        repeated * (field > random.uniform(-1.5, 0.5) * field.std()) * log_uniform(random, 0.4, 3)
+    )
+
+
+def patterned_lesson(teacher, image, random):
+    sigma = random.uniform(5, USUAL[1]) / RANGE
+    drawn, added = mixture.white_example(image, random, sigma, sigma), pattern(image.shape, random)
+    noisy, clean = (torch.tensor(part + added, dtype=torch.float32) for part in drawn[:2])
+    return Lesson(noisy, teacher(noisy[None], 1.0)[0].lerp(clean, 0.6), clean, None)
+
+
 def white_lesson(teacher, image, random, with_sources, drawn_share):
     is_drawn = drawn_share and random.random() < drawn_share
     image = drawing(image.shape, random) if is_drawn else image
@@ -142,7 +160,7 @@ def main():
     options.add_argument("name", help="of the file that is written")
     options.add_argument("folders", nargs="+", type=Path, help="of clean images, under --data")
     options.add_argument("--teacher", required=True, help="a shipped name or a file")
-    options.add_argument("--noise", choices=("white", "sensors"), default="white")
+    options.add_argument("--noise", choices=("white", "sensors", "patterned"), default="white")
     options.add_argument("--sources", type=float, default=0.0, help="the share with faint points")
     options.add_argument("--drawings", type=float, default=0.0, help="the share with hard edges")
     options.add_argument("--seed", type=int, default=0)
@@ -158,7 +176,9 @@ def main():
     white = functools.partial(
         white_lesson, with_sources=arguments.sources, drawn_share=arguments.drawings
     )
-    make = white if arguments.noise == "white" else sensor_lesson
+    make = {"white": white, "sensors": sensor_lesson, "patterned": patterned_lesson}[
+        arguments.noise
+    ]
     parts = {"training": (found, arguments.count), "held out": (held_out, arguments.count // 25)}
     made = {
         part: list(lessons(make, teacher, scenery, arguments.shape, count, random))

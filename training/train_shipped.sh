@@ -107,14 +107,24 @@ python training/restaged.py "$out/grey-2.safetensors" "$out/grey-3.safetensors" 
 distil grey-4 grey-3 grey-white --steps 5000 --crop 96 128 --batch-size 4 --lr 0.05 --seed 1
 distil grey-5 grey-4 grey-sources --steps 2500 --crop 96 128 --batch-size 4 --lr 0.035 --seed 2
 distil grey-6 grey-5 grey-sensors --steps 3000 --batch-size 4 --lr 0.025 --seed 1
-distil grey-v3 grey-6 "$mixed" --steps 4400 --batch-size 4 --lr 0.025 --seed 3
+distil grey-7 grey-6 "$mixed" --steps 4400 --batch-size 4 --lr 0.025 --seed 3
 
 distil grey-fast-1 scratch grey-white --taps 8 --steps 8000 --lr 0.08 \
     --stages "1 2 1 1/2 1/2 1 3 1/4 1/4 2 1 2 1 1"
 distil grey-fast-2 grey-fast-1 grey-sensors --steps 4000 --batch-size 4 --lr 0.04
 distil grey-fast-3 grey-fast-2 grey-sources --steps 3000 --batch-size 4 --lr 0.05 --seed 1
 distil grey-fast-4 grey-fast-3 grey-sensors --steps 3000 --batch-size 4 --lr 0.03 --seed 1
-distil grey-fast-v4 grey-fast-4 "$mixed" --steps 3600 --batch-size 4 --lr 0.025 --seed 3
+distil grey-fast-5 grey-fast-4 "$mixed" --steps 3600 --batch-size 4 --lr 0.025 --seed 3
+
+# Fine patterns cost the photographs something, so the weights go only part of the way to them.
+lessons grey-patterns "$data" BSDS400 $teacher --count 300 --shape 128 128 --noise patterned --seed 3
+mixed="grey-drawings grey-sources grey-sensors"
+mixed="$mixed $mixed grey-sources grey-patterns"
+distil grey-8 grey-7 "$mixed" --steps 3400 --batch-size 4 --lr 0.02 --seed 4
+distil grey-fast-6 grey-fast-5 "$mixed" --steps 1600 --batch-size 4 --lr 0.015 --seed 4
+blend() { python training/blended.py "$out/$1.safetensors" "$out/$2.safetensors" "$out/$3.safetensors" "$4"; }
+blend grey-7 grey-8 grey-v3 0.3
+blend grey-fast-5 grey-fast-6 grey-fast-v4 0.4
 
 teacher="--teacher rgb-large-v3"
 lessons rgb-white "$data" BSDS400 McMaster $teacher --count 800

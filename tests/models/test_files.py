@@ -11,8 +11,8 @@ import csaol_torch as cs
 from csaol_torch.models.files import shipped_models
 
 SHIPPED = {
-    "grey-v3": "3a93c2126f451c9e",
-    "grey-fast-v4": "5e9d10df8ef12965",
+    "grey-v3": "4921b7ef70381942",
+    "grey-fast-v4": "4f872c87614fbbcb",
     "rgb-v4": "959d9220dfbe2599",
     "rgb-fast-v5": "b876c7b8295eb807",
     "volume-fast-v4": "9cd932fa51451354",
