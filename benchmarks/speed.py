@@ -11,10 +11,12 @@ from skimage import data
 
 import csaol_torch as cs
 from csaol_torch import plots
+from csaol_torch.models.defaults import SUITED
 
 SIGMA, DNCNN_PUBLISHED, CDNCNN_PUBLISHED = 25, 29.23, 31.24
 _FITTED = ", noise fitted"
-_LABELLED_LEFT = "grey-v1", "rgb-v1", "volume-v1", "rgb-large", "grey-large-v3", "rgb-v4", "grey-v3"
+_LABELLED_LEFT = "rgb-large", "grey-large", "rgb-v4"
+_CURRENT = {"operator-v1", *(name for row in SUITED.values() for name in row.values())}
 
 
 def tuned(function, name, values, cleans):
@@ -98,7 +100,7 @@ def plot(results):
     for axes, (title, found) in zip(panels, results.items(), strict=True):
         axes.set(title=title, xscale="log", xlabel="seconds", xmargin=0.45, ymargin=0.12)
         for name, (score, time) in found.items():
-            if not name.endswith(_FITTED):  # it would hide the same model with σ given
+            if name in _CURRENT or "-v" not in name:  # the others would hide these
                 axes.plot(time, score, "o", color="C3" if "-v" in name else "C0")
                 side, offset = ("right", -6) if name.startswith(_LABELLED_LEFT) else ("left", 6)
                 label = name.partition(" (")[0]
