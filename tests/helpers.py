@@ -16,11 +16,17 @@ import torch.nn.functional as F
 import csaol_torch as cs
 from csaol_torch.core import cosines, oblique
 from csaol_torch.kernels import c4, reference
-from csaol_torch.kernels.spec import DenseStage, Objective
+from csaol_torch.kernels.spec import DenseStage, Objective, Stage
 from csaol_torch.noise.families.gaussian import Gaussian
 
 DENSE = DenseStage(8, 4, 5, 3)
 IN_BLOCKS = DENSE._replace(in_blocks=True)
+STRIDED = [
+    Stage("gate", True, 1, 3, 4, 2, 5, stride=2),
+    Stage("gate", True, 3, 2, 3, 2, 2, stride=2),
+    Stage("gate", True, 1, 1, 1, 3, 4, stride=2),
+    Stage("gate", True, 2, 2, 2, 3, 4, True, 3, stride=2),
+]
 STRIDED_MODELS = "grey-fast-v4", "rgb-fast-v5", "volume-fast-v4"  # one of each shape
 ROOT = Path(__file__).parents[1]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"

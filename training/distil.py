@@ -18,6 +18,7 @@ from torch.func import functional_call
 import csaol_torch as cs
 from csaol_torch.core import oblique
 from csaol_torch.learning import loop
+from csaol_torch.learning.mixture import squared
 from csaol_torch.learning.run import Run
 from csaol_torch.learning.validation import measured_score
 
@@ -39,10 +40,6 @@ def new_network(taps, filters, channels, dims, plan):
     with torch.no_grad():
         net.layout.unpack(net.base)["log_sensitivity"].fill_(-1.5)
     return net
-
-
-def squared(errors):
-    return errors.square().flatten(1).mean(1)
 
 
 class Course:

@@ -118,11 +118,20 @@ def pattern(shape, random):
     )
 
 
+def with_added(example, added):
+    """The noisy and the clean image of a `white_example`, each plus a scene in units of σ."""
+    return [torch.tensor(part + added, dtype=torch.float32) for part in example[:2]]
+
+
+def partly_taught(teacher, noisy, clean, from_clean):
+    """For scenes that the teacher has not seen either."""
+    return Lesson(noisy, teacher(noisy[None], 1.0)[0].lerp(clean, from_clean), clean, None)
+
+
 def patterned_lesson(teacher, image, random):
     sigma = random.uniform(5, USUAL[1]) / RANGE
-    drawn, added = mixture.white_example(image, random, sigma, sigma), pattern(image.shape, random)
-    noisy, clean = (torch.tensor(part + added, dtype=torch.float32) for part in drawn[:2])
-    return Lesson(noisy, teacher(noisy[None], 1.0)[0].lerp(clean, 0.6), clean, None)
+    example = mixture.white_example(image, random, sigma, sigma)
+    return partly_taught(teacher, *with_added(example, pattern(image.shape, random)), 0.6)
 
 
 def white_lesson(teacher, image, random, with_sources, drawn_share):
@@ -130,11 +139,10 @@ def white_lesson(teacher, image, random, with_sources, drawn_share):
     image = drawing(image.shape, random) if is_drawn else image
     has_sources = with_sources and random.random() < with_sources
     sigma = log_uniform(random, USUAL[1] / 2, STRONGEST) if has_sources else some_sigma(random)
-    drawn = mixture.white_example(image, random, sigma / RANGE, sigma / RANGE)
-    added = sources(image.shape, random) if has_sources else 0
-    noisy, clean = (torch.tensor(part + added, dtype=torch.float32) for part in drawn[:2])
-    if has_sources or is_drawn:  # the teacher has not seen them either
-        return Lesson(noisy, teacher(noisy[None], 1.0)[0].lerp(clean, 0.3), clean, None)
+    example = mixture.white_example(image, random, sigma / RANGE, sigma / RANGE)
+    noisy, clean = with_added(example, sources(image.shape, random) if has_sources else 0)
+    if has_sources or is_drawn:
+        return partly_taught(teacher, noisy, clean, 0.3)
     return Lesson(noisy, at_two_scales(teacher, noisy[None], sigma)[0], clean, None)
 
 

@@ -54,7 +54,7 @@ class SensorNoise(WhiteNoise):
         if step % _WHITE_EVERY:
             return 0.2 * (self._coloured_errors(*drawn) + _LEAST_ERROR).log().mean()
         noisy, target, weights = drawn
-        return (_squared(self.net(noisy, 1.0) - target) * weights).mean()
+        return (squared(self.net(noisy, 1.0) - target) * weights).mean()
 
     def error(self, crops: Crops, image: Tensor, generator: torch.Generator) -> Tensor:
         """Both kinds count, or weights that were as good on white noise alone would be kept."""
@@ -70,7 +70,7 @@ class SensorNoise(WhiteNoise):
         variance, spectrum = told_spectrum(noisy - target, errors)
         fixed = {"base": self.net.get_parameter("base").detach()}
         result = functional_call(self.net, fixed, (noisy, variance.sqrt()[:, None], spectrum))
-        return _squared(result - target) / variance
+        return squared(result - target) / variance
 
 
 def told_spectrum(noise: Tensor, errors: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,7 +115,7 @@ def _drawn(
     return [part.to(batch.dtype) for part in parts]
 
 
-def _squared(errors: Tensor) -> Tensor:
+def squared(errors: Tensor) -> Tensor:
     return errors.square().flatten(1).mean(1)
 
 

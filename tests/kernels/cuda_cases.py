@@ -3,7 +3,15 @@
 import itertools
 
 import torch
-from helpers import DENSE, assert_near, check_step, stage_weights, tangent, training_problem
+from helpers import (
+    DENSE,
+    STRIDED,
+    assert_near,
+    check_step,
+    stage_weights,
+    tangent,
+    training_problem,
+)
 
 import csaol_torch as cs
 from csaol_torch.core import padding
@@ -25,10 +33,7 @@ STEPS = [
     Stage("gate", True, 2, 2, 2, 3, 3, True, 3),
     Stage("gate", True, 4, 2, 3, 2, 2, True, 2),
     Stage("gate", True, 1, 2, 2, 2, 2, True, 2),
-    Stage("gate", True, 1, 3, 4, 2, 5, stride=2),
-    Stage("gate", True, 3, 2, 3, 2, 2, stride=2),
-    Stage("gate", True, 1, 1, 1, 3, 4, stride=2),
-    Stage("gate", True, 2, 2, 2, 3, 4, True, 3, stride=2),
+    *STRIDED,
 ]
 # Images, rows and columns, with a dilation.
 IMAGES = [((1, 9, 131), 1), ((1, 1, 4), 2), ((2, 23, 9), 3), ((3, 2, 1), 1), ((1, 3, 27), 5)]

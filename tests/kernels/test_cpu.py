@@ -5,6 +5,7 @@ import pytest
 import torch
 from helpers import (
     IN_BLOCKS,
+    STRIDED,
     STRIDED_MODELS,
     assert_near,
     check_step,
@@ -83,14 +84,6 @@ def test_a_volumes_whole_step(threads, planes, depth_taps):
     stage = STAGES[4]._replace(planes=planes, depth_taps=depth_taps)
     for case in (((2, 5, 13, 37), 1, 2), ((3, 1, 1, 4), 2, 1), ((1, 9, 50, 131), 3, 1)):
         check_step(cpu, stage, *case)
-
-
-STRIDED = [
-    Stage("gate", True, 1, 3, 4, 2, 5, stride=2),
-    Stage("gate", True, 3, 2, 3, 2, 2, stride=2),
-    Stage("gate", True, 1, 1, 1, 3, 4, stride=2),
-    Stage("gate", True, 2, 2, 2, 3, 4, True, 3, stride=2),
-]
 
 
 def check_strided_step(stage, wide):
