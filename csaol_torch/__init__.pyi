@@ -27,6 +27,7 @@ from .learning.denoiser import train_denoiser as train_denoiser
 from .learning.fit import FitResult as FitResult
 from .learning.fit import fit as fit
 from .learning.loop import DenoiserResult as DenoiserResult
+from .learning.prior import train_prior as train_prior
 from .learning.recipes import Learned as Learned
 from .learning.recipes import learn_denoiser as learn_denoiser
 from .learning.recipes import learn_operator as learn_operator
@@ -43,6 +44,7 @@ from .nn.features import FeatureDenoiser as FeatureDenoiser
 from .nn.loss import CosparseLoss as CosparseLoss
 from .nn.operator import AnalysisOperator as AnalysisOperator
 from .nn.prior import AnalysisPrior as AnalysisPrior
+from .nn.ridge import RidgePrior as RidgePrior
 from .nn.unrolled import UnrolledDenoiser as UnrolledDenoiser
 from .noise.fitting import fit_noise as fit_noise
 from .noise.model import NoiseModel as NoiseModel

@@ -9,8 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .seeded import seeded
+
 Map = Callable[[Tensor], Tensor]
 Callback = Callable[[int, Tensor], Any]
+
+_STEPS_BETWEEN_WAITS = 8  # for a GPU, to learn whether all images have converged
 
 
 class ConvergenceWarning(UserWarning):
@@ -70,8 +74,7 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
 
 def largest_eigenvalue(matrix: Map, like: Tensor, iterations: int) -> Tensor:
     """For each image of a batch shaped `like`, by power iteration from a fixed random start."""
-    generator = torch.Generator().manual_seed(0)
-    x = torch.rand(like.shape, generator=generator, dtype=torch.float32, device="cpu").to(like)
+    x = seeded("rand", like.shape, 0).to(like)
     for _ in range(iterations):
         x = matrix(x / inner(x, x).sqrt().clamp(min=1e-30))
     return inner(x, x).sqrt()
@@ -95,10 +98,66 @@ def accelerated_descent(
     return x
 
 
+def restarted_descent(
+    step: Callable[[Tensor], tuple[Tensor, Tensor]],
+    start: Tensor,
+    *,
+    max_iterations: int,
+    callback: Callback | None = None,
+) -> Solution:
+    """FISTA with the gradient restarts of O'Donoghue and Candès, for each image of a batch.
+
+    `step(z)` returns the proximal gradient step from z, and for each image whether z passes as
+    stationary. An image that has passed stays as it is, so its batch has no say in its result.
+
+    >>> halve = lambda z: (z / 2, inner(z, z) < 1e-8)
+    >>> restarted_descent(halve, torch.ones(1, 2), max_iterations=50).converged
+    True
+    """
+    x = ahead = start
+    count = torch.zeros_like(inner(start, start))
+    active = torch.ones_like(count, dtype=torch.bool)
+    every = _STEPS_BETWEEN_WAITS if waits_for(start) else 1
+    for iteration in range(1, max_iterations + 1):
+        new, settled = step(ahead)
+        new = torch.where(active, new, x)
+        moved, x, active = new - x, new, active & ~settled
+        count = torch.where(inner(ahead - new, moved) > 0, 0, count + 1)
+        ahead = torch.addcmul(new, count / (count + 2), moved)
+        stopped = callback and asks_to_stop(callback(iteration, x))
+        if stopped or (iteration % every == 0 and not active.any()):
+            return Solution(x, iteration, True)
+    return Solution(x, max_iterations, not active.any())
+
+
+def implicit(solution: Tensor, residual: Tensor, inverse: Map) -> Tensor:
+    """`solution`, with the derivative that the implicit function theorem gives it.
+
+    It solves equations whose `residual` there was recorded by autograd. `inverse` solves with the
+    transpose of their Jacobian in the solution. No iteration that led to it is kept.
+    """
+    return _Implicit.apply(solution, residual, inverse) if residual.requires_grad else solution
+
+
+class _Implicit(torch.autograd.Function):
+    @staticmethod
+    def forward(solution: Tensor, residual: Tensor, inverse: Map) -> Tensor:
+        return solution.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.inverse = inputs[2]
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return None, -ctx.inverse(gradient), None
+
+
 def conjugate_gradient(
     matrix: Map,
     right: Tensor,
-    start: Tensor,
+    start: Tensor | None = None,
     *,
     max_iterations: int,
     tolerance: float,
@@ -107,7 +166,8 @@ def conjugate_gradient(
 ) -> Solution:
     """Solve `matrix(x) = right` for each image of a batch; `matrix` is positive semidefinite.
 
-    An image is done when its residual has fallen to `tolerance` times what it was at `start`.
+    An image is done when its residual has fallen to `tolerance` times what it was at `start`,
+    which is zero by default.
 
     >>> conjugate_gradient(
     ...     lambda x: x * torch.tensor([2.0, 4.0]), torch.ones(1, 2), torch.zeros(1, 2),
@@ -115,25 +175,35 @@ def conjugate_gradient(
     ... ).value
     tensor([[0.5000, 0.2500]])
     """
-    x, residual = start, right - matrix(start)
+    x, residual = (
+        (torch.zeros_like(right), right) if start is None else (start, right - matrix(start))
+    )
     rounding = (4 * torch.finfo(right.dtype).eps) ** 2 * inner(right, right)
     goal = torch.maximum(tolerance**2 * inner(residual, residual), rounding)
     direction, size = torch.zeros_like(x), torch.ones_like(goal)
     pace, taken = pace or Pace(), torch.zeros_like(goal, dtype=torch.int32)
-    test = pace.next_test(None, x)
+    test, needed = pace.next_test(None, x), max_iterations
     for iteration in range(max_iterations + 1):
         active = inner(residual, residual) > goal
         taken = taken + active
-        if iteration >= min(test, max_iterations):
+        if torch.compiler.is_compiling():  # a graph takes every step
+            if iteration == max_iterations:
+                break
+        elif iteration >= min(test, max_iterations):
             needed, test = int(taken.max()), pace.next_test(iteration, x)
             if needed <= iteration or iteration == max_iterations:
                 break
         eased = preconditioner(residual)
         size, before = inner(residual, eased), size
-        direction = eased + torch.where(active, size / before, 0) * direction
+        direction = eased + _quotient(size, before, active) * direction
         image = matrix(direction)
         curvature = inner(direction, image)
-        step = torch.where(active & (curvature > 0), size / curvature, 0)
+        step = _quotient(size, curvature, active & (curvature > 0))
         x, residual = x + step * direction, residual - step * image
     pace.needed = min(needed, max_iterations)
     return Solution(x, pace.needed, needed <= max_iterations)
+
+
+def _quotient(above: Tensor, below: Tensor, wanted: Tensor) -> Tensor:
+    """Zero where it is not `wanted`, with no NaN in its gradient there."""
+    return torch.where(wanted, above, 0) / torch.where(wanted, below, 1)

@@ -41,6 +41,8 @@ def sum_is_finite(values: Tensor) -> bool:
 
 
 def require_finite(values: Tensor, name: str) -> None:
+    if torch.compiler.is_compiling():  # a graph cannot look at values
+        return
     if not sum_is_finite(values) and (count := int((~values.isfinite()).sum())):
         raise ValueError(f"{name} has {count} NaN or infinite value{'s' * (count > 1)}")
 
@@ -71,11 +73,34 @@ def narrowed(values: Tensor, cuts: Sequence[slice]) -> Tensor:
     return values
 
 
-def by_parts(function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
-    """Apply a real function to the real and the imaginary part."""
-    if values.is_complex():
-        return torch.complex(function(values.real), function(values.imag))
-    return function(values)
+def by_parts(function: Callable[..., Tensor], *values: Tensor) -> Tensor:
+    """Apply a real function to the real and to the imaginary parts."""
+    if values[0].is_complex():
+        return torch.complex(*(function(*map(part, values)) for part in (torch.real, torch.imag)))
+    return function(*values)
+
+
+def principal_phase(batch: Tensor) -> Tensor:
+    """For each channel of a complex batch, the number of modulus 1 along which it varies most.
+
+    It turns with the image. Of its two signs it has that of the mean.
+    """
+    axes = tuple(range(2, batch.ndim))
+    mean = batch.mean(axes, keepdim=True)
+    varying = batch - mean
+    largest = varying.detach().abs().amax(axes, keepdim=True)
+    moment = (varying / (largest + (largest == 0))).square().mean(axes, keepdim=True)
+    phase = torch.polar(torch.ones_like(moment.real), moment.angle() / 2)
+    return torch.where((mean * phase.conj()).real < 0, -phase, phase)
+
+
+def in_phase(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+    """`by_parts` along the `principal_phase` and across it, so that a global phase has no say."""
+    if not batch.is_complex():
+        return function(batch)
+    phase = principal_phase(batch)
+    turned = batch * phase.conj()
+    return batch + (by_parts(function, turned) - turned) * phase
 
 
 def require_layout(shape: Sequence[int], spatial_dims: int, name: str = "the image") -> None:
@@ -135,6 +160,6 @@ def per_channel(level: Level, batch: Tensor, name: str = "sigma") -> Tensor:
 def noise_levels(level: Level, batch: Tensor, name: str = "sigma") -> Tensor:
     """`per_channel`, after a look at the values."""
     values = per_channel(level, batch, name)
-    if not (values.isfinite() & (values >= 0)).all():
+    if not torch.compiler.is_compiling() and not (values.isfinite() & (values >= 0)).all():
         raise ValueError(f"{name} must be finite and not negative, but is {level}")
     return values

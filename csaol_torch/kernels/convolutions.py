@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..core import padding
-from . import reference
+from . import reference, ridge
 from .spec import DenseStage
 
 
@@ -53,6 +53,7 @@ def dense_stage(x: Tensor, weights: Tensor, stage: DenseStage, dilation: int) ->
     return padding.pad_adjoint(returned, widths, "symmetric")
 
 
-_PASSES = reference.Passes(correlate, correlate_adjoint, dense_stage)
+_PASSES = reference.Passes(correlate, correlate_adjoint, dense_stage, _convolve)
+ridge_product = functools.partial(ridge.product, convolve=_convolve)
 stage_forward = functools.partial(reference.stage_forward, passes=_PASSES)
 step_forward = functools.partial(reference.step_forward, passes=_PASSES)

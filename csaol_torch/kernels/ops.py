@@ -9,7 +9,7 @@ from ..core import filling
 from ..core.tensors import working_dtype
 from . import convolutions, reference
 from .choice import FUSED, backend_for, confirmed, is_eager, kernels
-from .spec import AnyStage, Stage
+from .spec import AnyStage, PriorStage, RidgeStage, prior_stage_of
 
 _ARGUMENTS = "str backend, str influence, int[] shape, int dilation, str mode"
 _library = torch.library.Library("csaol", "DEF")
@@ -23,10 +23,9 @@ _library.define("correlate_filters(Tensor responses, Tensor x, int taps, int dil
 _ops = torch.ops.csaol
 
 
-def backend_of(operation: str, spec: AnyStage, x: Tensor, *others: Tensor) -> str:
+def backend_of(operation: str, spec: AnyStage | RidgeStage, x: Tensor, *others: Tensor) -> str:
     """What runs a "stage" or a "step" on these tensors, and its derivative if that is wanted."""
-    backward = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *others))
-    case = x.dtype, backward, spec.kind, *spec.as_integers()
+    case = x.dtype, _learns(x, *others), spec.kind, *spec.as_integers()
     return confirmed(backend_for(x, *others), operation, x.device, *case)
 
 
@@ -35,7 +34,7 @@ def in_plain_torch(backend: str) -> Any:
     return convolutions if backend == "convolutions" else reference
 
 
-def stage(x: Tensor, weights: Tensor, spec: Stage, dilation: int, mode: str) -> Tensor:
+def stage(x: Tensor, weights: Tensor, spec: PriorStage, dilation: int, mode: str) -> Tensor:
     """`reference.stage_forward` on the best backend, in at least single precision."""
     backend = backend_of("stage", spec, x, weights)
     given = x if backend == "cuda" else x.to(working_dtype(x.dtype))  # a GPU widens as it reads
@@ -46,16 +45,28 @@ def stage(x: Tensor, weights: Tensor, spec: Stage, dilation: int, mode: str) -> 
     return result.to(x.dtype)
 
 
+def stage_product(x: Tensor, v: Tensor, weights: Tensor, spec: RidgeStage, mode: str) -> Tensor:
+    """The product of the Jacobian of `stage` at x, which is symmetric, with v."""
+    frozen = spec._replace(frozen=True)
+    backend = backend_of("stage", frozen, x, v, weights)
+    if backend in FUSED and not _learns(x, v, weights):
+        shape = frozen.kind, frozen.as_integers()
+        return _ops.stage_backward(v, x, weights, backend, *shape, 1, mode)[0]
+    return in_plain_torch(backend).ridge_product(x, v, weights, spec, mode)
+
+
+def _learns(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
 def _stage(x: Tensor, weights: Tensor, backend: str, name: str, shape: Any, *rest: Any) -> Tensor:
-    return kernels(backend).stage_forward(x, weights, Stage.from_integers(name, shape), *rest)
+    return kernels(backend).stage_forward(x, weights, prior_stage_of(name, shape), *rest)
 
 
 def _stage_backward(
     gradient: Tensor, x: Tensor, weights: Tensor, backend: str, name: str, shape: Any, *rest: Any
 ) -> tuple[Tensor, Tensor]:
-    return kernels(backend).stage_backward(
-        gradient, x, weights, Stage.from_integers(name, shape), *rest
-    )
+    return kernels(backend).stage_backward(gradient, x, weights, prior_stage_of(name, shape), *rest)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -71,7 +82,7 @@ def _stage_derivative(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
             gradient.to(weights),
             x.to(weights),
             weights,
-            Stage.from_integers(influence, shape),
+            prior_stage_of(influence, shape),
             dilation,
             mode,
         )
@@ -114,8 +125,7 @@ def with_enlarged(first: Tensor, second: Tensor, step: Tensor, edge: int) -> tup
 
 def _only_evaluated(*tensors: Tensor) -> bool:
     """Whether a CPU kernel that has no derivative, and is no torch operator, may take these."""
-    learns = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    return not learns and is_eager(*tensors) and fused_on_cpu(*tensors)
+    return not _learns(*tensors) and is_eager(*tensors) and fused_on_cpu(*tensors)
 
 
 def _correlations(x: Tensor, filters: Tensor) -> Any:

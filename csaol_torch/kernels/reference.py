@@ -10,11 +10,24 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core import padding
+from . import ridge
 from .descent import descend as descend
 from .descent import evaluate as evaluate
 from .lattice import lattices
 from .pursuit import pursue as pursue
-from .spec import MIXERS, MOST_ATTEMPTS, RETRY, STRIDE, AnyStage, DenseStage, Pool, Stage, inertia
+from .spec import (
+    MIXERS,
+    MOST_ATTEMPTS,
+    RETRY,
+    STRIDE,
+    AnyStage,
+    DenseStage,
+    Pool,
+    PriorStage,
+    RidgeStage,
+    Stage,
+    inertia,
+)
 
 
 def serves(operation: str, device: torch.device, *case: Any) -> bool:
@@ -87,21 +100,25 @@ class Passes(NamedTuple):
     correlate: Callable[[Tensor, Tensor, int], Tensor]
     correlate_adjoint: Callable[[Tensor, Tensor, int], Tensor]
     dense_stage: Callable[[Tensor, Tensor, DenseStage, int], Tensor]
+    convolve: ridge.Convolve
 
 
-PASSES = Passes(correlate, correlate_adjoint, dense_stage)
+PASSES = Passes(correlate, correlate_adjoint, dense_stage, ridge.convolve)
+ridge_product = ridge.product
 
 
 def stage_forward(
     x: Tensor,
     weights: Tensor,
-    stage: Stage,
+    stage: PriorStage,
     dilation: int,
     mode: str,
     phase: int = 0,
     passes: Passes = PASSES,
 ) -> Tensor:
     """`Ωᵀφ(Ωx)` for x of shape (B, planes, H, W), with a response at each pixel of its lattice."""
+    if isinstance(stage, RidgeStage):
+        return ridge.forward(x, weights, stage, dilation, mode, passes.convolve)
     _, of_rows, of_columns = lattices(stage.strides, dilation, phase)
     vertical, *parameters, depth_sums, horizontal = stage.unpack(weights)
     height, width = x.shape[2:]
@@ -135,7 +152,7 @@ def stage_forward(
 
 
 def stage_backward(
-    gradient: Tensor, x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode: str
+    gradient: Tensor, x: Tensor, weights: Tensor, stage: PriorStage, dilation: int, mode: str
 ) -> tuple[Tensor, Tensor]:
     """The gradients of ⟨gradient, stage_forward(x, weights)⟩; they are differentiable in turn."""
     forward = torch.func.vjp(lambda x, w: stage_forward(x, w, stage, dilation, mode), x, weights)

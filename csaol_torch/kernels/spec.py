@@ -214,7 +214,73 @@ class DenseStage(NamedTuple):
         _require(images, weights, self.planes, 2, self.step_weights)
 
 
-AnyStage = Stage | DenseStage
+class RidgeStage(NamedTuple):
+    """The shape of the gradient of Σψ(r), for dense filters with an odd number of taps a side.
+
+    Each filter h and its mirror image share a potential ψ. It takes the amplitude r: the length of
+    the responses, in all `planes`, to the parts of h that are even and odd about its centre. ψ is
+    a weighted sum of two Huber functions, and `ridge.gain` has its slope.
+
+    With `quotient`, ψ/r² stands for ψ′/r, so the result's inner product with x is Σψ itself. The
+    backward pass of a stage that is `frozen` leaves out the weights: it is the Hessian's product.
+    """
+
+    filters: int
+    planes: int
+    vertical_taps: int
+    horizontal_taps: int
+    quotient: bool = False
+    frozen: bool = False
+
+    @property
+    def kind(self) -> str:
+        return "ridge"
+
+    def as_integers(self) -> list[int]:
+        return [int(n) for n in self]
+
+    @property
+    def tap_count(self) -> int:
+        return self.vertical_taps * self.horizontal_taps
+
+    @property
+    def input_planes(self) -> int:
+        return self.planes
+
+    @property
+    def depth_taps(self) -> int:
+        return 0
+
+    @property
+    def strides(self) -> tuple[int, int, int]:
+        return 1, 1, 1
+
+    def weight_shapes(self) -> Shapes:
+        """The filters; then the weight and the knee of each one's first and second function."""
+        return [(self.filters, self.tap_count), (4, self.filters)]
+
+    @property
+    def own_weights(self) -> int:
+        return _count(self.weight_shapes())
+
+    def unpack(self, weights: Tensor) -> list[Tensor]:
+        return _matrices(weights, self.weight_shapes())
+
+    def require_fitting(self, images: Sequence[Tensor], weights: Tensor, stepping: bool) -> None:
+        _require(images, weights, self.planes, 2, self.own_weights)
+
+
+SMALLEST_ENERGY = 1e-20  # added to r², so that a flat patch has a direction
+AnyStage = Stage | DenseStage  # of a network
+PriorStage = Stage | RidgeStage
+
+
+def prior_stage_of(kind: str, shape: Sequence[int]) -> PriorStage:
+    """From a stage's `kind` and `as_integers`."""
+    if kind != "ridge":
+        return Stage.from_integers(kind, shape)
+    filters, planes, down, across, quotient, frozen = shape
+    return RidgeStage(filters, planes, down, across, bool(quotient), bool(frozen))
 
 
 def stage_of(kind: str, shape: Sequence[int]) -> AnyStage:

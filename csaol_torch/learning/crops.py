@@ -59,7 +59,7 @@ class Crops:
             span_channels=self.channels > 1,
             max_bytes=max_bytes,
         )
-        self.held_out += map(_central_part, self._prepared(validation or ()))
+        self.held_out += map(central_part, self._prepared(validation or ()))
         self.held_out = [image for image in self.held_out if image.isfinite().any()]
         pixels = self.stream.pool.pixels
         self.holed = bool(pixels.max() == _MISSING)
@@ -86,9 +86,9 @@ class Crops:
             size = image.shape[axis]
             if index == 0 and size >= 2 * self.edge:
                 image, end = image.split([size - size // 8, size // 8], axis)
-                self.held_out.append(_central_part(end))
+                self.held_out.append(central_part(end))
             elif index and index % _HOLD_OUT_EVERY == 0 and len(self.held_out) < _MOST_HELD_OUT:
-                self.held_out.append(_central_part(image))
+                self.held_out.append(central_part(image))
                 continue
             yield image
 
@@ -109,8 +109,8 @@ def _padded(images: Iterable[Tensor], edge: int) -> Iterator[Tensor]:
         yield pad(image, [(0, max(0, edge - size)) for size in image.shape[1:]], "symmetric")
 
 
-def _central_part(image: Tensor) -> Tensor:
-    edge = round(_HELD_OUT_VALUES ** (1 / (image.ndim - 1)))
+def central_part(image: Tensor, pixels: int = _HELD_OUT_VALUES) -> Tensor:
+    edge = round(pixels ** (1 / (image.ndim - 1)))
     for axis, size in enumerate(image.shape[1:], 1):
         image = image.narrow(axis, max(0, size - edge) // 2, min(size, edge))
     return image.clone()

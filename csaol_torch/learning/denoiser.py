@@ -114,7 +114,7 @@ def train_denoiser(
         optimizer_for(net, FINE_TUNING_LR if run.started_from else LR),
         schedule,
         functools.partial(objective.loss, crops),
-        functools.partial(_score, net, objective, crops) if crops.held_out else None,
+        functools.partial(held_out_score, net, objective, crops) if crops.held_out else None,
         metric=objective.metric,
         useful_at_first=bool(run.started_from),
         callback=callback,
@@ -126,7 +126,7 @@ def train_denoiser(
 
 
 @torch.no_grad()
-def _score(net: nn.Module, objective: Objective, crops: Crops) -> Score:
+def held_out_score(net: nn.Module, objective: Objective, crops: Crops) -> Score:
     like = next(net.parameters())
     images = [image[None].to(like) for image in crops.held_out]
     return objective.score(crops, images, torch.Generator().manual_seed(0))

@@ -50,7 +50,7 @@ def apply(
     levels = as_items(sigma)
     # A network takes a level for each channel, so it need not wait to learn that they are equal.
     asks = channels > 1 and not (isinstance(model, Network) and waits_for(levels))
-    if asks and not np.ptp(levels.tolist(), axis=1).any():
+    if asks and not levels.requires_grad and not np.ptp(levels.tolist(), axis=1).any():
         levels = levels[:, :1]
     spectra = None if spectrum is None else as_items(spectrum)
     starts = as_items(init) if init is not None and traits.iterative else None
@@ -111,19 +111,18 @@ class _Work(NamedTuple):
 
         traits = traits_of(self.model)
         extras = dict(self.solver) if traits.iterative else {}
-        if self.starts is not None:
-            extras["init"] = cut(self.starts)
         if self.spectra is not None:
             own = self.spectra[part]
             extras["spectrum"] = own[0] if len(own) == 1 or (own == own[0]).all() else own
         sigma = narrowed(self.levels, [part])
 
-        def run(noisy: Tensor) -> Tensor:
+        def run(noisy: Tensor, *start: Tensor) -> Tensor:
             # A user's function may work in place, and `noisy` may be the user's image.
             given = noisy if traits.reach else noisy.clone()
-            return _checked(as_float(self.model(given, sigma, **extras)), noisy.shape).to(noisy)
+            found = self.model(given, sigma, **extras, **dict(zip(["init"], start, strict=False)))
+            return _checked(as_float(found), noisy.shape).to(noisy)
 
-        return run(cut(self.items)) if traits.iterative else by_parts(run, cut(self.items))
+        return by_parts(run, cut(self.items), *([] if self.starts is None else [cut(self.starts)]))
 
     def _owned(self, result: Tensor) -> Tensor:
         """Callers write into the result, so it must be no view of the input or of a constant."""

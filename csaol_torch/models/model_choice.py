@@ -11,11 +11,12 @@ from torch import Tensor
 from ..core.files import PathLike
 from ..nn.operator import AnalysisOperator
 from ..nn.reuse import freeze
+from ..nn.ridge import RidgePrior
 from .defaults import AND, Speed, default_model, is_speed
 from .files import load, shipped_models
 from .frames import FrameDenoiser
 from .protocol import Denoiser, first_weight, traits_of
-from .proximal import ProximalDenoiser
+from .proximal import ProximalDenoiser, RidgeDenoiser
 from .reconstructor import UnrolledReconstructor
 
 Choice = Denoiser | AnalysisOperator | PathLike | None
@@ -57,6 +58,8 @@ def resolve(choice: Choice, *, with_physics: bool = False) -> Any:
         raise ValueError(
             "the model is a reconstructor, and needs a physics; it can deblur, upscale or inpaint"
         )
+    if isinstance(model, RidgePrior):
+        return RidgeDenoiser(model)
     return ProximalDenoiser(model) if isinstance(model, AnalysisOperator) else model
 
 
@@ -86,4 +89,11 @@ def placed(model: Resolved, batch: Tensor) -> Denoiser:
         return chosen
     if id(chosen) in _SHIPPED:
         return _shipped_on(id(chosen), *wanted)
-    return copy.deepcopy(chosen).to(*wanted)
+    if not torch.is_grad_enabled():
+        return copy.deepcopy(chosen).to(*wanted)
+    # The copy's weights are casts of the user's own, so that gradients reach those.
+    casts = {
+        id(held): held.to(batch.device, wanted[1] if held.is_floating_point() else None)
+        for held in (*chosen.parameters(), *chosen.buffers())
+    }
+    return copy.deepcopy(chosen, casts)

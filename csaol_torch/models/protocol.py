@@ -95,6 +95,7 @@ def first_weight(model: Any) -> Tensor | None:
 
 def contrast(batch: Tensor, model: Denoiser) -> Tensor:
     """The standard deviation of what the model sees at once."""
-    axes, batch = tuple(range(2, batch.ndim)), batch.detach()
+    axes = tuple(range(2, batch.ndim))
     variance = (batch - batch.mean(axes, keepdim=True)).abs().square().mean(axes, keepdim=True)
-    return (variance if traits_of(model).channels == 1 else variance.mean(1, keepdim=True)).sqrt()
+    variance = variance if traits_of(model).channels == 1 else variance.mean(1, keepdim=True)
+    return torch.where(variance > 0, variance, 1).sqrt() * (variance > 0)  # with a finite gradient

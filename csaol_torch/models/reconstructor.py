@@ -17,7 +17,7 @@ from ..core.tensors import (
     Level,
     as_batch,
     as_float,
-    by_parts,
+    in_phase,
     noise_levels,
     require_positive,
 )
@@ -25,11 +25,14 @@ from ..kernels.constants import constant
 from ..nn.operator import AnalysisOperator
 from ..nn.prior import AnalysisPrior
 from ..nn.prior_steps import PriorSteps
+from ..nn.ridge import RidgePrior
+from ..physics.linear import stated_sigma
 from ..physics.normal import Normal
 from ..physics.terms import LeastSquares
 from . import file_format
 from .defaults import default_model, is_speed
 from .protocol import contrast, traits_of
+from .proximal import RidgeDenoiser
 from .registry import ARCHITECTURES, architecture_of, arguments_of, register_architecture
 
 # Before training: each number from the first iteration to the last. They were chosen around
@@ -45,7 +48,7 @@ _REDNESS = 0.1, 0.0, 0.0  # the power of `_RED` that the error's spectrum has al
 _RED = 4.0, 3.7, 3.2, 2.4, 1.2, 0.4, 0.15  # a power spectrum, by frequency bin
 _START_STEPS = 15  # of the smooth fit that the iterations start from
 _UNLIKE = 1.5  # a factor between two physics' signatures
-_MOST_KEPT_VALUES = 2**20  # over all iterations; beyond, each denoiser runs again backward
+_MOST_KEPT_VALUES = 2**20  # over all iterations; beyond, each one runs again backward
 
 
 @register_architecture
@@ -122,17 +125,12 @@ class UnrolledReconstructor(Recorded):
             raise ValueError(
                 "a reconstructor needs a physics; use it to deblur, upscale or inpaint"
             )
-        sigma = (
-            getattr(getattr(physics, "noise_model", None), "sigma", None)
-            if sigma is None
-            else sigma
-        )
-        if sigma is None:
-            raise ValueError("the noise of measurements cannot be estimated; give sigma, or 0")
+        sigma = stated_sigma(physics) if sigma is None else sigma
         normal = Normal(
             physics, as_float(y) if isinstance(y, Array) else y, spatial_dims or self.spatial_dims
         )
-        self._warn_if_unlike(normal)
+        if not torch.compiler.is_compiling():
+            self._warn_if_unlike(normal)
         return self.iterated(normal, sigma, strength, init, callback)
 
     def iterated(
@@ -151,27 +149,32 @@ class UnrolledReconstructor(Recorded):
                 f"the model is for {self.channels} channels, but the image has {right.shape[1]}"
             )
         noise = noise_levels(sigma, right) / normal.gain.sqrt() * strength
-        with torch.no_grad():
-            z = ahead = start_for(normal, init)
-            spread = self._contrast(z, noise) * strength
+        z = ahead = start_for(normal, init)
+        spread, solved = self._contrast(z, noise) * strength, normal.solver(self.data_steps)
         kept = torch.zeros_like(z)
 
-        def fitted(k: int) -> tuple[Tensor, Tensor]:
+        def fitted(k: int, near: Tensor) -> tuple[Tensor, Tensor]:
             of_contrast = self.log_shares[k].exp() * spread
             level = torch.hypot(of_contrast, self.log_noise_factors[k].exp() * noise)
             rho = self.log_weights[k].exp() * (noise / level).square()
-            rho = rho + self.log_least_weights[k].exp()
-            return normal.solved(ahead - kept, rho, self.data_steps), level
+            return solved(near, rho + self.log_least_weights[k].exp()), level
 
-        for k in range(self.iterations):
-            fit, level = fitted(k)
+        def iteration(k: int, z: Tensor, ahead: Tensor, kept: Tensor) -> tuple[Tensor, ...]:
+            fit, level = fitted(k, ahead - kept)
             x = ahead + self.relaxations[k] * (fit + kept - ahead)
-            z, before = self._denoised(x, level, k), z
-            kept, ahead = self.memories[k] * (x - z), z + self.momenta[k] * (z - before)
+            new = self._denoised(x, level, k)
+            return new, new + self.momenta[k] * (new - z), self.memories[k] * (x - new)
+
+        large = torch.is_grad_enabled() and z.numel() * self.iterations > _MOST_KEPT_VALUES
+        for k in range(self.iterations):
+            state = k, z, ahead, kept
+            z, ahead, kept = (
+                checkpoint(iteration, *state, use_reentrant=False) if large else iteration(*state)
+            )
             if callback and asks_to_stop(callback(k + 1, z)):
                 break
         else:
-            z, _ = fitted(self.iterations)
+            z, _ = fitted(self.iterations, ahead - kept)
         return z.reshape(image.shape).to(image.dtype)
 
     def _contrast(self, start: Tensor, noise: Tensor) -> Tensor:
@@ -192,12 +195,7 @@ class UnrolledReconstructor(Recorded):
             power = self.log_spectra[iteration].exp().to(level).view(shares.shape)
             options["spectrum"] = (power / (power * shares).sum()).expand(x.shape[1], *shares.shape)
 
-        def denoise(part: Tensor) -> Tensor:
-            if torch.is_grad_enabled() and x.numel() * self.iterations > _MOST_KEPT_VALUES:
-                return checkpoint(self.denoiser, part, level, use_reentrant=False, **options)
-            return self.denoiser(part, level, **options)
-
-        return by_parts(denoise, x)
+        return in_phase(lambda part: self.denoiser(part, level, **options), x)
 
     def _warn_if_unlike(self, normal: Normal) -> None:
         least, most = self.trained_for.to(normal.gain)
@@ -248,6 +246,8 @@ def _module(denoiser: Any) -> nn.Module:
         denoiser, _ = file_format.read(denoiser)
     if isinstance(denoiser, AnalysisOperator):
         denoiser = AnalysisPrior(denoiser, potential="huber")
+    if isinstance(denoiser, RidgePrior):
+        return RidgeDenoiser(denoiser)
     if isinstance(denoiser, AnalysisPrior):
         return PriorSteps(denoiser)
     if not isinstance(denoiser, nn.Module) or isinstance(denoiser, UnrolledReconstructor):

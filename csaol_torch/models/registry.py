@@ -11,7 +11,9 @@ from ..nn.features import FeatureDenoiser
 from ..nn.operator import AnalysisOperator
 from ..nn.prior import AnalysisPrior
 from ..nn.prior_steps import PriorSteps
+from ..nn.ridge import RidgePrior
 from ..nn.unrolled import UnrolledDenoiser
+from .proximal import RidgeDenoiser
 
 Kind = TypeVar("Kind", bound=type[nn.Module])
 
@@ -74,7 +76,7 @@ def arguments_of(model: nn.Module) -> dict[str, Any]:
     return getattr(model, "arguments", dict)()
 
 
-_LAYERS = AnalysisOperator, AnalysisConv, AnalysisPrior, PriorSteps
+_LAYERS = AnalysisOperator, AnalysisConv, AnalysisPrior, RidgePrior, PriorSteps, RidgeDenoiser
 _NETWORKS = UnrolledDenoiser, AdaptiveDenoiser, FeatureDenoiser
 for _kind in (*_LAYERS, *_NETWORKS):
     register_architecture(_kind)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..core.provenance import Recorded
-from ..core.tensors import Level, by_parts, per_channel, working_dtype
+from ..core.tensors import Level, in_phase, per_channel, working_dtype
 from ..kernels import ops
 from ..kernels.choice import FUSED
 from ..kernels.memory import room_for
@@ -67,7 +67,7 @@ class Network(Recorded):
                 f"the network is for {self.channels} channels, but the image has {noisy.shape[1]}"
             )
         level = per_channel(sigma, noisy)
-        return by_parts(lambda part: self._denoised_part(part, level, spectrum), noisy)
+        return in_phase(lambda part: self._denoised_part(part, level, spectrum), noisy)
 
     def _denoised_part(self, noisy: Tensor, sigma: Tensor, spectrum: Tensor | None) -> Tensor:
         y = _in_noise_units(noisy, sigma)

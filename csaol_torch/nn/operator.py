@@ -52,6 +52,7 @@ class AnalysisOperator(Recorded):
             torch.empty(shape, device=device, dtype=dtype)
             for shape in zip(self.filters, columns, strict=True)
         )
+        _require_real(self.weights[0])
         self.reset_parameters()
 
     @classmethod
@@ -64,6 +65,7 @@ class AnalysisOperator(Recorded):
         if not shapes or any(len(shape) != 2 for shape in shapes):
             raise ValueError(f"factors must be a list of matrices, not of shapes {shapes}")
         for matrix in (matrix for matrix in matrices if not matrix.is_meta):
+            _require_real(matrix)
             require_finite(matrix, "a factor")
             if not matrix.any(1).all():
                 raise ValueError("a factor has a row of zeros, which cannot have unit length")
@@ -122,6 +124,7 @@ class AnalysisOperator(Recorded):
             raise ValueError(
                 f"the input is on {values.device}, but the operator is on {self.weights[0].device}"
             )
+        _require_real(self.weights[0])
         return [oblique.normalize(weight.to(values.dtype)) for weight in self.weights]
 
     def forward(self, patches: Tensor) -> Tensor:
@@ -146,6 +149,13 @@ class AnalysisOperator(Recorded):
     def extra_repr(self) -> str:
         filters = self.filters if self.separable else self.filters[0]
         return f"patch_shape={self.patch_shape}, filters={filters}"
+
+
+def _require_real(filters: Tensor) -> None:
+    if filters.is_complex():
+        raise ValueError(
+            "filters must be real, not complex; give their real and imaginary parts as two filters"
+        )
 
 
 def _ending_in(values: Tensor, shape: tuple[int, ...], name: str) -> Tensor:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..kernels.choice import is_eager
+
 POTENTIALS = ("l1", "huber", "log")
 Own = Callable[[Tensor], Tensor]
 Potential = str | Own
@@ -34,9 +36,19 @@ def values(potential: Potential, z: Tensor, scale: Tensor) -> Tensor:
     return z.abs()
 
 
-def slopes(potential: Own, z: Tensor, scale: Tensor) -> Tensor:
-    """ψ′, which can be differentiated in turn."""
-    return torch.func.grad(lambda at: values(potential, at, scale).sum())(z)
+def slopes(potential: Potential, z: Tensor, scale: Tensor) -> Tensor:
+    """ψ′, which can be differentiated in turn. For complex z it is the gradient of ψ(|z|)."""
+    if z.is_complex():
+        modulus = (z.real.square() + z.imag.square() + torch.finfo(z.dtype).tiny ** 0.5).sqrt()
+        return z * (slopes(potential, modulus, scale) / modulus)
+    if not is_eager(z):
+        return torch.func.grad(lambda at: values(potential, at, scale).sum())(z)
+    # `torch.func` cannot run under checkpointing, and autograd cannot be traced.
+    learns = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.enable_grad():
+        at = z if learns and z.requires_grad else z.detach().clone().requires_grad_()
+        total = values(potential, at, scale.clone()).sum()
+        return torch.autograd.grad(total, at, create_graph=learns)[0]
 
 
 @torch.no_grad()

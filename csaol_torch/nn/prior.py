@@ -1,5 +1,6 @@
 """An operator as a regulariser: its value, gradient and proximal map."""
 
+import functools
 import math
 from typing import Any, Self
 
@@ -8,15 +9,16 @@ from torch import Tensor, nn
 
 from ..core.solvers import (
     Callback,
+    Map,
     accelerated_descent,
     asks_to_stop,
-    inner,
     largest_eigenvalue,
     warn_unconverged,
 )
 from ..core.tensors import (
+    Array,
     Level,
-    by_parts,
+    as_float,
     noise_levels,
     require_finite,
     require_positive,
@@ -27,6 +29,7 @@ from . import potentials
 from .conv import AnalysisConv, require_padding_mode
 from .operator import AnalysisOperator, require_images
 from .potentials import Potential
+from .proximal import Smooth, smooth_prox
 
 
 class AnalysisPrior(nn.Module):
@@ -37,8 +40,9 @@ class AnalysisPrior(nn.Module):
     "huber"; and log(1 + z²/s²), which is not convex, for "log". `scale` is a number, or a tensor or
     parameter with one value or one for each filter. `zero_mean` subtracts each filter's mean, so
     that the prior leaves brightness alone, and `padding_mode` is as for `AnalysisConv`. The prior
-    shares `op`, and all three methods are differentiable in x, in its filters and in the scale. It
-    can stand in for a deepinv prior.
+    shares `op`, and its methods are differentiable in x, in its filters and in the scale. It
+    can stand in for a deepinv prior. On a complex image ψ takes |z|, so a global phase changes
+    nothing; that runs on plain torch.
 
     `potential` may also be a function or a module f, for ψ(z) = f(z/s). It gets responses of the
     shape (B, C, filters, pixels), and runs on plain torch, which stores them.
@@ -72,9 +76,8 @@ class AnalysisPrior(nn.Module):
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """R for each image of (B, C, *spatial)."""
-        x = require_images(x, self.op.patch_shape)
-        x = torch.cat([x.real, x.imag], 1) if x.is_complex() else x
-        z = self._responses(x)
+        z = self._responses(require_images(x, self.op.patch_shape))
+        z = z.abs() if z.is_complex() else z
         scale = self._for_each_filter(self.scale, z)[:, None]
         return potentials.values(self.potential, z, scale).flatten(1).sum(1)
 
@@ -87,18 +90,39 @@ class AnalysisPrior(nn.Module):
         z = z.to(working_dtype(z.dtype))  # autocast may have lowered it
         return z.flatten(2).unflatten(1, (x.shape[1], self.op.filter_count))
 
-    def fn(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        """deepinv's name for `forward`."""
-        return self(x)
+    def value(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """The same as a call. deepinv knows it as `fn`."""
+        return self(x, *args, **kwargs)
+
+    fn = value
 
     def grad(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """∇R = Ωᵀψ′(Ωx), in one pass that never stores Ωx; a subgradient for "l1"."""
-        x = require_images(x, self.op.patch_shape)
-        return by_parts(lambda part: self._gradient(part, self.potential, self.scale), x)
+        return self._gradient(require_images(x, self.op.patch_shape), self.potential, self.scale)
+
+    def hessian_product(self, x: Tensor, v: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """∇²R(x)·v, for a `v` of the shape of x."""
+        x, v = (require_images(t, self.op.patch_shape, n) for t, n in ((x, "x"), (v, "v")))
+        if x.shape != v.shape:
+            raise ValueError(f"v has shape {tuple(v.shape)}, but x {tuple(x.shape)}")
+        dtype = working_dtype(x.dtype)
+        product = self.smooth(x, *args, **kwargs).hessian_product
+        return product(x.to(dtype), v.to(dtype)).to(x.dtype)
+
+    def smooth(self, like: Tensor, *args: Any, **kwargs: Any) -> Smooth:
+        """R as a solver takes it, for images like these. Huber's potential stands in for "l1"."""
+        potential, scale, least = self.potential, self.scale, self._least_scale()
+        if potential == "l1":
+            potential = "huber"
+            scale = least = 1e-2 * float(like.detach().std()) or 1
+        gradient = functools.partial(self._gradient, potential=potential, scale=scale)
+        curvature = potentials.curvature(potential, least, self.op.filter_count, like.real)
+        product = functools.partial(_directional_derivative, gradient)
+        return Smooth(gradient, product, curvature * self._squared_norm(like))
 
     def _for_each_filter(self, scale: float | Tensor, like: Tensor) -> Tensor:
         """A step of an optimizer may take a scale below zero; only its size counts."""
-        count, dtype = self.op.filter_count, working_dtype(like.dtype)
+        count, dtype = self.op.filter_count, working_dtype(like.real.dtype)
         if isinstance(scale, Tensor):
             return scale.to(like.device, dtype).abs().flatten().expand(count)
         return like.new_full((count,), scale, dtype=dtype)
@@ -108,7 +132,7 @@ class AnalysisPrior(nn.Module):
         return float(scale.detach().abs().min()) if isinstance(scale, Tensor) else scale
 
     def _gradient(self, x: Tensor, potential: Potential, scale: float | Tensor) -> Tensor:
-        if callable(potential):
+        if callable(potential) or x.is_complex():
             z = self._responses(x)
             slopes = potentials.slopes(potential, z, self._for_each_filter(scale, z)[:, None])
             return self._conv().adjoint(slopes.flatten(1, 2).unflatten(2, x.shape[2:])).to(x.dtype)
@@ -128,39 +152,56 @@ class AnalysisPrior(nn.Module):
         x: Tensor,
         *args: Any,
         gamma: Level = 1.0,
+        weight: Array | None = None,
         tolerance: float = 1e-3,
         max_iterations: int = 5000,
         init: Tensor | None = None,
         callback: Callback | None = None,
         **kwargs: Any,
     ) -> Tensor:
-        """The minimiser of gamma·R(u) + ‖u − x‖²/2; for "log", a stationary point.
+        """The minimiser of gamma·R(u) + Σ weight·(u − x)²/2; if R is not convex, a stationary point.
 
-        `gamma` is a number, or one for each image or channel. The error is about `tolerance` times
-        ‖u − x‖. "l1" is solved through Huber potentials of shrinking scale, so that it too runs on
-        the fused kernel and needs no dual variable of the size of Ωx. `callback(iteration, u)` runs
-        after each round of iterations, and ends them by returning True.
+        `gamma` is a number, or one for each image, channel or pixel. `weight` has a number for each
+        pixel, as its inverse variance or 0 where it is missing, and is 1 by default. The iterations
+        are FISTA's, with restarts, from `init`. They end when the objective's gradient is
+        `tolerance` times that of gamma·R, so the error is about `tolerance` times ‖u − x‖, or when
+        `callback(iteration, u)` returns True. The derivative comes from the implicit function
+        theorem, so its memory does not grow with the iterations; there is no second one.
+
+        "l1" is solved through Huber potentials of shrinking scale, so that it too runs on the fused
+        kernel and needs no dual variable of the size of Ωx. Its iterations are recorded for
+        autograd, its callback runs after each scale, and it takes no numbers for each pixel.
         """
         x = require_images(x, self.op.patch_shape)
         require_finite(x, "x")
         require_positive(tolerance=tolerance, max_iterations=max_iterations)
-        weight = noise_levels(gamma, x, "gamma")
-        start = (
-            x
-            if init is None
-            else require_images(init, self.op.patch_shape, "init").to(x).expand_as(x)
-        )
-        if not len(x) or not (weight.requires_grad or weight.any()):
+        mapped = isinstance(gamma, Array) and gamma.ndim >= self.op.spatial_dims > 1
+        mapped = mapped and math.prod(gamma.shape[-self.op.spatial_dims :]) > 1
+        factor = _for_each_pixel(gamma, x, "gamma") if mapped else noise_levels(gamma, x, "gamma")
+        start = x if init is None else require_images(init, self.op.patch_shape, "init")
+        if not len(x) or not (factor.requires_grad or factor.any()):
             return x.clone()
-        target, start = (t.to(working_dtype(t.dtype)) for t in (x, start))
-        solve = self._sharp_prox if self.potential == "l1" else self._smooth_prox
-        return solve(target, weight, start, tolerance, max_iterations, callback).to(x.dtype)
+        target, start = (t.to(x.device, working_dtype(x.dtype)).expand_as(x) for t in (x, start))
+        stopping = tolerance, max_iterations, callback
+        if self.potential == "l1":
+            if mapped or weight is not None:
+                raise ValueError(
+                    "a number for each pixel needs a smooth potential, such as 'huber'"
+                )
+            return self._sharp_prox(target, factor, start, *stopping).to(x.dtype)
+        weights = factor.new_ones(()) if weight is None else _for_each_pixel(weight, x, "weight")
+        # The mean goes only to keep float32 precise under a large offset.
+        mean = target.detach().mean(tuple(range(2, x.ndim)), keepdim=True) * self.zero_mean
+        shown = callback and (lambda iteration, u: callback(iteration, u + mean))
+        smooth = self.smooth(target, *args, **kwargs)
+        u = smooth_prox(smooth, target - mean, factor, weights, start - mean, *stopping[:2], shown)
+        return (target + (u - (target - mean))).to(x.dtype)
 
     def prox_conjugate(
         self, x: Tensor, *args: Any, gamma: Any = 1.0, lamb: Any = 1.0, **kwargs: Any
     ) -> Tensor:
         """The proximal map of gamma·(lamb·R)*, by Moreau's identity."""
-        return x - gamma * self.prox(x / gamma, gamma=lamb / gamma, **kwargs)
+        return x - gamma * self.prox(x / gamma, *args, gamma=lamb / gamma, **kwargs)
 
     def bregman_prox(
         self,
@@ -173,18 +214,15 @@ class AnalysisPrior(nn.Module):
     ) -> Tensor:
         """The minimiser of gamma·R(u) + D(u, x), for a deepinv potential's distance D."""
         if torch.equal(target := bregman_potential.grad(x), x):
-            return self.prox(x, gamma=gamma)
-        u, potential, scale, least = x, self.potential, self.scale, self._least_scale()
-        if potential == "l1":
-            potential = "huber"
-            scale = least = 1e-2 * float(x.detach().std()) or 1
-        stiffness = gamma * self._squared_norm(x) * self._curvature(potential, least, x)
+            return self.prox(x, *args, gamma=gamma)
+        u, smooth = x, self.smooth(x, *args)
+        least_nudge = 1e-6 * float(x.detach().abs().mean()) or 1e-6
         for _ in range(max_iter_inter):
             # Newton's step for each pixel, with R's curvature at its bound.
-            here, nudge = bregman_potential.grad(u), 1e-3 * (u.detach().abs() + 1e-3 * least)
+            here, nudge = bregman_potential.grad(u), 1e-3 * u.detach().abs() + least_nudge
             curvature = ((bregman_potential.grad(u + nudge) - here) / nudge).detach().abs()
-            slope = gamma * self._gradient(u, potential, scale) + here - target
-            u = u - slope / (curvature + stiffness)
+            slope = gamma * smooth.gradient(u) + here - target
+            u = u - slope / (curvature + gamma * smooth.lipschitz)
         return u
 
     def _sharp_prox(
@@ -201,9 +239,7 @@ class AnalysisPrior(nn.Module):
             scale = finest * 4**level
 
             def gradient(v: Tensor, scale: float = scale) -> Tensor:
-                return (
-                    by_parts(lambda part: self._gradient(part, "huber", scale), v).add_(v).sub_(y)
-                )
+                return self._gradient(v, "huber", scale).add_(v).sub_(y)
 
             wanted = math.ceil((2 if level else 3) * math.sqrt(1 + norm / scale))
             count = min(wanted, most - done)
@@ -214,32 +250,6 @@ class AnalysisPrior(nn.Module):
                 warn_unconverged("the proximal map", done)
                 break
         return x + gamma * (u - y)
-
-    def _smooth_prox(
-        self, x: Tensor, gamma: Tensor, u: Tensor, tolerance: float, most: int, callback: Any
-    ) -> Tensor:
-        def gradient(v: Tensor) -> Tensor:
-            return torch.addcmul(v - x, gamma, self.grad(v))
-
-        curvature = self._curvature(self.potential, self._least_scale(), x)
-        smoothness = _rounded_up(
-            1 + float(gamma.detach().max()) * curvature * self._squared_norm(x)
-        )
-        rounding = (2 * torch.finfo(x.dtype).eps * smoothness) ** 2 * inner(x, x).detach()
-        done = 0
-        while done < most:
-            count = min(math.ceil(4 * math.sqrt(smoothness)), most - done)
-            u, done = accelerated_descent(gradient, u, smoothness, 1.0, count), done + count
-            with torch.no_grad():
-                left = gradient(u)
-                settled = inner(left, left) <= tolerance**2 * inner(u - x, u - x) + rounding
-            if (callback and asks_to_stop(callback(done, u))) or settled.all():
-                return u
-        warn_unconverged("the proximal map", done)
-        return u
-
-    def _curvature(self, potential: Potential, scale: float, like: Tensor) -> float:
-        return potentials.curvature(potential, scale, self.op.filter_count, like.real)
 
     @torch.no_grad()
     def _squared_norm(self, like: Tensor) -> float:
@@ -284,6 +294,24 @@ class AnalysisPrior(nn.Module):
             f"potential={self.potential!r}, scale={scale}, zero_mean={self.zero_mean}, "
             f"padding_mode={self.padding_mode!r}"
         )
+
+
+def _directional_derivative(gradient: Map, x: Tensor, v: Tensor) -> Tensor:
+    """A Hessian is symmetric, so this is the backward pass of the gradient."""
+    learns = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.enable_grad():
+        at = x if learns and x.requires_grad else x.detach().clone().requires_grad_()
+        return torch.autograd.grad(gradient(at), at, v, create_graph=learns)[0]
+
+
+def _for_each_pixel(values: Any, x: Tensor, name: str) -> Tensor:
+    given = as_float(values).to(x.device, working_dtype(x.real.dtype))
+    sizes = zip(reversed(given.shape), reversed(x.shape), strict=False)
+    if given.ndim > x.ndim or any(size not in (1, wanted) for size, wanted in sizes):
+        raise ValueError(f"{name} has shape {tuple(given.shape)}, but x {tuple(x.shape)}")
+    if not (given.isfinite() & (given >= 0)).all():
+        raise ValueError(f"{name} must be finite and not negative")
+    return given
 
 
 def _require_scale(scale: float | Tensor, filters: int) -> None:

@@ -115,7 +115,14 @@ class TunedNetwork(Network):
 
     def _rows(self, spectrum: Tensor | None, dtype: torch.dtype) -> Tensor:
         """(items or 1, stages, weights), for white noise or spectra (items, channels, *bins)."""
-        return self.base.to(dtype)[None] if spectrum is None else self._adapted(spectrum)
+        if spectrum is not None:
+            return self._adapted(spectrum)
+        rows = self.base.to(dtype)[None]
+        # `DistributedDataParallel` waits for a gradient of every parameter, so these get zeros.
+        idle = [each for each in (self.modes, *self.reader) if each.requires_grad]
+        if idle and rows.requires_grad and torch.is_grad_enabled():
+            rows = rows + torch.cat([each.flatten()[:0] for each in idle]).sum()
+        return rows
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self.arguments().items())

@@ -13,7 +13,7 @@ from ..core.smoothing import blurred
 from ..core.solvers import Map
 from ..core.tensors import Array, as_float, by_parts, require_finite
 from .likelihood import Measurements
-from .linear import Physics
+from .linear import Physics, is_learned
 
 
 class Blur(Physics):
@@ -21,18 +21,20 @@ class Blur(Physics):
 
     The kernel's centre is at size // 2, and its sum is scaled to 1. The scene is all that the frame
     can see: it is larger by `margins`, and `frame` is the index that cuts them off. With
-    `per_channel`, the kernel's first axis counts the scene's channels.
+    `per_channel`, the kernel's first axis counts the scene's channels. The kernel may be learnable.
 
     >>> Blur(torch.ones(3), (2,)).A(torch.tensor([0.0, 3, 6, 3])).round()
     tensor([3., 4.])
     """
 
+    weight: Tensor
+
     def __init__(self, kernel: Array, shape: Sequence[int], *, per_channel: bool = False) -> None:
-        if per_channel:
-            self.kernel = torch.stack([unit_kernel(each, len(shape)) for each in as_float(kernel)])
-        else:
-            self.kernel = unit_kernel(as_float(kernel), len(shape))
-        self.taps = self.kernel.shape[-len(shape) :]
+        super().__init__()
+        self._hold("weight", as_float(kernel))
+        kernels = self.weight.detach() if per_channel else self.weight.detach()[None]
+        self.taps = [unit_kernel(each, len(shape)) for each in kernels][0].shape
+        self._kernel_shape = (len(kernels), *self.taps) if per_channel else self.taps
         self.margins = [(k - 1 - k // 2, k // 2) for k in self.taps]
         wholes = [n + k - 1 for n, k in zip(shape, self.taps, strict=True)]
         self.frame: Any = (
@@ -42,14 +44,26 @@ class Blur(Physics):
         self._seen: Any = (..., *(slice(w - n, w) for w, n in zip(wholes, shape, strict=True)))
         self._scene: Any = (..., *map(slice, wholes))
         self._lengths = [next_fast_len(whole, real=True) for whole in wholes]
-        self._spectra = {self.kernel.device: torch.fft.rfftn(self.kernel, self._lengths)}
+        self._spectra: dict[torch.device, tuple[Tensor, int, Tensor]] = {}
+
+    @property
+    def kernel(self) -> Tensor:
+        """`weight`, with the sum 1."""
+        kernel = self.weight.reshape(self._kernel_shape)
+        return kernel / kernel.sum(tuple(range(-len(self.taps), 0)), keepdim=True)
 
     def _spectrum(self, like: Tensor) -> Tensor:
-        """The kernel's, which is copied to each device only once."""
-        if like.device not in self._spectra:
+        """The kernel's. Unless that is learned, it is made once for each device."""
+        weight = self.weight
+        if is_learned(weight) or torch.compiler.is_compiling():
+            return torch.fft.rfftn(self.kernel, self._lengths).to(like.device)
+        version = 0 if weight.is_inference() else weight._version
+        kept = self._spectra.get(like.device)
+        if kept is None or kept[0] is not weight or kept[1] != version:
             with torch.inference_mode(False):
-                self._spectra[like.device] = self._spectra[self.kernel.device].to(like.device)
-        return self._spectra[like.device]
+                spectrum = torch.fft.rfftn(self.kernel, self._lengths).to(like.device)
+            kept = self._spectra[like.device] = weight, version, spectrum
+        return kept[2]
 
     def _filtered(self, x: Tensor, gains: Tensor) -> Tensor:
         def convolved(part: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ class NonNegative:
     iterations: int = 20
     latest: Tensor | None = None
 
-    def prox(self, z: Tensor, rho: Tensor) -> Tensor:
+    def prox(self, z: Tensor, rho: Tensor, near: Tensor | None = None) -> Tensor:
         def step(x: Tensor) -> Tensor:
             pulled = self.curvature * x + self.term.right - self.term.normal(x) + rho * z
             return (pulled / (self.curvature + rho)).clamp(min=0)
@@ -91,7 +91,7 @@ class PoissonGaussian:
         self.sensitivity = self.A_adjoint(weights).clamp(min=0)
         self.counts = (data.values + self.offset).clamp(min=0) * weights
 
-    def prox(self, z: Tensor, rho: Tensor) -> Tensor:
+    def prox(self, z: Tensor, rho: Tensor, near: Tensor | None = None) -> Tensor:
         if self.latest is not None and self.measurements.clipped is not None:
             self._observe(self.A(self.latest - self.shift))
         z = z + self.shift
@@ -133,7 +133,7 @@ class InRoots:
     def intensity(self, u: Tensor) -> Tensor:
         return u.clamp(min=0).square() / (4 * self.scale) - self.base
 
-    def prox(self, z: Tensor, rho: Tensor) -> Tensor:
+    def prox(self, z: Tensor, rho: Tensor, near: Tensor | None = None) -> Tensor:
         x = self.intensity(z)
         slope = self.scale / (x.clamp(min=0) + self.base)
         return self.of(self.term.prox(x, rho * slope))

@@ -21,6 +21,7 @@ class Downsampling(Physics):
     """
 
     def __init__(self, factor: int | Sequence[int], *, spatial_dims: int = 2) -> None:
+        super().__init__()
         self.factors = (factor,) * spatial_dims if isinstance(factor, int) else tuple(factor)
         require_positive(factor=min(self.factors))
 

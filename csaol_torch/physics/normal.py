@@ -1,21 +1,19 @@
 """AᵀA of any linear physics, scaled to norm 1: what it is like, and how to solve with it."""
 
 import contextlib
-import functools
-import math
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..core.seeded import seeded
 from ..core.solvers import Map, Pace, conjugate_gradient, inner, largest_eigenvalue
 from ..core.tensors import as_batch, as_float, by_parts, working_dtype
+from .checks import check_adjoint, require_linear
 from .linear import Physics
 
 _TOLERANCE = 0.03  # of the conjugate gradients' residual
-_DOUBTFUL_ADJOINT, _WRONG_ADJOINT = 0.02, 0.3
 _NEARLY_A_PROJECTION, _LEAST_GAIN = 0.9, 1e-3
 _SIGNED_VALUES, _MOST_PROBES = 1024, 16  # one probe of a small image is too much a matter of chance
 
@@ -36,7 +34,9 @@ class Normal:
     """N = AᵀA/‖A‖² on batches (B, C, *spatial), and the right side Aᵀy/‖A‖² of measurements y.
 
     `image` is Aᵀy in the physics' own shape, and `gain` is ‖A‖² for each image of the batch, from
-    `power_steps` of the power method. Unless `strict`, a wrong adjoint only gets a warning.
+    `power_steps` of the power method. Unless `strict`, a wrong adjoint only gets a warning. All
+    that it returns is differentiable in whatever the physics depends on. If that is nothing,
+    autograd need not be able to follow the physics.
     """
 
     def __init__(
@@ -46,17 +46,17 @@ class Normal:
         batch = as_batch(self.image, spatial_dims, "what physics.A_adjoint returns")
         batch = batch.to(working_dtype(batch.dtype))
         self._shape, self._dtype = batch.shape, batch.dtype
-        self._pace = Pace()
-        with torch.no_grad():
-            with _fitting(y):
-                self._probe, measured, returned = _check_adjoint(
-                    self.forth, self.back, batch, strict
-                )
-            if strict and isinstance(y, Tensor) and measured.shape != y.shape:
-                raise ValueError(f"{_misfit(y)}, which gives {tuple(measured.shape)}")
-            self.gain = largest_eigenvalue(lambda x: self.back(self.forth(x)), batch, power_steps)
-            self._returned = returned / self.gain
-        self.right = batch / self.gain
+        self._pace, self._probe = Pace(), _white(batch)
+        with _fitting(y):
+            returned = self.back(measured := self.forth(self._probe))
+        self._learned = returned.requires_grad
+        if not torch.compiler.is_compiling():
+            require_linear(self.forth, self._probe, measured, batch.detach())
+            check_adjoint(self._probe, measured, returned, strict)
+        if strict and isinstance(y, Tensor) and measured.shape != y.shape:
+            raise ValueError(f"{_misfit(y)}, which gives {tuple(measured.shape)}")
+        self.gain = largest_eigenvalue(self._product, batch, power_steps)
+        self._returned, self.right = returned / self.gain, batch / self.gain
 
     def forth(self, x: Tensor) -> Any:
         return self.physics.A(x.reshape(self.image.shape).to(self.image.dtype))
@@ -65,8 +65,17 @@ class Normal:
         return self.physics.A_adjoint(measurements).reshape(self._shape).to(self._dtype)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.back(self.forth(x)) / self.gain
+        if x.requires_grad and not (self._learned or torch.compiler.is_compiling()):
+            return _SelfAdjoint.apply(x, self._product) / self.gain
+        return self._product(x) / self.gain
 
+    def _product(self, x: Tensor) -> Tensor:
+        if not isinstance(self.physics, Physics):
+            return self.back(self.forth(x))
+        found = self.physics.normal(x.reshape(self.image.shape).to(self.image.dtype))
+        return found.reshape(self._shape).to(self._dtype)
+
+    @torch.no_grad()
     def signature(self) -> Tensor:
         """What tells one kind of physics from another, whatever its class and its scale.
 
@@ -84,51 +93,50 @@ class Normal:
         roughness = [step / kept.abs().square().mean() for step in steps]
         return torch.stack([share, *roughness]).nan_to_num(0)
 
-    def solved(self, z: Tensor, rho: Tensor, steps: int) -> Tensor:
-        """The x with (N + ρ)x = right + ρz, by at most `steps` conjugate gradients.
+    def solver(self, steps: int) -> Callable[[Tensor, Tensor], Tensor]:
+        """From z and ρ to the x with (N + ρ)x = right + ρz, by at most `steps` conjugate gradients.
 
-        Its derivative solves the same equations, so none of those steps is kept for it.
+        They seldom converge, so only the derivative of the steps themselves is the true one.
         """
-        with torch.no_grad():
-            x = self._inverse(self.right + rho * z, z, rho, steps)
-        if not torch.is_grad_enabled():
-            return x
-        residual = self.right + rho * (z - x)  # less Nx, which has no gradient
-        return _Corrected.apply(x, residual, self, rho.detach(), steps)
+        preconditioner = self._preconditioner()
 
-    def _inverse(self, right: Tensor, start: Tensor, rho: Tensor, steps: int) -> Tensor:
-        return conjugate_gradient(
-            lambda x: self(x) + rho * x,
-            right,
-            start,
-            max_iterations=steps,
-            tolerance=_TOLERANCE,
-            preconditioner=self._preconditioner(rho),
-            pace=self._pace,
-        ).value
+        def solved(z: Tensor, rho: Tensor) -> Tensor:
+            return conjugate_gradient(
+                lambda x: self(x) + rho * x,
+                self.right + rho * z,
+                z,
+                max_iterations=steps,
+                tolerance=_TOLERANCE,
+                preconditioner=preconditioner(rho),
+                # A checkpoint must take the same steps when it runs again.
+                pace=Pace() if torch.is_grad_enabled() else self._pace,
+            ).value
 
-    def _preconditioner(self, rho: Tensor) -> Map:
-        """The physics' own. Else, unless N is a projection, the convolution nearest to N."""
-        if getattr(type(self.physics), "preconditioner", None) not in (
-            None,
-            Physics.preconditioner,
-        ):
-            return self.physics.preconditioner(rho * self.gain)
-        if self._gains is None:
-            return torch.clone
-        sizes, inverse = self._shape[2:], 1 / (self._gains + rho + _LEAST_GAIN)
+        return solved
 
-        def filtered(part: Tensor) -> Tensor:
-            return torch.fft.irfftn(torch.fft.rfftn(part, sizes) * inverse, sizes)
-
-        return lambda residual: by_parts(filtered, residual)
-
-    @functools.cached_property
-    def _gains(self) -> Tensor | None:
-        """The spectrum of N's response to a point in the middle, smoothed by a window."""
+    def _preconditioner(self) -> Callable[[Tensor], Map]:
+        """For each ρ: the physics' own. Else, unless N is a projection, its nearest convolution."""
+        own = getattr(type(self.physics), "preconditioner", Physics.preconditioner)
+        if own is not Physics.preconditioner:
+            return lambda rho: self.physics.preconditioner(rho * self.gain)
         once, twice = inner(self._probe, self._returned), inner(self._returned, self._returned)
-        if (twice > _NEARLY_A_PROJECTION * once).all():
-            return None
+        projects = (twice > _NEARLY_A_PROJECTION * once).all()
+        if not torch.compiler.is_compiling() and projects:
+            return lambda rho: torch.clone
+        gains, sizes = self._gains(), self._shape[2:]
+
+        def for_rho(rho: Tensor) -> Map:
+            inverse = torch.where(projects, 1, 1 / (gains + rho + _LEAST_GAIN))
+
+            def filtered(part: Tensor) -> Tensor:
+                return torch.fft.irfftn(torch.fft.rfftn(part, sizes) * inverse, sizes)
+
+            return lambda residual: by_parts(filtered, residual)
+
+        return for_rho
+
+    def _gains(self) -> Tensor:
+        """The spectrum of N's response to a point in the middle, smoothed by a window."""
         point, sizes = torch.zeros_like(self._probe), self._shape[2:]
         centre: Any = (..., *(size // 2 for size in sizes))
         point[centre] = 1
@@ -140,28 +148,25 @@ class Normal:
         return torch.fft.rfftn(response, sizes).abs()
 
 
-class _Corrected(torch.autograd.Function):
-    """x, with the derivative of x + (N + ρ)⁻¹·residual."""
+class _SelfAdjoint(torch.autograd.Function):
+    """A symmetric linear map is its own backward pass, and so stores nothing."""
 
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, residual: Tensor, normal: Normal, rho: Tensor, steps: int
-    ) -> Tensor:
-        ctx.normal, ctx.rho, ctx.steps = normal, rho, steps
-        return x
+    def forward(x: Tensor, product: Map) -> Tensor:
+        return product(x.detach()).clone()
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        found = ctx.normal._inverse(gradient, torch.zeros_like(gradient), ctx.rho, ctx.steps)
-        return None, found, None, None, None
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.product = inputs[1]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _SelfAdjoint.apply(gradient, ctx.product), None
 
 
 def _white(like: Tensor, seed: int = 0) -> Tensor:
     """The same noise for every image, so that an image's result does not depend on its batch."""
-    generator = torch.Generator().manual_seed(seed)
-    drawn = torch.randn(like.shape[1:], generator=generator, dtype=torch.float32, device="cpu")
-    return drawn.to(like).expand_as(like).contiguous()
+    return seeded("randn", like.shape[1:], seed).to(like).expand_as(like).contiguous()
 
 
 def _misfit(y: Any) -> str:
@@ -176,24 +181,3 @@ def _fitting(y: Any) -> Iterator[None]:
         raise
     except (RuntimeError, IndexError) as error:
         raise ValueError(f"{_misfit(y)}: {error}") from error
-
-
-def _check_adjoint(
-    forth: Callable[[Tensor], Any], back: Map, like: Tensor, strict: bool
-) -> tuple[Tensor, Any, Tensor]:
-    """Test ‖Ax‖² = ⟨x, AᵀAx⟩, and return x, Ax and AᵀAx. Unless `strict`, it only warns.
-
-    The test passes with the small mismatch that tomography's projectors often have.
-    """
-    returned = back(measured := forth(x := _white(like)))
-    parts = [measured] if isinstance(measured, Tensor) else list(measured)
-    length = sum(float(part.abs().double().square().sum()) for part in parts)
-    if not 0 < length < math.inf:
-        raise ValueError("physics.A gives zero for every image, or values that are not finite")
-    ratio = float(inner(x, returned).sum()) / length
-    message = f"physics.A_adjoint is not the transpose of A: ⟨x, AᵀAx⟩ is {ratio:.3g} times ‖Ax‖²"
-    if strict and not abs(ratio - 1) < _WRONG_ADJOINT:
-        raise ValueError(message)
-    if not abs(ratio - 1) < _DOUBTFUL_ADJOINT:
-        warnings.warn(message, stacklevel=2)
-    return x, measured, returned

@@ -12,12 +12,17 @@ from ..core.solvers import Map, Pace, conjugate_gradient, inner
 from ..noise.model import NoiseModel
 from .likelihood import Measurements, local_deviations, precisions
 
+_IMPROVEMENT = 0.2  # on the residual of a near guess
+
 
 class DataTerm(Protocol):
     """A cost D(x) on batches, scaled as ‖Ax − y‖² is for ‖A‖ = 1."""
 
-    def prox(self, z: Tensor, rho: Tensor) -> Tensor:
-        """The minimiser of D(x) + ρ‖x − z‖². With ρ = 0, the exact fit nearest to z."""
+    def prox(self, z: Tensor, rho: Tensor, near: Tensor | None = None) -> Tensor:
+        """The minimiser of D(x) + ρ‖x − z‖². With ρ = 0, the exact fit nearest to z.
+
+        An iteration may start from a guess that is `near` it, and then only has to improve on that.
+        """
 
 
 @dataclass(frozen=True)
@@ -32,15 +37,15 @@ class LeastSquares:
     preconditioner: Callable[[Tensor], Map] = lambda rho: torch.clone
     pace: Pace = field(default_factory=Pace)
 
-    def prox(self, z: Tensor, rho: Tensor) -> Tensor:
+    def prox(self, z: Tensor, rho: Tensor, near: Tensor | None = None) -> Tensor:
         # Without ρ there are many solutions, and only the plain iteration finds the nearest.
-        damped = bool(rho.all())
+        damped = near is not None or bool(rho.all())
         return conjugate_gradient(
             lambda x: self.normal(x) + rho * x,
             self.right + rho * z,
-            z,
+            z if near is None else near,
             max_iterations=20 if damped else 200,
-            tolerance=1e-2 if damped else 1e-4,
+            tolerance=_IMPROVEMENT if near is not None else 1e-2 if damped else 1e-4,
             preconditioner=self.preconditioner(rho) if damped else torch.clone,
             pace=self.pace,
         ).value
@@ -79,10 +84,10 @@ class WeightedLeastSquares:
     plain: LeastSquares | None = None
     pace: Pace = field(default_factory=Pace)
 
-    def prox(self, z: Tensor, rho: Tensor) -> Tensor:
+    def prox(self, z: Tensor, rho: Tensor, near: Tensor | None = None) -> Tensor:
         if self.plain is None or self.measurements.clipped is not None:
             self.plain = self._linearised()
-        self.latest = self.plain.prox(z, rho)
+        self.latest = self.plain.prox(z, rho, near)
         return self.latest
 
     def _linearised(self) -> LeastSquares:
@@ -118,5 +123,5 @@ class Normalised(NamedTuple):
     term: DataTerm
     gain: float
 
-    def prox(self, z: Tensor, rho: Tensor) -> Tensor:
-        return self.term.prox(z, rho * self.gain)
+    def prox(self, z: Tensor, rho: Tensor, near: Tensor | None = None) -> Tensor:
+        return self.term.prox(z, rho * self.gain, near)

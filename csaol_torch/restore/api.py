@@ -74,8 +74,8 @@ def denoise(
     "fast" and "best" pick the shipped network that suits a grey or colour picture, a volume or a
     movie. A model that takes no spectrum, as the v1 networks, is given white noise and every pixel
     unless `noise` is "auto". With an operator of m filters, the result minimises
-    τ‖Ωx‖₁ + ‖x − y‖²/2 for τ = 1.28·σ/m, and `max_iterations`, `tolerance`, `init` and `callback`
-    go to `AnalysisPrior.prox`.
+    τ‖Ωx‖₁ + ‖x − y‖²/2 for τ = 1.28·σ/m, and with a `RidgePrior` it is its proximal map. For these
+    two, `max_iterations`, `tolerance`, `init` and `callback` go to `AnalysisPrior.prox`.
 
     `axes` names the axes of any other layout, as `Image.axes` does; an `Image` brings its own, and
     gives an `Image`. Z makes a volume, and frames along T help each other, unless the slices are
@@ -199,7 +199,7 @@ def deblur(
     strength: float = 1.0,
     tile: int | None = None,
     progress: Progress = False,
-    max_iterations: int = 100,
+    max_iterations: int | None = None,
     tolerance: float | None = None,
     init: Array | None = None,
     callback: Callback | None = None,
@@ -221,9 +221,10 @@ def deblur(
 
     The result does not fall below the background around bright sources, nor below zero unless the
     data do. `nonnegative=True` forbids negative values in any case, and False drops both bounds.
-    The number of steps is fixed, so that tiles, Dask and streaming agree. With a `tolerance`, or a
-    model that takes no spectrum, they go on as for `reconstruct`, whose `max_iterations`, `init`
-    and `callback` these are. The other arguments and the kinds of input are as for `denoise`.
+    The number of steps is fixed, so that tiles, Dask and streaming agree. With a `tolerance`, a
+    model that takes no spectrum or a `RidgePrior`, they go on as for `reconstruct`, whose
+    `max_iterations`, `init` and `callback` these are. The other arguments and the kinds of input
+    are as for `denoise`.
 
     >>> deblur(torch.linspace(0, 1, 50).expand(40, 50), torch.ones(3, 5), sigma=0.01).shape
     torch.Size([40, 50])
@@ -247,8 +248,8 @@ def inpaint(
     strength: float = 1.0,
     tile: int | None = None,
     progress: Progress = False,
-    max_iterations: int = 100,
-    tolerance: float = 5e-3,
+    max_iterations: int | None = None,
+    tolerance: float | None = None,
     init: Array | None = None,
     callback: Callback | None = None,
 ) -> Any:

@@ -1,4 +1,4 @@
-"""The traced loop that feeds padded lines to `rows` or `patches`, and folds the results back.
+"""The traced loop that feeds padded lines to `rows`, `patches` or `ridges`, and folds them back.
 
 Each thread takes bands of rows, and crosses a band in strips narrow enough for its rings to stay in
 cache. What a band adds to rows outside it goes to a spill buffer, which the last thread adds.
@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 from . import polyphase
 from .patches import PatchRow, PatchTracer
+from .ridges import RidgeRow, RidgeTracer
 from .rows import Prefetch, Row, RowTracer
 from .simd import Code, Machine
 from .symbols import INDEX_BYTES, Index, Offset, Pointer, Test
 
-AnyRow = Row | PatchRow
-Tracer = RowTracer | PatchTracer
+AnyRow = Row | PatchRow | RidgeRow
+Tracer = RowTracer | PatchTracer | RidgeTracer
 
 
 class Arguments(NamedTuple):
@@ -169,6 +170,7 @@ class _Band:
             return
         arrays = given.result, given.by_previous, given.gradient, given.removed, given.previous
         starts = [self.line(address, plane, first) for address in arrays]
+        assert not isinstance(tracer, RidgeTracer)
         channel, inertia = 0 if self.is_volume else plane, tracer.inertia
         weights = [inertia[n, channel].lanes([0]) for n in (0, 1)]
         sums = [inertia.sums.at(n * inertia.columns + channel) for n in (0, 1)]

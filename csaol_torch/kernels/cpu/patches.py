@@ -13,12 +13,10 @@ from typing import Any, NamedTuple
 
 from .. import c4
 from ..spec import DenseStage
+from .lines import WIDEST_KEPT_ROW, WIDEST_ROW, LineRings
 from .products import Matrix, matrices, outer_products, product
 from .simd import Code, Machine
 from .symbols import Index, Offset, Pointer, Test, Vector
-
-_WIDEST_KEPT_ROW = 128  # pixels: a strip's width in the backward pass
-_WIDEST_ROW = 1024  # pixels, in the forward pass
 
 
 class Buffers(NamedTuple):
@@ -88,7 +86,7 @@ class PatchRow(NamedTuple):
         return Passing(self.stage.filters, self.stage.filters, len(self.stage.places()))
 
     def widest_strip(self, machine: Machine) -> int:
-        return (_WIDEST_KEPT_ROW if self.backward else _WIDEST_ROW) // machine.block
+        return (WIDEST_KEPT_ROW if self.backward else WIDEST_ROW) // machine.block
 
     def buffers(self, machine: Machine, pitch: Offset, strip: Offset) -> Buffers:
         weights = math.ceil(self.given_weights / machine.block) * machine.block
@@ -109,18 +107,17 @@ class PatchRow(NamedTuple):
         return PatchTracer(code, self, Buffers(*parts), pitch, dilation)
 
 
-class PatchTracer:
+class PatchTracer(LineRings):
     def __init__(
         self, code: Code, row: PatchRow, buffers: Buffers, pitch: Index, dilation: Index
     ) -> None:
-        self.code, self.row, self.stage, self.buffers = code, row, row.stage, buffers
+        super().__init__(code, row, buffers, pitch, dilation)
         *blocks, self.gates, self.inertia = matrices(
             buffers.weights, buffers.sums, row.stage.weight_shapes()
         )
         self.analysis, self.synthesis, self.mixer = blocks[:3], blocks[3:6], blocks[6:]
         self.tap_cycles = row.stage.cycles()[0][1]
         self.passing = Passing(*_arrays(buffers.passing, row.passing))
-        self.pitch, self.dilation, self.size = pitch, dilation, code.machine.block
 
     def load(self, given: Pointer) -> None:
         for index in self.code.loop(self.row.given_weights):
@@ -130,19 +127,6 @@ class PatchTracer:
     def store(self, gradient: Pointer) -> None:
         for index in self.code.loop(self.row.given_weights):
             gradient[index] = self.buffers.sums.narrow()[index].total()
-
-    def begin_strip(self, width: Index) -> None:
-        self.width, self.blocks = width, (width + (self.size - 1)) // self.size
-
-    def incoming(self, slot: Offset, stream: Offset) -> Pointer:
-        streams = self.row.sources * self.stage.planes
-        return self.buffers.lines + (slot * streams + stream) * self.pitch
-
-    def outgoing(self, slot: Offset, plane: Offset) -> Pointer:
-        return self.buffers.ring + (slot * self.stage.planes + plane) * self.pitch
-
-    def take_line(self, slot: Offset) -> None:
-        """Lines are read where they came in."""
 
     def _kept(self, block: Offset) -> Kept:
         sizes = self.row.kept
@@ -254,13 +238,6 @@ class PatchTracer:
         for block in blocks:
             outer_products(self.code, block, functools.partial(pairs, row, column))
             row, column = row + block.rows, column + block.columns
-
-    def give_line(self, tap: Offset, slot: Offset) -> Pointer:
-        """Finish the padded line in `slot`. Its planes are `pitch` apart."""
-        finished = self.outgoing(slot, 0)
-        for block in self.code.loop(self.stage.planes * self.pitch // self.size):
-            self.buffers.output[block], finished[block] = finished[block], 0
-        return self.buffers.output
 
 
 def _arrays(start: Pointer, sizes: Sequence[int]) -> list[Pointer]:

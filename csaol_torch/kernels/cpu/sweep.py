@@ -10,24 +10,31 @@ from torch import Tensor
 from ...core import padding
 from ..lattice import lattices
 from ..memory import new_empty
-from ..spec import AnyStage, Stage
+from ..spec import AnyStage, PriorStage, Stage
 from . import bands, compiler, threads
 from .patches import PatchRow
+from .ridges import RidgeRow
 from .rows import Row
 from .simd import Machine
 
 _FEWEST_ROWS = 16  # for a thread; fewer would mostly repeat the neighbours' halo
 
 
-def stage_forward(x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode: str) -> Tensor:
-    return _run(Row(stage, False, False), x, x, x, x, weights[None], dilation, mode)[0]
+def stage_forward(
+    x: Tensor, weights: Tensor, stage: PriorStage, dilation: int, mode: str
+) -> Tensor:
+    return _run(_alone(stage, False), x, x, x, x, weights[None], dilation, mode)[0]
 
 
 def stage_backward(
-    gradient: Tensor, x: Tensor, weights: Tensor, stage: Stage, dilation: int, mode: str
+    gradient: Tensor, x: Tensor, weights: Tensor, stage: PriorStage, dilation: int, mode: str
 ) -> tuple[Tensor, Tensor]:
-    by_x, _, sums = _run(Row(stage, True, False), gradient, x, x, x, weights[None], dilation, mode)
+    by_x, _, sums = _run(_alone(stage, True), gradient, x, x, x, weights[None], dilation, mode)
     return by_x, sums.sum((0, 1))
+
+
+def _alone(stage: PriorStage, backward: bool) -> bands.AnyRow:
+    return Row(stage, backward, False) if isinstance(stage, Stage) else RidgeRow(stage, backward)
 
 
 def step_forward(

@@ -11,6 +11,7 @@ from llvmlite import ir
 INDEX, LANE = ir.IntType(64), ir.IntType(32)
 INDEX_BYTES = 8
 FLOATS = {4: ir.FloatType(), 8: ir.DoubleType()}
+_APPROXIMATE = "contract", "nsz", "arcp", "afn", "ninf"
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +122,14 @@ class Vector:
 
     def reciprocal(self) -> Vector:
         """1/x to the last bit or two, for finite x. It is several times as fast as a division."""
-        flags = ("contract", "nsz", "arcp", "afn", "ninf")
-        return self.emit("fdiv", self.like(1).raw, self.raw, flags=flags)
+        return self.emit("fdiv", self.like(1).raw, self.raw, flags=_APPROXIMATE)
+
+    def inverse_root(self) -> Vector:
+        """1/√x to the last bit or two, for finite x."""
+        module, kind = self.builder.module, self.raw.type
+        name = f"llvm.sqrt.v{self.width}{kind.element.intrinsic_name}"
+        root = module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind]), name)
+        return self.emit("call", root, [self.raw], fastmath=_APPROXIMATE).reciprocal()
 
     def sized(self, itemsize: int) -> Vector:
         """Doubles as floats, or floats as doubles."""

@@ -33,7 +33,7 @@ def serves(operation: str, device: torch.device, *case: Any) -> bool:
     A stage that goes to plain torch is reported once, with a warning, and so is any kernel that
     fails or differs.
     """
-    if operation not in _CHECKS:
+    if operation not in _CHECKS or "ridge" in case:
         return False
     problem = obstacle(operation, device, *case)
     by_design = operation in ("sample", "descend") and _unsuited(operation, device, *case)

@@ -3,23 +3,24 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...core import filling
-from ...core.progress import ProgressCallback
-from ...core.solvers import Callback, Map, asks_to_stop, inner, warn_unconverged
-from ...core.tensors import by_parts, require_positive
+from ...core.solvers import asks_to_stop, inner, warn_unconverged
+from ...core.tensors import by_parts
 from ...kernels.memory import give_back
 from ...models.applying import apply
-from ...models.protocol import Denoiser, traits_of
+from ...models.protocol import traits_of
+from ...models.proximal import RidgeDenoiser
 from ...models.reconstructor import UnrolledReconstructor
-from ...models.tiling import Window
 from ...physics.terms import DataTerm
+from .minimising import minimised
+from .options import Prior, SolverOptions
 
+_MOST_ITERATIONS = 100
 _CONTINUATION = 0.6  # on the level, where the steps grow
 _DITHER_PERIODS = 61, 67, 71
 _LARGE = 2**21  # values
@@ -37,6 +38,7 @@ class Schedule(NamedTuple):
     An iterate is far smoother than its level says, and on such input a network for volumes can
     grow stripes out of nothing. It is given white noise of `dither` times its level to remove.
     The first `quick_steps` only prepare the later ones, so a cheaper model may take them.
+    With a `tolerance`, the steps go on until they are that small.
     """
 
     steps: int
@@ -52,49 +54,11 @@ class Schedule(NamedTuple):
     dither: float = 0.0
     quick_steps: int = 0
     least_weight: float = 0.0  # which falls as the floor does
+    tolerance: float | None = None
 
 
 # For any physics. Chosen on the pictures of Train400 that training holds out.
 GENERAL = Schedule(steps=30, first=0.8, last=0.08, floor=2.0, weight=0.7, damping=0.9)
-
-
-@dataclass(frozen=True)
-class SolverOptions:
-    """`tile` is the denoiser's. Without a `tolerance`, the number of steps is fixed."""
-
-    strength: float = 1.0
-    max_iterations: int = 100
-    tolerance: float | None = None
-    callback: Callback | None = None
-    tile: int | None = None
-    on_progress: ProgressCallback | None = None
-
-    def __post_init__(self) -> None:
-        require_positive(strength=self.strength, max_iterations=self.max_iterations)
-        require_positive(tolerance=1 if self.tolerance is None else self.tolerance)
-
-    def showing(self, shown: Map) -> Self:
-        """With a callback that sees `shown` of each iterate."""
-        if (callback := self.callback) is None:
-            return self
-        return replace(self, callback=lambda n, z: callback(n, shown(z)))
-
-
-class Prior(NamedTuple):
-    """The `model`, for images with the standard deviation `spread` and no value below `least`.
-
-    Only the window `within` is denoised and watched, and the rest is merely smoothed. It starts at
-    `origin` in the whole image. `quick` is the model for the schedule's quick steps. If the number
-    of steps is fixed, the last level is `held` for so many more.
-    """
-
-    model: Denoiser
-    spread: Tensor
-    least: Tensor | None = None
-    within: Window | None = None
-    origin: Sequence[int] = (0, 0, 0)
-    quick: Denoiser | None = None
-    held: Tensor | int = 0
 
 
 def solve(
@@ -105,10 +69,32 @@ def solve(
     schedule: Schedule,
     options: SolverOptions,
 ) -> Tensor:
-    """Restore a batch from `start`. Each image stops on its own, whatever the others do."""
-    traits, within = traits_of(prior.model), prior.within or ...
+    """Restore a batch from `start`. Each image stops on its own, whatever the others do.
+
+    A ridge prior has an objective to minimise, and so needs no schedule.
+    """
     spread = torch.maximum(prior.spread, sigma)
-    spread = torch.where(spread > 0, spread, 1)
+    prior = prior._replace(spread=torch.where(spread > 0, spread, 1))
+    if isinstance(prior.model, RidgeDenoiser):
+        z = minimised(term, start, sigma, prior, options)
+    else:
+        z = _plug_and_play(term, start, sigma, prior, schedule, options)
+    return z if sigma.all() else torch.where(sigma == 0, term.prox(z, torch.zeros_like(sigma)), z)
+
+
+def _plug_and_play(
+    term: DataTerm,
+    start: Tensor,
+    sigma: Tensor,
+    prior: Prior,
+    schedule: Schedule,
+    options: SolverOptions,
+) -> Tensor:
+    traits, within, spread = traits_of(prior.model), prior.within or ..., prior.spread
+    most, tolerance = (
+        options.max_iterations or _MOST_ITERATIONS,
+        options.tolerance or schedule.tolerance,
+    )
     inverse_snr = sigma / spread
     unit = sigma / (1 + schedule.floor_slope * inverse_snr)
     last = torch.maximum(schedule.last * spread, schedule.floor * unit) * options.strength
@@ -116,18 +102,19 @@ def solve(
     least_weight = schedule.least_weight / (1 + schedule.floor_slope * inverse_snr)
     weight = (schedule.weight * (1 + schedule.weight_slope * inverse_snr)).maximum(least_weight)
     weight = weight * traits.prior_share
-    steps = min(schedule.steps, options.max_iterations)
+    steps = min(schedule.steps, most)
     # Asking whether an image is still active makes the host wait for a GPU.
-    held = math.ceil(torch.as_tensor(prior.held).max()) if options.tolerance is None else 0
-    first_test = min(steps + held, options.max_iterations)
+    held = math.ceil(torch.as_tensor(prior.held).max()) if tolerance is None else 0
+    first_test = min(steps + held, most)
     z, multiplier = start, torch.zeros_like(start)
     active = torch.ones_like(inner(spread, spread), dtype=torch.bool)
     continuation = torch.ones_like(active, dtype=spread.dtype)
     before = continuation * math.inf
     dither = schedule.dither * _dither(start[within], prior.origin) if schedule.dither else None
+    dither = dither if dither is None or prior.phase is None else dither * prior.phase
     # The fit and the denoiser cannot use each other's freed memory.
     release = give_back if start.numel() > _LARGE else lambda: None
-    for iteration in range(1, options.max_iterations + 1):
+    for iteration in range(1, most + 1):
         level = continuation * first * (last / first) ** min(1, (iteration - 1) / max(1, steps - 1))
         rho = (weight * (options.strength * sigma / level) ** 2).clamp(min=schedule.least_rho)
         release()
@@ -136,21 +123,21 @@ def solve(
         release()
         early = iteration <= min(schedule.quick_steps, steps - 1)
         model = prior.quick if prior.quick is not None and early else prior.model
+        shown = shown if prior.phase is None else shown * prior.phase.conj()
         denoised = apply(model, shown, level, tile=options.tile, tolerance=0.1)
+        denoised = denoised if prior.phase is None else denoised * prior.phase
         if prior.within:
             inside, denoised = denoised, by_parts(lambda part: filling.averaged(part, 1), x)
             denoised[within] = inside
         denoised = denoised if prior.least is None else denoised.maximum(prior.least)
         multiplier = schedule.damping * (x - denoised)
         change, z = denoised - z, torch.where(active, denoised, z)
-        if options.tolerance is None:
-            active = (
-                active & (iteration < steps + prior.held) & (iteration < options.max_iterations)
-            )
+        if tolerance is None:
+            active = active & (iteration < steps + prior.held) & (iteration < most)
         elif iteration >= steps:
             change = change[within] / spread
             moved = inner(change, change)
-            active = active & (moved > options.tolerance**2 * change[0].numel())
+            active = active & (moved > tolerance**2 * change[0].numel())
             # A network need not contract. Where the steps grow, ρ rises (Chan et al., 2017).
             factor = torch.where((moved > before) & (not traits.iterative), _CONTINUATION, 1)
             continuation, multiplier, before = continuation * factor, multiplier * factor**2, moved
@@ -161,8 +148,8 @@ def solve(
         if iteration >= first_test and not active.any():
             break
     else:
-        warn_unconverged("the restoration", options.max_iterations)
-    return z if sigma.all() else torch.where(sigma == 0, term.prox(z, torch.zeros_like(sigma)), z)
+        warn_unconverged("the restoration", most)
+    return z
 
 
 @functools.cache

@@ -29,7 +29,8 @@ from ..corrections.repeats import RepeatedChannels
 from ..corrections.rescaling import Rescaling
 from ..corrections.stains import Stains
 from ..corrections.stripes import Stripes
-from ..inverse.splitting import Prior, Schedule, SolverOptions, is_reconstructor, solve, unrolled
+from ..inverse.options import Prior, SolverOptions
+from ..inverse.splitting import Schedule, is_reconstructor, solve, unrolled
 from ..pipeline import planning
 from ..pipeline.arrangement import steps_of
 from ..pipeline.piece import Piece
@@ -115,8 +116,6 @@ class Deconvolution(InverseProblem):
         y, mean, sigma = part.values, statistics.mean, statistics.sigma
         data, prior = measured(y, part.valid, part.noises), self._prior(part, blur, statistics)
         recipe = _VOLUMES if _is_deep(self.model) else _PICTURES
-        if options.tolerance is None and not traits_of(self.model).takes_spectrum:
-            options = dataclasses.replace(options, tolerance=recipe.tolerance)
         photons = photon_parameters(part.noises, y) if (blur.kernel >= 0).all() else None
         least = self._least(y, blur, statistics, counts=bool(photons))
         if photons:
@@ -144,7 +143,7 @@ class Deconvolution(InverseProblem):
         return blur.with_flux_of(data, scene.maximum(least), least, everywhere=bool(photons))
 
     def _prior(self, part: Piece, blur: Blur, statistics: Statistics) -> Prior:
-        prior = Prior(self.model, statistics.spread, origin=part.origin[1:], quick=self.quick)
+        prior = self.prior(statistics)._replace(origin=part.origin[1:], quick=self.quick)
         if _is_deep(self.model):  # the margins may exceed the frame, and the data say little there
             rims = (slice(max(0, cut.start - _RIM), cut.stop + _RIM) for cut in blur.frame[1:])
             return prior._replace(within=window(rims))
@@ -158,6 +157,8 @@ class Deconvolution(InverseProblem):
         would be more than the denoiser's level, and stay in the result as a pattern."""
         passed = float(blur.kernel.flatten(1).norm(dim=1).max())
         plain = recipe.counts if counts else recipe.gaussian
+        if not traits_of(self.model).takes_spectrum:
+            plain = plain._replace(tolerance=recipe.tolerance)
         if counts:
             return plain._replace(least_weight=_MARGIN * plain.floor * passed)
         if recipe is _VOLUMES or not traits_of(self.model).takes_spectrum:  # they keep their floor

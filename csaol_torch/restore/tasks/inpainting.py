@@ -16,7 +16,8 @@ from ..corrections.rescaling import Rescaling
 from ..corrections.stains import Stains
 from ..corrections.variance_stabilisation import VarianceStabilisation
 from ..corrections.wide_holes import WideHoles
-from ..inverse.splitting import Prior, Schedule, SolverOptions, is_reconstructor, solve, unrolled
+from ..inverse.options import SolverOptions
+from ..inverse.splitting import Schedule, is_reconstructor, solve, unrolled
 from ..pipeline import planning
 from ..pipeline.piece import Piece
 from ..pipeline.plan import Plan
@@ -25,7 +26,9 @@ from ..pipeline.step import Halo, Step
 from .inverse_problem import InverseProblem, InverseRequest, Statistics, sample_after
 
 # Chosen on the pictures of Train400 that training holds out.
-_SCHEDULE = Schedule(steps=25, first=0.5, last=0.06, floor=1.5, weight=0.6, damping=0.8)
+_SCHEDULE = Schedule(
+    steps=25, first=0.5, last=0.06, floor=1.5, weight=0.6, damping=0.8, tolerance=5e-3
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +42,7 @@ class Inpainting(InverseProblem):
         known = torch.ones_like(start, dtype=torch.bool) if part.valid is None else part.valid
         physics, y = Masking(known), torch.where(known, start, 0)
         if not is_reconstructor(self.model):
-            prior = Prior(self.model, statistics.spread)
+            prior = self.prior(statistics)
             result = solve(physics.data_term(y), start, sigma, prior, _SCHEDULE, options)
         elif known.flatten(1).any(1).all():
             result = unrolled(self.model, y, physics, sigma, y.ndim - 2, options, start)

@@ -13,12 +13,13 @@ from torch import Tensor
 
 from ...core import filling
 from ...core.progress import ProgressCallback, subinterval
-from ...core.tensors import by_parts
+from ...core.tensors import by_parts, principal_phase
 from ...models.protocol import Denoiser, traits_of
 from ...models.tiling import GRID, Tiles, Window, tiles, window
 from ...noise.model import NoiseModel
 from ...physics.likelihood import counts_photons
-from ..inverse.splitting import SolverOptions, is_reconstructor
+from ..inverse.options import Prior, SolverOptions
+from ..inverse.splitting import is_reconstructor
 from ..pipeline.piece import Piece
 from ..pipeline.request import Request
 from ..pipeline.series import Series
@@ -31,8 +32,8 @@ _TILE_VALUES = 2**22  # for each axis of space
 class Statistics(NamedTuple):
     """Of a whole series, so that its tiles agree: (images, C, 1, …), or one row for all images.
 
-    They are the `mean`, the standard deviation `spread`, the noise's mean level `sigma`, and the
-    `least` and the `most` value.
+    They are the `mean`, the standard deviation `spread`, the noise's mean level `sigma`, the
+    `least` and the `most` value, and a complex image's principal `phase`, or else 1.
     """
 
     mean: Tensor
@@ -40,6 +41,7 @@ class Statistics(NamedTuple):
     sigma: Tensor
     least: Tensor
     most: Tensor
+    phase: Tensor
 
     @classmethod
     def of(cls, sample: Sequence[Piece], noises: Sequence[NoiseModel], model: Denoiser) -> Self:
@@ -50,9 +52,16 @@ class Statistics(NamedTuple):
             values = values if len(values) else values.new_zeros(1)
             some = values.real[:: len(values) // 2**14 + 1]
             sigmas = [_mean_level(noise, channel, some) for noise in noises]
-            rows.append([values.mean(), values.var(correction=0), sigmas, *values.real.aminmax()])
+            phase = (
+                principal_phase(values[None, None])[0, 0, 0]
+                if values.is_complex()
+                else values.new_ones(())
+            )
+            rows.append(
+                [values.mean(), values.var(correction=0), sigmas, *values.real.aminmax(), phase]
+            )
         shape = -1, len(rows), *[1] * (sample[0].values.ndim - 2)
-        mean, variance, sigma, *extremes = zip(*rows, strict=True)
+        mean, variance, sigma, *others = zip(*rows, strict=True)
         variances = torch.stack(variance)
         if traits_of(model).channels != 1:
             variances = variances.mean().expand_as(variances)
@@ -60,7 +69,7 @@ class Statistics(NamedTuple):
             torch.stack(mean),
             variances.sqrt(),
             variances.new_tensor(sigma).T,
-            *map(torch.stack, extremes),
+            *map(torch.stack, others),
         )
         return cls(*(each.reshape(shape).cpu() for each in found))
 
@@ -87,6 +96,10 @@ class InverseProblem(Task):
     @abstractmethod
     def solved(self, part: Piece, statistics: Statistics, options: SolverOptions) -> Tensor:
         """For one tile of some images, which share a `kind`."""
+
+    def prior(self, statistics: Statistics) -> Prior:
+        phase = statistics.phase if statistics.phase.is_complex() else None
+        return Prior(self.model, statistics.spread, phase=phase)
 
     def kind(self, channel: int) -> Hashable:
         """Channels of one kind may be solved as a batch."""

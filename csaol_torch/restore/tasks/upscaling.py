@@ -19,7 +19,8 @@ from ..corrections.missing import Missing
 from ..corrections.prefilter import Prefilter
 from ..corrections.rescaling import Rescaling
 from ..corrections.stains import Stains
-from ..inverse.splitting import GENERAL, Prior, SolverOptions, is_reconstructor, solve, unrolled
+from ..inverse.options import SolverOptions
+from ..inverse.splitting import GENERAL, is_reconstructor, solve, unrolled
 from ..pipeline import planning
 from ..pipeline.arrangement import Arrangement
 from ..pipeline.piece import Piece
@@ -60,7 +61,7 @@ class Upscaling(InverseProblem):
         )
         counts = all(map(counts_photons, part.noises))
         bounded = counts if self.nonnegative is None else self.nonnegative
-        prior = Prior(self.model, statistics.spread, -mean if bounded else None)
+        prior = self.prior(statistics)._replace(least=-mean if bounded else None)
         result = mean + solve(
             term, start.smooth_fit(), sigma * area**0.5, prior, _SCHEDULE, options
         )
