@@ -1,6 +1,7 @@
 """What a reconstructor learns from: crops of clean images, or whole measurements."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..data.sources import images_of
 
 _HOLD_OUT_EVERY = 20  # images
 _MOST_HELD_OUT = 12
+_HELD_OUT_VALUES = 2**17  # of larger crops, fewer are held out, since scoring them takes the time
 _FEWEST_TO_SPARE_ONE = 4  # of fewer images, none is held out
 
 
@@ -67,7 +69,8 @@ class Examples:
         self.shape = shape
         if shape is not None:
             items = [_at_least(item, shape) for item in items]
-        spare = range(len(items) - 1, -1, -_HOLD_OUT_EVERY)[:_MOST_HELD_OUT]
+        most = min(_MOST_HELD_OUT, max(1, _HELD_OUT_VALUES // math.prod(shape or ())))
+        spare = range(len(items) - 1, -1, -_HOLD_OUT_EVERY)[:most]
         if held_out is None and len(items) >= _FEWEST_TO_SPARE_ONE:
             held_out = [items[index] for index in spare]
             items = [item for index, item in enumerate(items) if index not in spare]

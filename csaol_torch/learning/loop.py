@@ -18,6 +18,7 @@ from .validation import Metric, Score
 
 _ADAM_LR = 1e-3  # for a module that names no blocks
 _WARM_UP = 50  # steps over which the learning rate rises
+_LONGEST_WARM_UP = 0.05  # of the `minutes`, if the steps are slow
 _LARGEST_GRADIENT = 0.1  # the norm that gradients are clipped to
 _VALIDATIONS = 10  # in a run
 _FEWEST_STEPS = 100  # between two validations, unless `minutes` sets the pace
@@ -113,7 +114,7 @@ def train(
     reason, spent, every = "max_steps", 0.0, max(_FEWEST_STEPS, steps // _VALIDATIONS)
     with run.bar(progress, desc="training", total=steps, initial=len(losses)) as bar:
         for step in range(len(losses) + 1, steps + 1):
-            rate = min(1, step / _WARM_UP) * (1 - max((step - 1) / steps, spent))
+            rate = min(1, max(step / _WARM_UP, spent / _LONGEST_WARM_UP)) * (1 - max((step - 1) / steps, spent))
             for group in optimizer.param_groups:
                 group["lr"] = run.settings["lr"] * rate
             with torch.enable_grad():

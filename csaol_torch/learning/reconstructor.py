@@ -1,11 +1,12 @@
 """Train an `UnrolledReconstructor`: on clean images and a physics, or on measurements alone."""
 
+import copy
 import inspect
 import statistics
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from ..core.files import PathLike
 from ..core.tensors import require_non_negative, require_positive
 from ..data.patches import derived_seed
 from ..data.sources import bounded_share
+from ..models.files import load
 from ..models.reconstructor import UnrolledReconstructor, padded_signature, start_for
 from ..physics.normal import Normal, require_physics
 from .crops import normal, uniform
@@ -31,6 +33,8 @@ _LARGEST_BATCH = 8  # crops in a default batch
 _USUAL_NOISE = 0.005, 0.15  # of the images' standard deviation
 _LEAST_ERROR = 1e-3  # of the variance; without it, flat crops would rule the logarithm
 _SHOWN_SHARE = 0.8  # of a measurement, from which the network predicts the rest
+_WORTH_DEEPENING = 1.0  # dB, for twice the time
+_DEPTH_DRAWS = 2  # batches that decide it
 _SIGNED_DRAWS = 4  # physics whose signatures give the range that the network was trained for
 
 
@@ -111,6 +115,14 @@ def train_reconstructor(
         generator = torch.Generator().manual_seed(derived_seed(seed, *step))
         return examples.batch(batch_size, generator), generator
 
+    if net.may_deepen and not run.started_from:
+        if resume and run.path and run.path.exists():
+            deeper = load(run.path).iterations > net.iterations
+        else:
+            deeper = run.agreed(task.gain_from_depth(drawn)) > _WORTH_DEEPENING
+        if deeper:
+            net.deepen()
+        net.may_deepen, run.settings["architecture"] = False, net.arguments()
     signatures = torch.stack([task.signature(*drawn("signature", n)) for n in range(_SIGNED_DRAWS)])
     net.trained_for.copy_(torch.stack(signatures.aminmax(dim=0)))
     run.settings |= {
@@ -218,6 +230,16 @@ class _Task:
         physics = self._physics_for(batch := self._placed(batch), generator)
         y = batch if self.measured else physics.A(batch)
         return padded_signature(Normal(physics, y, self.net.spatial_dims))
+
+    @torch.no_grad()
+    def gain_from_depth(self, drawn: Callable[..., tuple[Tensor, torch.Generator]]) -> float:
+        """In dB, of the untrained network's longer schedule."""
+        deep = replace(self, net=copy.deepcopy(self.net))
+        deep.net.deepen()
+        return statistics.mean(
+            float(self.loss(*drawn("depth", n)) - deep.loss(*drawn("depth", n)))
+            for n in range(_DEPTH_DRAWS)
+        )
 
     def loss(self, batch: Tensor, generator: torch.Generator) -> Tensor:
         """The squared error over that of the smooth fit which the network starts from, in dB."""

@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -35,15 +36,40 @@ from .protocol import contrast, traits_of
 from .proximal import RidgeDenoiser
 from .registry import ARCHITECTURES, architecture_of, arguments_of, register_architecture
 
-# Before training: each number from the first iteration to the last. They were chosen around
-# the grey networks, for downsampling, MRI, inpainting and plain noise together.
-_SHARES = 1.2, 0.7, 0.4, 0.25, 0.12  # aₖ, as in the class's docstring
-_NOISE_FACTORS = 1.5, 1.0  # bₖ
-_WEIGHTS = 0.7, 1.0  # cₖ
-_LEAST_WEIGHTS = 0.01, 0.01  # dₖ
-_RELAXATIONS = 1.4, 1.1, 1.0, 1.0
-_MEMORIES = 0.8, 0.55, 0.55, 0.7  # the damping of the dual variable u: 1 is ADMM, and 0 is HQS
-_MOMENTA = 0.55, 0.55, 0.4, 0.5, 0.4, 0.0
+
+class _Schedule(NamedTuple):
+    """Before training: each number from the first iteration to the last."""
+
+    shares: Sequence[float]  # aₖ, as in the class's docstring
+    noise_factors: Sequence[float]  # bₖ
+    weights: Sequence[float]  # cₖ
+    least_weights: Sequence[float]  # dₖ
+    relaxations: Sequence[float]
+    memories: Sequence[float]  # the damping of the dual variable u: 1 is ADMM, and 0 is HQS
+    momenta: Sequence[float]  # for as many iterations as it has entries, or fewer
+
+
+# Chosen around the grey networks, for downsampling, MRI, inpainting and plain noise together.
+_USUAL = _Schedule(
+    shares=(1.2, 0.7, 0.4, 0.25, 0.12),
+    noise_factors=(1.5, 1.0),
+    weights=(0.7, 1.0),
+    least_weights=(0.01, 0.01),
+    relaxations=(1.4, 1.1, 1.0, 1.0),
+    memories=(0.8, 0.55, 0.55, 0.7),
+    momenta=(0.55, 0.55, 0.4, 0.5, 0.4, 0.0),
+)
+# For a physics that loses most of the image. Rounded from a network trained on eightfold MRI.
+_DEEP = _Schedule(
+    shares=(1.2, 0.75, 0.47, 0.32, 0.23, 0.17, 0.12),
+    noise_factors=(1.5, 1.0, 1.0, 1.0),
+    weights=(0.7, 1.2, 1.2, 1.2),
+    least_weights=(0.006, 0.007),
+    relaxations=(1.6, 1.4, 1.35, 1.25),
+    memories=(0.85, 0.6, 0.63, 0.72),
+    momenta=(0.6, 0.5, 0.5, 0.45, 0.45, 0.5, 0.7, 0.8, 0.8, 0.85, 0.8, 0.45),
+)
+_USUAL_DATA_STEPS, _DEEP_DATA_STEPS = 4, 6
 _REDNESS = 0.1, 0.0, 0.0  # the power of `_RED` that the error's spectrum has along each axis
 _RED = 4.0, 3.7, 3.2, 2.4, 1.2, 0.4, 0.15  # a power spectrum, by frequency bin
 _START_STEPS = 15  # of the smooth fit that the iterations start from
@@ -59,7 +85,8 @@ class UnrolledReconstructor(Recorded):
     deviation `sigma`, in the units of y. `denoiser` is a network, an `AnalysisPrior`, an operator,
     or a name or file of one; by default the shipped network for grey pictures. One for pictures
     takes a volume slice by slice. Each of the `iterations` fits the data by at most `data_steps`
-    conjugate gradients.
+    conjugate gradients. If neither is given they are 6 and 4, which `train_reconstructor` raises to
+    12 and 6 for a physics on which that gains over a decibel.
 
     Iteration k fits the data near z − u, with the weight ρₖ, and denoises the fit plus u at the
     level sₖ, which gives the next z; the dual variable u is what was removed, damped. The fit is
@@ -74,36 +101,51 @@ class UnrolledReconstructor(Recorded):
     torch.Size([1, 1, 16, 16])
     """
 
-    def __init__(self, denoiser: Any = None, iterations: int = 6, *, data_steps: int = 4) -> None:
+    def __init__(
+        self, denoiser: Any = None, iterations: int | None = None, *, data_steps: int | None = None
+    ) -> None:
         super().__init__()
-        require_positive(iterations=iterations, data_steps=data_steps)
-        self.denoiser, self.iterations, self.data_steps = _module(denoiser), iterations, data_steps
+        self.denoiser = _module(denoiser)
         self.spatial_dims = traits_of(self.denoiser).spatial_dims or 2
         self.channels = traits_of(self.denoiser).channels
-        like = next(self.denoiser.parameters(), torch.ones(()))
+        self.may_deepen = iterations is None and data_steps is None
+        self._start_with(
+            _USUAL,
+            len(_USUAL.momenta) if iterations is None else iterations,
+            _USUAL_DATA_STEPS if data_steps is None else data_steps,
+        )
+        # The least and the largest `Normal.signature` in training; zeros stand for any.
+        self.trained_for = nn.Buffer(self.memories.new_zeros(2, 4))
 
-        def learned(schedule: Any, count: int) -> nn.Parameter:
-            values = np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(schedule)), schedule)
+    def deepen(self) -> None:
+        """Start anew around the same denoiser, with the longer schedule for a hard physics."""
+        self._start_with(_DEEP, len(_DEEP.momenta), _DEEP_DATA_STEPS)
+        self.may_deepen = False
+
+    def _start_with(self, schedule: _Schedule, iterations: int, data_steps: int) -> None:
+        require_positive(iterations=iterations, data_steps=data_steps)
+        self.iterations, self.data_steps = iterations, data_steps
+        like = next(self.parameters(), torch.ones(()))
+
+        def learned(knots: Any, count: int) -> nn.Parameter:
+            values = np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(knots)), knots)
             return nn.Parameter(like.new_tensor(values))
 
         fits = iterations + 1
-        self.log_shares = learned(np.log(_SHARES), fits)
-        self.log_noise_factors = learned(np.log(_NOISE_FACTORS), fits)
-        self.log_weights = learned(np.log(_WEIGHTS), fits)
-        self.log_least_weights = learned(np.log(_LEAST_WEIGHTS), fits)
-        self.relaxations = learned(_RELAXATIONS, iterations)
-        self.memories = learned(_MEMORIES, iterations)
-        # Many iterations need less momentum, and would oscillate with all of it.
-        self.momenta = learned(
-            np.multiply(_MOMENTA, min(1, len(_MOMENTA) / iterations)), iterations
-        )
-        self.log_spectra = None
+        self.log_shares = learned(np.log(schedule.shares), fits)
+        self.log_noise_factors = learned(np.log(schedule.noise_factors), fits)
+        self.log_weights = learned(np.log(schedule.weights), fits)
+        self.log_least_weights = learned(np.log(schedule.least_weights), fits)
+        self.relaxations = learned(schedule.relaxations, iterations)
+        self.memories = learned(schedule.memories, iterations)
+        # More iterations need less momentum, and would oscillate with all of it.
+        share = min(1, len(schedule.momenta) / iterations)
+        self.momenta = learned(np.multiply(schedule.momenta, share), iterations)
+        self.log_spectra: nn.Parameter | None = None
         if traits_of(self.denoiser).takes_spectrum:
             red = multilinear.kronecker([like.new_tensor(_RED)] * self.spatial_dims)
             spectra = torch.outer(learned(_REDNESS, iterations).detach(), red.log())
             self.log_spectra = nn.Parameter(spectra)
-        # The least and the largest `Normal.signature` in training; zeros stand for any.
-        self.trained_for = nn.Buffer(like.new_zeros(2, 4))
 
     def forward(
         self,

@@ -81,7 +81,7 @@ def train_reconstructor(add: Add) -> None:
         type=text,
         help="a denoiser, a reconstructor, fast or best; one that suits the images if unset",
     )
-    add("--iterations", type=int | None, help="of a new reconstructor; 6 if unset")
+    add("--iterations", type=int | None, help="of a new reconstructor; 6 or 12 if unset")
     add("--minutes", type=float | None, help="end within this time")
     add("--steps", type=int, default=3000, help="of the optimizer")
     add("--batch-size", type=int | None, help="crops in a step; by their size if unset")
