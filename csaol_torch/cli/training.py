@@ -1,4 +1,4 @@
-"""`csaol train`, `train-denoiser` and `train-reconstructor`."""
+"""`csaol train`, `train-denoiser`, `train-prior` and `train-reconstructor`."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from torch import distributed
 from ..core.files import shortened
 from ..io.images import read_image
 from ..learning.loop import DenoiserResult
-from ..learning.recipes import Learned, learn_denoiser, learn_operator
+from ..learning.recipes import Learned, learn_denoiser, learn_operator, learn_prior
 from ..learning.reconstructor_recipe import learn_reconstructor
 from ..learning.validation import described
 from ..models.files import save
@@ -57,6 +57,15 @@ def train_denoiser(options: Namespace) -> int:
             if str(error).startswith("init "):  # here it is a flag
                 raise ValueError(f"--{error}") from error
             raise
+        return _finish(learned, options, _summary(learned.result))
+
+
+def train_prior(options: Namespace) -> int:
+    files = all_files(options.images)
+    read = [*files, *all_files(options.validation or ()), options.init]
+    settings, sigma = _settings(options, _NETWORK, read), _levels(options)
+    with process_group(settings["device"]) as group:
+        learned = learn_prior(files, sigma=sigma, process_group=group, **settings)
         return _finish(learned, options, _summary(learned.result))
 
 

@@ -20,11 +20,13 @@ from ..models.registry import arguments_of
 from ..nn.adaptive import AdaptiveDenoiser
 from ..nn.loss import CosparseLoss
 from ..nn.operator import AnalysisOperator
+from ..nn.ridge import RidgePrior
 from ..nn.unrolled import UnrolledDenoiser
 from ..optim.sgd import RiemannianSGD
 from ..optim.stopping import RelativeVariation
 from .denoiser import FINE_TUNING_LR, train_denoiser
 from .fit import fit
+from .prior import train_prior
 
 _OPERATOR_PATCHES = {1: (16,), 2: (7, 7), 3: (5, 5, 5)}
 _NETWORK_PATCHES = {1: (9,), 2: (5, 5), 3: (3, 3, 3)}
@@ -155,6 +157,16 @@ def learn_denoiser(
     result = train_denoiser(net.to(device), source, lr=lr, **training)
     provenance.of(net)["init"] = Path(str(init)).name if named else None
     return Learned(net, result, result.skipped)
+
+
+def learn_prior(source: Any, *, init: str, device: torch.device, **training: Any) -> Learned:
+    """`init` is a ridge prior's name or file, or "scratch". Other keywords are `train_prior`'s."""
+    prior = RidgePrior() if init == "scratch" else load(init)
+    if not isinstance(prior, RidgePrior):
+        raise ValueError(f"--init {init} is not a ridge prior; give one, or scratch")
+    result = train_prior(prior.to(device), source, **training)
+    provenance.of(prior)["init"] = None if init == "scratch" else Path(init).name
+    return Learned(prior, result, result.skipped)
 
 
 def _resumed(training: dict[str, Any]) -> Any:

@@ -29,6 +29,9 @@ COMMANDS = {
     "train-reconstructor": Command(
         "training", training.train_reconstructor, "train a network to deblur or to upscale"
     ),
+    "train-prior": Command(
+        "training", training.train_prior, "train a ridge prior, whose restorations converge"
+    ),
     "denoise": Command("restoring", denoising.denoise, "remove noise from a file or a folder"),
     "inpaint": Command("restoring", inverse.inpaint, "fill in missing pixels"),
     "deblur": Command("restoring", inverse.deblur, "deconvolve: undo a known blur"),

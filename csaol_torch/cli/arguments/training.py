@@ -66,6 +66,19 @@ def train_denoiser(add: Add) -> None:
     add("--validation", nargs="+", type=Path, help="images to score; every twentieth if unset")
 
 
+def train_prior(add: Add) -> None:
+    _run(add)
+    add("--init", type=text, default="ridge-v1", help="a prior to fine-tune, or scratch")
+    add("--sigma", nargs="+", type=float, help="a noise level or a range, in the files' units")
+    add("--minutes", type=float | None, help="end within this time")
+    add("--steps", type=int, default=3000, help="of the optimizer")
+    add("--batch-size", type=int | None, help="crops in a step; 2 if unset")
+    add("--crop", type=int | None, help="the edge of a crop; 64 if unset")
+    add("--lr", type=float | None, help="0.04, or 0.01 to fine-tune, if unset")
+    add("--validation", nargs="+", type=Path, help="images to score; every twentieth if unset")
+    shared.learning(add)
+
+
 def train_reconstructor(add: Add) -> None:
     _run(add)
     add("--kernel", type=Path, help="learn to undo this blur, an image or a .npy file")
