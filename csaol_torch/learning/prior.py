@@ -57,7 +57,8 @@ def train_prior(
     keywords are as for `train_denoiser`.
 
     >>> import torch
-    >>> train_prior(RidgePrior(), torch.rand(32, 32).cumsum(0), steps=2, crop=16, progress=False).steps
+    >>> picture = torch.rand(32, 32).cumsum(0)
+    >>> train_prior(RidgePrior(), picture, steps=2, crop=16, progress=False).steps
     2
     """
     schedule = Schedule(steps, minutes, lr, time.perf_counter())

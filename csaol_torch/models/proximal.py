@@ -61,7 +61,8 @@ class RidgeDenoiser(nn.Module):
         return not ops.fused_on_cpu(like)
 
     def forward(self, noisy: Tensor, sigma: Tensor, **solver: Any) -> Tensor:
-        return self.prior.prox(noisy, sigma, **{"tolerance": self.tolerance} | solver)
+        solver.setdefault("tolerance", self.tolerance)
+        return self.prior.prox(noisy, sigma, **solver)
 
     def smooth(self, like: Tensor, sigma: Tensor) -> Smooth:
         """The prior on batches like this one. It takes a volume slice by slice."""

@@ -78,9 +78,8 @@ class AnalysisConv(nn.Module):
         def margins(padding: Padding, span: int) -> tuple[int, int]:
             if isinstance(padding, int):
                 return padding, padding
-            return {"same": borders.margins(span), "valid": (0, 0), "causal": (span - 1, 0)}[
-                padding
-            ]
+            named = {"same": borders.margins(span), "valid": (0, 0), "causal": (span - 1, 0)}
+            return named[padding]
 
         paddings = _paddings(self.padding, self.op.spatial_dims)
         return [margins(*pair) for pair in zip(paddings, self._spans(), strict=True)]
@@ -98,7 +97,7 @@ class AnalysisConv(nn.Module):
         images, taps = require_images(images, self.op.patch_shape), self.op.patch_shape
         if self.in_channels not in (None, images.shape[1]):
             raise ValueError(
-                f"the layer is for {self.in_channels} channels, but the images have {images.shape[1]}"
+                f"the layer is for {self.in_channels} channels, not for {images.shape[1]}"
             )
         sizes, spans = tuple(images.shape[2:]), self._spans()
         axes = zip(sizes, self._margins(), spans, strict=True)
@@ -168,7 +167,7 @@ class AnalysisConv(nn.Module):
 
 
 def _paddings(padding: Padding | Sequence[Padding], axes: int) -> tuple[Padding, ...]:
-    values = tuple(padding) if isinstance(padding, list | tuple) else (padding,) * axes
+    values: Any = tuple(padding) if isinstance(padding, list | tuple) else (padding,) * axes
     known = all(each in _PADDINGS or (isinstance(each, int) and each >= 0) for each in values)
     if len(values) != axes or not known:
         raise ValueError(

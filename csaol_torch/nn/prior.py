@@ -159,7 +159,7 @@ class AnalysisPrior(nn.Module):
         callback: Callback | None = None,
         **kwargs: Any,
     ) -> Tensor:
-        """The minimiser of gamma·R(u) + Σ weight·(u − x)²/2; if R is not convex, a stationary point.
+        """The minimiser of gamma·R(u) + Σ weight·(u − x)²/2, or a stationary point if not convex.
 
         `gamma` is a number, or one for each image, channel or pixel. `weight` has a number for each
         pixel, as its inverse variance or 0 where it is missing, and is 1 by default. The iterations
@@ -175,8 +175,8 @@ class AnalysisPrior(nn.Module):
         x = require_images(x, self.op.patch_shape)
         require_finite(x, "x")
         require_positive(tolerance=tolerance, max_iterations=max_iterations)
-        mapped = isinstance(gamma, Array) and gamma.ndim >= self.op.spatial_dims > 1
-        mapped = mapped and math.prod(gamma.shape[-self.op.spatial_dims :]) > 1
+        shape, axes = getattr(gamma, "shape", ()), self.op.spatial_dims
+        mapped = len(shape) >= axes > 1 and math.prod(shape[-axes:]) > 1
         factor = _for_each_pixel(gamma, x, "gamma") if mapped else noise_levels(gamma, x, "gamma")
         start = x if init is None else require_images(init, self.op.patch_shape, "init")
         if not len(x) or not (factor.requires_grad or factor.any()):

@@ -70,7 +70,7 @@ class RidgePrior(AnalysisPrior, Recorded):
         super().__init__(op, potential="huber", scale=sigma, padding_mode="symmetric")
         self.weak_convexity, self.lipschitz = float(weak_convexity), float(lipschitz)
         self.potentials = nn.Parameter(op.weights[0].new_empty(4, op.filter_count))
-        """The logarithms of each slope's rise, peak and fall, and the logit of the share it loses."""
+        """The logs of each slope's rise, peak and fall, and the logit of the share it loses."""
         self.reset_parameters()
 
     @torch.no_grad()
@@ -82,9 +82,7 @@ class RidgePrior(AnalysisPrior, Recorded):
     def _weights(self, like: Tensor) -> Tensor:
         """As `RidgeStage.weight_shapes` lays them out."""
         real = like.real.new_empty((), dtype=working_dtype(like.real.dtype))
-        with torch.autocast(
-            real.device.type if real.device.type != "meta" else "cpu", enabled=False
-        ):
+        with torch.autocast("cpu" if real.is_meta else real.device.type, enabled=False):
             filters = multilinear.kronecker(self.op.factors_for(real))
             filters = filters - filters.mean(1, keepdim=True)
             rise, peak, fall, lost = self.potentials.to(real)
@@ -109,9 +107,8 @@ class RidgePrior(AnalysisPrior, Recorded):
         x = require_images(x, self.op.patch_shape)
         levels, stage = self._levels(x, sigma), self._stage(x)._replace(quotient=True)
         planes = _planes(_centred(x), levels)
-        values = (planes * ops.stage(planes, self._weights(x), stage, 1, self.padding_mode)).sum(
-            (1, 2, 3)
-        )
+        slopes = ops.stage(planes, self._weights(x), stage, 1, self.padding_mode)
+        values = (planes * slopes).sum((1, 2, 3))
         return (values.view_as(levels) * levels.square()).flatten(1).sum(1)
 
     def grad(self, x: Tensor, sigma: Level | None = None, *args: Any, **kwargs: Any) -> Tensor:
@@ -134,7 +131,7 @@ class RidgePrior(AnalysisPrior, Recorded):
         return Smooth(gradient, hessian_product, self.lipschitz)
 
     def regularisation(self, sigma: Level, contrast: Level) -> tuple[Tensor, Tensor]:
-        """The weight and the level with which the solvers minimise ‖Ax − y‖²/2 + weight·R(x, level).
+        """The weight and the level for the solvers' objective, ‖Ax − y‖²/2 + weight·R(x, level).
 
         A has the norm 1, y has white noise of the level `sigma`, and `contrast` is the standard
         deviation of a first fit. Even without noise, what A loses leaves errors of a share of that.

@@ -49,6 +49,8 @@ def check_adjoint(probe: Tensor, measured: Any, returned: Tensor, strict: bool) 
 def _flat(measurements: Any) -> Tensor:
     """The real numbers of a tensor, or of a list of them."""
     parts = [measurements] if isinstance(measurements, Tensor) else list(measurements)
-    real = (torch.view_as_real(part.resolve_conj()) if part.is_complex() else part for part in parts)
+    real = (
+        torch.view_as_real(part.resolve_conj()) if part.is_complex() else part for part in parts
+    )
     values = torch.cat([part.flatten() for part in real])
     return values.to(working_dtype(values.dtype))

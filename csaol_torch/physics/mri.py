@@ -68,7 +68,7 @@ class CartesianMRI(Physics):
         return self._combined(self._transform(y * self._mask_for(y), True))
 
     def normal(self, x: Tensor) -> Tensor:
-        """A convolution: it needs no shifts of the image, and no transform along a whole readout."""
+        """A convolution: it needs no shifts, and no transform along a whole readout."""
         seen = self._seen_by_coils(x)
         mask = self._mask_for(seen)
         axes = [axis for axis in self.axes if -axis <= mask.ndim and mask.shape[axis] > 1]
