@@ -67,10 +67,11 @@ def train_prior(
     denoiser, skipped = RidgeDenoiser(prior, _TOLERANCE), list[str]()
     objective = WhiteNoise(denoiser, as_range(sigma))
     run = Run(prior, process_group, checkpoint, checkpoint_seconds)
+    held_out = None if validation is None else images_of(validation, 2, None)
     crops = Crops(
         denoiser, images_of(source, 2, skipped if skip_unreadable else None), copies=1, crop=crop,
         batch_size=_BATCH_SIZE if batch_size is None else batch_size, seed=seed,
-        max_bytes=max_bytes, validation=None if validation is None else images_of(validation, 2, None),
+        max_bytes=max_bytes, validation=held_out,
     )  # fmt: skip
     crops.held_out = [central_part(image, _HELD_OUT_EDGE**2) for image in crops.held_out]
     for problem in skipped:

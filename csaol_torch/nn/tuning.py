@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from ..core import cosines
 from ..core.tensors import require_positive
@@ -118,10 +118,9 @@ class TunedNetwork(Network):
         if spectrum is not None:
             return self._adapted(spectrum)
         rows = self.base.to(dtype)[None]
-        # `DistributedDataParallel` waits for a gradient of every parameter, so these get zeros.
-        idle = [each for each in (self.modes, *self.reader) if each.requires_grad]
-        if idle and rows.requires_grad and torch.is_grad_enabled():
-            rows = rows + torch.cat([each.flatten()[:0] for each in idle]).sum()
+        if torch.is_grad_enabled() and distributed.is_available() and distributed.is_initialized():
+            # `DistributedDataParallel` waits for a gradient of every parameter, so these get zeros.
+            rows = rows + sum(idle.flatten()[:0].sum() for idle in (self.modes, *self.reader))
         return rows
 
     def extra_repr(self) -> str:

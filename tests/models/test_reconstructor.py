@@ -86,7 +86,7 @@ def test_volumes_are_taken_whole_or_slice_by_slice(volume, dims):
     assert cs.psnr(net(y, physics, 20.0, spatial_dims=3), clean) > cs.psnr(y, clean) + 1
 
 
-def test_the_data_step_has_the_gradient_of_the_exact_solution():
+def test_the_data_step_is_near_the_exact_solution_and_so_is_its_gradient():
     matrix, z = torch.randn(20, 36).double(), torch.randn(1, 1, 6, 6).double().requires_grad_()
     physics = SimpleNamespace(
         A=lambda x: x.flatten(1) @ matrix.T, A_adjoint=lambda y: (y @ matrix).view(-1, 1, 6, 6)
@@ -95,7 +95,7 @@ def test_the_data_step_has_the_gradient_of_the_exact_solution():
     rho = torch.full((1, 1, 1, 1), 0.5).double().requires_grad_()
     system = matrix.T @ matrix / normal.gain.item() + rho[0, 0] * torch.eye(36)
     exact = torch.linalg.solve(system, (normal.right + rho * z).flatten()).view_as(z)
-    found, incoming = normal.solved(z, rho, 30), torch.randn_like(z)
+    found, incoming = normal.solver(30)(z, rho), torch.randn_like(z)
     assert_near(found, exact, 0.05)
     gradients = [torch.autograd.grad(x, (z, rho), incoming) for x in (found, exact)]
     for pair in zip(*gradients, strict=True):

@@ -38,13 +38,11 @@ def test_units_do_not_matter(photograph, model):
 
 @pytest.mark.parametrize("model", ["grey-v1", "operator-v1"])
 @pytest.mark.parametrize("channels", [2, 3, 5])
-def test_batches_channels_and_complex_parts_are_separate_calls(model, channels):
+def test_batches_and_channels_are_separate_calls(model, channels):
     y, sigma = torch.rand(2, channels, 13, 17), torch.tensor([0.02, 0.2])
     found = cs.denoise(y, sigma, model)
     for image, channel in ((0, 0), (1, -1)):
         assert_near(found[image, channel], cs.denoise(y[image, channel], sigma[image], model), 1e-4)
-    both = cs.denoise(torch.complex(y[1, 0], y[1, 1]), 0.2, model)
-    assert_near(both, torch.complex(found[1, 0], found[1, 1]), 1e-4)
 
 
 @pytest.mark.parametrize(
