@@ -34,7 +34,9 @@ def coil_maps(edge, count):
     """Smooth sensitivities around the picture, whose squares sum to 1."""
     axis = torch.linspace(-1, 1, edge)
     places = torch.polar(torch.ones(count), torch.arange(count) * 2 * math.pi / count)
-    offsets = torch.complex(*torch.meshgrid(axis, axis, indexing="xy")) - 1.5 * places[:, None, None]
+    offsets = (
+        torch.complex(*torch.meshgrid(axis, axis, indexing="xy")) - 1.5 * places[:, None, None]
+    )
     maps = offsets.sgn() / offsets.abs()
     return maps / maps.norm(dim=0)
 
@@ -46,7 +48,9 @@ class ParallelBeam:
         self.edge, self.views, bins = edge, views, math.ceil(edge * 2**0.5) + 2
         axis, angles = torch.arange(edge) - (edge - 1) / 2, torch.arange(views) * math.pi / views
         down, across = (each.flatten() for each in torch.meshgrid(axis, axis, indexing="ij"))
-        places = torch.outer(angles.cos(), across) + torch.outer(angles.sin(), down) + (bins - 1) / 2
+        places = (
+            torch.outer(angles.cos(), across) + torch.outer(angles.sin(), down) + (bins - 1) / 2
+        )
         below, share = places.floor().long() + bins * torch.arange(views)[:, None], places.frac()
         rows, pixels = torch.cat([below, below + 1]), torch.arange(edge**2).repeat(2 * views)
         values = torch.cat([1 - share, share]).flatten() / math.sqrt(views * edge)

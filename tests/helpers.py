@@ -56,6 +56,14 @@ def network(patch=(3, 3), dtype=torch.float32, stages=2, **options):
     return net
 
 
+def small_ridge_prior(seed=0, spread=0.2):
+    """In float64, with every potential off its starting value."""
+    prior = cs.RidgePrior(operator((3, 5), 5, torch.float64, seed))
+    generator = torch.Generator().manual_seed(seed)
+    prior.potentials.data += spread * torch.randn(4, 5, generator=generator)
+    return prior
+
+
 def dense_responses(op, x, mode="reflect", same=True, zero_mean=False):
     """One dense float64 convolution, on borders as NumPy makes them."""
     x, matrix = x.double(), op.matrix().double()

@@ -71,6 +71,10 @@ def test_the_v1_models_give_what_they_gave():
 def test_format_2_gives_what_it_gave(results):
     recorded = load_file(FORMAT_2 / "results.safetensors")
     for name, found in results(FORMAT_2).items():
+        if name == "complex":  # its record depends on the phase, so only the error must hold
+            clean = format_2.colour()[:2].movedim(0, -1)
+            assert (found - clean).norm() < 1.01 * (recorded[name] - clean).norm()
+            continue
         # Format 2's release inverted a curve with a bias, which its record holds.
         assert (found - recorded[name]).abs().max() < (1 if name == "curve" else 0.02), name
 

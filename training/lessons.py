@@ -21,6 +21,7 @@ from csaol_torch.core.padding import pad
 from csaol_torch.data import scenes
 from csaol_torch.data.sensors import log_uniform
 from csaol_torch.learning import mixture
+from csaol_torch.nn.swamped import locally
 
 RANGE = 255
 USUAL = 2, 55  # σ, as the teachers saw it
@@ -188,10 +189,11 @@ def main():
         arguments.noise
     ]
     parts = {"training": (found, arguments.count), "held out": (held_out, arguments.count // 25)}
-    made = {
-        part: list(lessons(make, teacher, scenery, arguments.shape, count, random))
-        for part, (scenery, count) in parts.items()
-    }
+    with locally():
+        made = {
+            part: list(lessons(make, teacher, scenery, arguments.shape, count, random))
+            for part, (scenery, count) in parts.items()
+        }
     with atomic(arguments.out / f"{arguments.name}.pt") as temporary:
         torch.save(made, temporary)
 

@@ -74,6 +74,8 @@ def backend_for(*tensors: Tensor) -> str:
     """What serves these tensors here and now: "cpu", "cuda", "convolutions" or "reference"."""
     _require_known(_forced)
     first = tensors[0]
+    if _forced != "reference" and torch.compiler.is_exporting():
+        return "convolutions"  # with a fifth of the reference's operations
     if _forced == "reference" or first.is_meta or _needs_plain_torch(tensors):
         return "reference"
     if _forced == "convolutions":

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..core.solvers import asks_to_stop
 from ..core.tensors import require_non_negative, require_positive
+from ..nn.swamped import locally
 from ..optim.whitened import WhitenedAdam
 from .best import Best
 from .losses import Losses
@@ -119,7 +120,7 @@ def train(
             )
             for group in optimizer.param_groups:
                 group["lr"] = run.settings["lr"] * rate
-            with torch.enable_grad():
+            with torch.enable_grad(), locally():
                 losses.add(_step(loss(step), optimizer, run))
             bar.update()
             before = spent

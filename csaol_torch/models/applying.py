@@ -12,6 +12,7 @@ from ..core.progress import ProgressCallback, silent
 from ..core.solvers import waits_for
 from ..core.tensors import as_float, by_parts, narrowed, shaped
 from ..nn.network import Network
+from ..nn.swamped import locally
 from .protocol import Denoiser, traits_of
 from .tiling import Tiles, Window, tiles, tiles_for
 
@@ -119,7 +120,9 @@ class _Work(NamedTuple):
         def run(noisy: Tensor, *start: Tensor) -> Tensor:
             # A user's function may work in place, and `noisy` may be the user's image.
             given = noisy if traits.reach else noisy.clone()
-            found = self.model(given, sigma, **extras, **dict(zip(["init"], start, strict=False)))
+            begun = dict(zip(["init"], start, strict=False))
+            with locally():
+                found = self.model(given, sigma, **extras, **begun)
             return _checked(as_float(found), noisy.shape).to(noisy)
 
         return by_parts(run, cut(self.items), *([] if self.starts is None else [cut(self.starts)]))

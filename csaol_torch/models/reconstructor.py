@@ -27,6 +27,7 @@ from ..nn.operator import AnalysisOperator
 from ..nn.prior import AnalysisPrior
 from ..nn.prior_steps import PriorSteps
 from ..nn.ridge import RidgePrior
+from ..nn.swamped import locally
 from ..physics.linear import stated_sigma
 from ..physics.normal import Normal
 from ..physics.terms import LeastSquares
@@ -237,7 +238,8 @@ class UnrolledReconstructor(Recorded):
             power = self.log_spectra[iteration].exp().to(level).view(shares.shape)
             options["spectrum"] = (power / (power * shares).sum()).expand(x.shape[1], *shares.shape)
 
-        return in_phase(lambda part: self.denoiser(part, level, **options), x)
+        with locally():
+            return in_phase(lambda part: self.denoiser(part, level, **options), x)
 
     def _warn_if_unlike(self, normal: Normal) -> None:
         least, most = self.trained_for.to(normal.gain)

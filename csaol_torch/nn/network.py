@@ -13,6 +13,7 @@ from ..kernels.memory import room_for
 from ..kernels.spec import AnyStage
 from .operator import AnalysisOperator, require_images
 from .stages import Stages
+from .swamped import removed_if_swamped
 
 DILATIONS = (1, 2, 1, 3)
 _LARGEST = 1e12
@@ -75,7 +76,8 @@ class Network(Recorded):
         if one_by_one:
             y = y.reshape(-1, self.channels, *y.shape[2:])
         stages = self.packed_stages(spectrum if spectrum is None else spectrum.to(y), y.dtype)
-        removed = self.channels_of(stages.removed(self.planes_of(y)))
+        removed = stages.removed(y := self.planes_of(y))
+        removed = self.channels_of(removed_if_swamped(y, removed) if spectrum is None else removed)
         if one_by_one:
             removed = removed.reshape(noisy.shape)
         return torch.addcmul(noisy, sigma, removed, value=-1).to(noisy.dtype)

@@ -13,7 +13,7 @@ from ..core.tensors import as_batch, as_float, by_parts, working_dtype
 from .checks import check_adjoint, require_linear
 from .linear import Physics
 
-_TOLERANCE = 0.03  # of the conjugate gradients' residual
+_TOLERANCE = 0.003  # of the conjugate gradients' residual; the result jumps where they stop sooner
 _NEARLY_A_PROJECTION, _LEAST_GAIN = 0.9, 1e-3
 _SIGNED_VALUES, _MOST_PROBES = 1024, 16  # one probe of a small image is too much a matter of chance
 

@@ -16,6 +16,8 @@ def test_two_ranks_act_as_one_process_on_the_joined_batch(tmp_path, colour):
     assert not same_weights(first["net"], network())
     assert same_weights(first["unrolled"], second["unrolled"])
     assert not same_weights(first["unrolled"].denoiser, network())
+    assert same_weights(first["shipped"], second["shipped"])
+    assert not same_weights(first["shipped"], cs.load("grey-fast-v4"))
 
     cs.fit(
         alone := operator(), cs.PatchStream(data.camera(), (3, 3)), max_steps=250, progress=False

@@ -27,6 +27,18 @@ def steps(batches, group):
     return torch.cat([*fitted.factors, *stepped.factors]).detach()
 
 
+def under_ddp(name):
+    """A shipped network after two steps of a plain loop, on each rank's own noise."""
+    net = torch.nn.parallel.DistributedDataParallel(cs.load(name))
+    optimizer = torch.optim.SGD(net.parameters(), 1e-3)
+    for step in range(2):
+        optimizer.zero_grad()
+        noisy = cs.add_noise(torch.eye(16)[None, None], 0.1, seed=step + 2 * distributed.get_rank())
+        (net(noisy, 0.1) - torch.eye(16)).square().sum().backward()
+        optimizer.step()
+    return net.module
+
+
 def joined_batches():
     return cs.PatchStream(data.camera(), (3, 3), batch_size=60).take(6)
 
@@ -43,6 +55,7 @@ def main(folder):
         results["unrolled"] = unrolled = cs.UnrolledReconstructor(network(), 2)
         halved = cs.Downsampling(2)
         cs.train_reconstructor(unrolled, data.camera(), halved, steps=3, crop=16, **shared)
+        results["shipped"] = under_ddp("grey-fast-v4")
         torch.save(results | {"op": op, "net": net}, f"{folder}/{rank}.pt")
 
 

@@ -179,3 +179,11 @@ def test_a_new_process_loads_a_reconstructor_without_naming_its_class(net, tmp_p
     cs.save(net, path := tmp_path / "net.safetensors")
     program = "import sys, csaol_torch as cs; print(type(cs.load(sys.argv[1])).__name__)"
     assert python("-c", program, path).stdout.strip() == "UnrolledReconstructor"
+
+
+@pytest.mark.parametrize("physics", [cs.Downsampling(2), cs.CartesianMRI(torch.arange(12) % 3 > 0)])
+def test_it_compiles_as_one_graph(physics):
+    net = cs.UnrolledReconstructor(network(), 1, data_steps=2)
+    y = physics.A(torch.rand(1, 1, 12, 12))
+    compiled = torch.compile(net, fullgraph=True, backend="eager")
+    assert_near(compiled(y, physics, 0.05), net(y, physics, 0.05), 1e-3)

@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import assert_near, operator, same_weights
+from torch.utils.checkpoint import checkpoint
 from torch import nn
 
 import csaol_torch as cs
@@ -94,3 +95,58 @@ def test_priors_and_layers_are_saved(tmp_path, layer):
     loaded, x = cs.load(tmp_path / "layer.safetensors"), torch.randn(1, 1, 12, 12)
     assert same_weights(loaded, layer) and torch.equal(loaded(x), layer(x))
     assert len(list(loaded.parameters())) == len(list(layer.parameters()))
+
+
+@pytest.mark.parametrize("padding", [0, 2, (1, 3)])
+def test_a_number_of_pixels_pads_as_conv2d_does(padding):
+    conv, x = cs.AnalysisConv(operator((3, 2)), padding=padding), torch.randn(2, 9, 8)
+    conv.padding_mode, filters = "zeros", conv.op.matrix().view(-1, 1, *conv.kernel_size)
+    wanted = torch.nn.functional.conv2d(x[:, None], filters, padding=padding).flatten(0, 1)
+    assert_near(z := conv(x), wanted)
+    assert len(z) == 2 * conv.out_channels
+    assert_near((conv.adjoint(z) * x).sum(), z.square().sum())
+
+
+def test_a_causal_layer_never_looks_ahead():
+    conv = cs.AnalysisConv(operator((4,)), padding="causal", dilation=2)
+    x = torch.randn(1, 1, 20)
+    changed = torch.cat([x[..., :3], -x[..., 3:]], 2)
+    assert conv(x).shape[2] == 20 and torch.equal(conv(x)[..., :3], conv(changed)[..., :3])
+    assert (conv(x) != conv(changed))[..., 3].all()
+
+
+@pytest.mark.parametrize("name", ["grey-v2", "operator-v1", "ridge-v1"])
+@torch.no_grad()
+def test_a_global_phase_only_turns_the_result(photograph, name):
+    y = photograph[None, :, :40, :40] + 30 * torch.randn(1, 1, 40, 40, dtype=torch.complex64)
+    mri, turn = cs.CartesianMRI(torch.arange(40) % 3 > 0), torch.tensor(0.8j).exp()
+    calls = [lambda y: cs.denoise(y, 21, name), lambda y: cs.reconstruct(mri(y), mri, 21, name)]
+    calls += [lambda y: cs.load(name)(y, 21)] * (name == "grey-v2")
+    for call in calls:
+        assert_near(call(y * turn), call(y) * turn, 3e-3)
+
+
+def test_complex_filters_are_refused():
+    with pytest.raises(ValueError, match="must be real"):
+        cs.AnalysisOperator.from_factors([torch.randn(4, 3, dtype=torch.complex64)])
+
+
+def test_a_potential_of_ones_own_runs_under_a_checkpoint():
+    prior = cs.AnalysisPrior(operator(), potential=lambda z: (1 + z * z).sqrt(), scale=0.05)
+    x = torch.rand(1, 1, 9, 8, requires_grad=True)
+    results = prior.grad(x), checkpoint(prior.grad, x, use_reentrant=False)
+    assert_near(*(torch.autograd.grad(each.square().sum(), x)[0] for each in results))
+
+
+@pytest.mark.parametrize("sigma", [4, 10, 40])
+@torch.no_grad()
+def test_a_swamped_image_is_near_a_wiener_filter_that_knows_its_spectrum(scene, sigma):
+    clean = (scene[None, :, ::2, ::2] / 255).expand(8, -1, -1, -1)
+    noisy, power = cs.add_noise(clean, sigma), torch.fft.fft2(clean, norm="ortho").abs().square()
+    rings = torch.hypot(*torch.meshgrid(2 * [torch.fft.fftfreq(128) * 128], indexing="ij")).long()
+    power = (rings.flatten().bincount(power[0].flatten()) / rings.flatten().bincount())[rings]
+    gains = torch.where(rings > 0, power / (power + sigma**2), 1)
+    wiener = torch.fft.ifft2(torch.fft.fft2(noisy) * gains).real
+    found = cs.load("grey-v2")(noisy, sigma)
+    assert (found - clean).norm() < 1.15 * (wiener - clean).norm()
+    assert_near(found.mean((2, 3)), noisy.mean((2, 3)), 1e-3)

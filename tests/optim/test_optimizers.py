@@ -131,3 +131,22 @@ def test_whitened_adam_steps_evenly_where_adam_follows_the_strongest_gradients()
             places.append(x.detach().clone())
         conditions.append(torch.linalg.cond(torch.stack(places[800:]).diff(dim=0)))
     assert conditions[0] > 30 and conditions[1] < 5
+
+
+@pytest.mark.parametrize("kind", [cs.RiemannianSGD, cs.RiemannianCG])
+def test_a_closure_alone_takes_the_same_steps(kind):
+    """Lightning's closure computes the cost before it clears the gradients, and detaches it."""
+    ops, loss, batch = [operator(), operator()], cs.CosparseLoss(), torch.randn(50, 3, 3).cumsum(1)
+    usual, wrapped = (kind(op.parameters()) for op in ops)
+
+    def closure():
+        cost = loss(ops[1], batch)
+        wrapped.zero_grad()
+        cost.backward()
+        return cost.detach()
+
+    for _ in range(5):
+        step(usual, lambda: loss(ops[0], batch))
+        wrapped.step(closure=closure)
+    assert_near(ops[1].matrix(), ops[0].matrix())
+    assert loss(ops[1], batch) < loss(operator(), batch)

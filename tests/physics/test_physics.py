@@ -68,3 +68,22 @@ def test_the_weights_of_correlated_noise_are_symmetric_and_whiten_it():
     assert_near((weigh(a) * b).sum(), (a * weigh(b)).sum(), 1e-4)
     beside = (weigh(sample)[..., 1:] * sample[..., :-1]).mean() / sample.var()
     assert sigma == pytest.approx(3, rel=0.02) and abs(beside) < 0.15
+
+
+def test_a_physics_is_a_module_with_what_is_learnable_as_its_parameters():
+    mask, coils = torch.nn.Parameter(torch.rand(6)), torch.randn(2, 5, 6, dtype=torch.complex64)
+    mri, x = cs.CartesianMRI(mask, coils).to(torch.float64), torch.randn(5, 6).double()
+    assert [*mri.parameters()] == [mask] and mri.coils.dtype == torch.complex128
+    assert_near(mri(x), cs.CartesianMRI(torch.ones(6), coils).A(x) * mask)
+    assert_near(mri.normal(x), mri.A_adjoint(mri.A(x)))
+    assert mri.to("meta").coils.is_meta
+
+
+def test_a_learnable_kernel_is_read_at_each_call():
+    kernel, x = torch.nn.Parameter(torch.rand(3, 3)), torch.rand(1, 1, 8, 9)
+    blur = cs.Blur(kernel, (6, 7))
+    for _ in range(2):
+        blur(x).square().sum().backward()
+        torch.optim.SGD(blur.parameters(), 0.01).step()
+    assert kernel.grad.any()
+    assert_near(blur(x), cs.Blur(kernel.detach().clone(), (6, 7))(x))
