@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..core import cosines, multilinear
 from ..core.provenance import Recorded
-from ..core.solvers import Callback, asks_to_stop
+from ..core.solvers import Callback, Pace, asks_to_stop
 from ..core.tensors import (
     Array,
     Level,
@@ -305,7 +305,7 @@ def _module(denoiser: Any) -> nn.Module:
 def start_for(normal: Normal, init: Array | None = None) -> Tensor:
     """A smooth fit to the data, or `init` as a batch."""
     if init is None:
-        return LeastSquares(normal, normal.right).smooth_fit(_START_STEPS)
+        return LeastSquares(normal, normal.right, pace=Pace()).smooth_fit(_START_STEPS)
     if (init := as_float(init)).shape != normal.image.shape:
         wanted = tuple(normal.image.shape)
         raise ValueError(f"init has shape {tuple(init.shape)}, but the image {wanted}")

@@ -91,8 +91,8 @@ def test_the_networks(noisy, make):
 
 
 def test_a_network_on_a_swamped_image(clean):
-    net = cs.load("grey-fast-v4").double()
-    check(net, net, noisy=clean + 3 * torch.randn_like(clean), sigma=number(3.0))
+    net, slope = cs.load("grey-fast-v4").double(), torch.linspace(0, 0.7, EDGE)
+    check(net, net, noisy=slope + torch.randn_like(clean), sigma=number(1.0))
 
 
 def blur(width):

@@ -72,9 +72,9 @@ def test_the_weights_of_correlated_noise_are_symmetric_and_whiten_it():
 
 def test_a_physics_is_a_module_with_what_is_learnable_as_its_parameters():
     mask, coils = torch.nn.Parameter(torch.rand(6)), torch.randn(2, 5, 6, dtype=torch.complex64)
-    mri, x = cs.CartesianMRI(mask, coils).to(torch.float64), torch.randn(5, 6).double()
+    mri, x = cs.CartesianMRI(mask, coils=coils).to(torch.float64), torch.randn(5, 6).double()
     assert [*mri.parameters()] == [mask] and mri.coils.dtype == torch.complex128
-    assert_near(mri(x), cs.CartesianMRI(torch.ones(6), coils).A(x) * mask)
+    assert_near(mri(x), cs.CartesianMRI(torch.ones(6), coils=coils).A(x) * mask)
     assert_near(mri.normal(x), mri.A_adjoint(mri.A(x)))
     assert mri.to("meta").coils.is_meta
 

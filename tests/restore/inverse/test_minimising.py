@@ -53,13 +53,12 @@ def test_counts_are_deconvolved_with_their_flux(clean):
 
 
 def test_more_iterations_change_nothing(clean):
-    mri, counts = cs.CartesianMRI((torch.arange(48) - 24).abs() % 5 < 2, real=True), []
+    mri = cs.CartesianMRI((torch.arange(48) - 24).abs() % 5 < 2, real=True)
+    counts, more = [], []
     y = mri(cs.add_noise(clean, 2))
     usual = cs.reconstruct(y, mri, 2, RIDGE, callback=lambda n, _: counts.append(n))
-    with pytest.warns(cs.ConvergenceWarning):
-        long = cs.reconstruct(
-            y, mri, 2, RIDGE, tolerance=1e-9, max_iterations=len(counts) + 50 - 49
-        )
+    long = cs.reconstruct(y, mri, 2, RIDGE, tolerance=1e-5, callback=lambda n, _: more.append(n))
+    assert len(more) > 2 * len(counts)
     assert abs(cs.psnr(usual, clean) - cs.psnr(long, clean)) < 0.05
 
 
