@@ -1,75 +1,56 @@
 """A trained `UnrolledReconstructor` beside plug-and-play, TV and deepinv's unrolled DnCNN.
 
-Both networks train for the same time, on Train400, and are scored on the middle of Set12's
-pictures. TV's weight is the best one on those same pictures, which favours it.
+Both networks train for the same time, on Berkeley's pictures, and are scored on the middle of
+Set12's. TV's weight is the best one on those same pictures, which favours it.
 """
 
 import functools
 import multiprocessing
 import resource
-import statistics
 import time
 
 import deepinv
-import peers
 import torch
-from common import images, parser, start, table, timed, validation
+from common import images, parser, start, table, timed
+from problems import coil_maps, columns, mean_psnr, measured, middle, squared_norm, total_variation
 
 import csaol_torch as cs
-from csaol_torch.core.solvers import largest_eigenvalue
 from csaol_torch.io.images import image_files
 from csaol_torch.learning.examples import Examples
-from csaol_torch.physics.terms import LeastSquares
 
 EDGE = 64
 WEIGHTS = 0.003, 0.01, 0.03, 0.1, 0.3, 1.0
 
 
 def super_resolution():
-    return cs.Downsampling(2), 5.0
+    return cs.Downsampling(2), 5.0, EDGE
 
 
 def mri():
-    """A quarter of k-space: the middle 8%, and other columns at random."""
-    priority = torch.rand(EDGE, generator=torch.Generator().manual_seed(0))
-    priority[(torch.arange(EDGE) - EDGE // 2).abs() <= 0.04 * EDGE] = 2
-    return cs.CartesianMRI(priority >= priority.topk(EDGE // 4).values[-1], real=True), 2.0
+    return cs.CartesianMRI(columns(EDGE, 4), real=True), 2.0, EDGE
 
 
 def tomography():
-    return deepinv.physics.Tomography(angles=30, img_width=EDGE, normalize=True), 1.0
+    return deepinv.physics.Tomography(angles=30, img_width=EDGE, normalize=True), 1.0, EDGE
 
 
-TASKS = {"super-resolution": super_resolution, "MRI": mri, "CT": tomography}
+def multicoil_mri():
+    """Eight coils and an eighth of k-space. The peers take only small real pictures."""
+    edge = 224
+    return cs.CartesianMRI(columns(edge, 8), coils=coil_maps(edge, 8)), 1.0, edge
 
 
-def measured(physics, clean, sigma, seed=0):
-    y, generator = physics.A(clean), torch.Generator().manual_seed(seed)
-    noise = torch.randn(y.shape, dtype=y.dtype, generator=generator)
-    return y + sigma * noise * (2**0.5 if y.is_complex() else 1)
-
-
-def middle(pictures):
-    corners = [[(size - EDGE) // 2 for size in picture.shape[1:]] for picture in pictures]
-    crops = [x[:, i : i + EDGE, j : j + EDGE] for x, (i, j) in zip(pictures, corners, strict=True)]
-    return torch.stack(crops)
-
-
-def squared_norm(physics):
-    like = torch.zeros(1, 1, EDGE, EDGE)
-    return float(largest_eigenvalue(lambda x: physics.A_adjoint(physics.A(x)), like, 20))
-
-
-def total_variation(y, physics, weight, iterations=300):
-    """From a smooth start, for a physics of any norm."""
-    gain, right = squared_norm(physics), physics.A_adjoint(y)
-    x = LeastSquares(lambda v: physics.A_adjoint(physics.A(v)) / gain, right / gain).smooth_fit()
-    return peers.reconstruct_tv(y, physics, weight, iterations, x, gain)
+TASKS = {
+    "super-resolution": super_resolution,
+    "MRI": mri,
+    "CT": tomography,
+    "multicoil": multicoil_mri,
+}
 
 
 def with_dncnn(physics, sigma, pictures, minutes):
     """deepinv's unrolled half-quadratic splitting, around a DnCNN that is small enough to learn."""
-    gain = squared_norm(physics)
+    gain = squared_norm(physics, torch.zeros(1, 1, EDGE, EDGE))
     scaled = deepinv.physics.LinearPhysics(
         A=lambda x: physics.A(x) / gain**0.5,
         A_adjoint=lambda y: physics.A_adjoint(y) / gain**0.5,
@@ -102,39 +83,38 @@ def with_dncnn(physics, sigma, pictures, minutes):
 
 
 def rows(task, arguments):
-    (physics, sigma), files = task(), image_files(arguments.data / "Train400")
-    files = [path for path in files if path not in files[20::20]]  # those are for `--validate`
-    pictures = (
-        validation(arguments.data) if arguments.validate else images(arguments.data / "Set12")
-    )
-    y = measured(physics, clean := middle(pictures), sigma)
+    physics, sigma, edge = task()
+    files = image_files(arguments.data / ("Train400" if edge == EDGE else "BSDS400"))
+    pictures = [cs.read_image(path).mean(0, keepdim=True) for path in files]
+    held_out, pictures = pictures[20::20], [x for n, x in enumerate(pictures) if n % 20 or not n]
+    tested = held_out if arguments.validate else images(arguments.data / "Set12")
+    y = measured(physics, clean := middle(tested, edge), sigma)
 
     @torch.no_grad()
     def scored(restore):
         restore(y[:1])
         result, seconds = timed(lambda: restore(y))
-        scores = [cs.psnr(*pair, peak=255) for pair in zip(result, clean, strict=True)]
-        return statistics.mean(scores), seconds / len(y)
+        return mean_psnr(result.abs() if result.is_complex() else result, clean), seconds / len(y)
 
     def reconstructed(y):
         return net(y, physics, sigma)
 
     net = cs.UnrolledReconstructor()
-    yield "`reconstruct`", *scored(lambda y: cs.reconstruct(y, physics, sigma, "grey-v2"))
-    each_weight = [functools.partial(total_variation, physics=physics, weight=w) for w in WEIGHTS]
-    yield "TV", *max(map(scored, each_weight))
+    yield "`reconstruct`", *scored(lambda y: cs.reconstruct(y, physics, sigma))
     yield "untrained", *scored(reconstructed)
     cs.train_reconstructor(
-        net, files, physics, sigma=sigma, minutes=arguments.minutes, progress=False
+        net, pictures, physics, sigma=sigma, crop=edge, minutes=arguments.minutes, progress=False
     )
     yield "trained", *scored(reconstructed)
-    peer = with_dncnn(physics, sigma, crops(files), arguments.minutes)
-    yield "deepinv's, with a DnCNN", *scored(peer)
+    if edge == EDGE:
+        weighted = [functools.partial(total_variation, physics=physics, weight=w) for w in WEIGHTS]
+        yield "TV", *max(map(scored, weighted))
+        peer = with_dncnn(physics, sigma, crops(pictures), arguments.minutes)
+        yield "deepinv's, with a DnCNN", *scored(peer)
 
 
-def crops(files):
+def crops(pictures):
     """Batches of two, as `train_reconstructor` takes them."""
-    pictures = [cs.read_image(path) for path in files]
     examples, generator = Examples(pictures, [], [EDGE] * 2), torch.Generator().manual_seed(0)
     while True:
         yield examples.batch(2, generator)

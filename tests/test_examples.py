@@ -66,3 +66,14 @@ def test_onnx(tmp_path):
 def test_deepinv():
     scores = example("with_deepinv")(size=48)
     assert min(scores["prior"], scores["network"]) > scores["measured"] + 10
+
+
+def test_the_energy_of_a_ct_reconstruction_falls_and_settles():
+    energies, scores = example("convergent_ct")(size=32)
+    assert energies[-1] < min(energies[0] / 2, 1.01 * min(energies))
+    assert scores[-1] > scores[0] + 3 and abs(scores[-1] - scores[-10]) < 0.05
+
+
+def test_a_blurs_width_and_a_mask_are_learned():
+    width, before, after = example("learned_physics")(size=32, steps=12)
+    assert abs(width - 1.6) < 0.2 and after > before + 3

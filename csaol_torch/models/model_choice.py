@@ -19,6 +19,8 @@ from .protocol import Denoiser, first_weight, traits_of
 from .proximal import ProximalDenoiser, RidgeDenoiser
 from .reconstructor import UnrolledReconstructor
 
+_RIDGE_TOLERANCE = 0.01  # about the share of the removed noise by which a result may be off
+
 Choice = Denoiser | AnalysisOperator | PathLike | None
 Resolved = Denoiser | Speed
 
@@ -59,7 +61,7 @@ def resolve(choice: Choice, *, with_physics: bool = False) -> Any:
             "the model is a reconstructor, and needs a physics; it can deblur, upscale or inpaint"
         )
     if isinstance(model, RidgePrior):
-        return RidgeDenoiser(model)
+        return RidgeDenoiser(model, _RIDGE_TOLERANCE)
     return ProximalDenoiser(model) if isinstance(model, AnalysisOperator) else model
 
 

@@ -64,12 +64,12 @@ class RidgeDenoiser(nn.Module):
         solver.setdefault("tolerance", self.tolerance)
         return self.prior.prox(noisy, sigma, **solver)
 
-    def smooth(self, like: Tensor, sigma: Tensor) -> Smooth:
+    def smooth(self, like: Tensor, sigma: Tensor, concavity: float) -> Smooth:
         """The prior on batches like this one. It takes a volume slice by slice."""
         if like.ndim == 4:
-            return self.prior.smooth(like, sigma)
+            return self.prior.smooth(like, sigma, concavity=concavity)
         levels = sigma.expand(*like.shape[:3], 1, 1).flatten(1, 2)
-        flat = self.prior.smooth(like.flatten(1, 2), levels)
+        flat = self.prior.smooth(like.flatten(1, 2), levels, concavity=concavity)
 
         def by_slices(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             return lambda *given: function(*(t.flatten(1, 2) for t in given)).reshape(like.shape)

@@ -1,6 +1,6 @@
 """A weakly convex ridge regulariser: an analysis prior with learned potentials."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -20,10 +20,17 @@ _FIRST_PEAK = 0.6  # of the slopes of all potentials together, in σ
 _FIRST_FALL = 1.5  # as in `RidgePrior.potentials`
 
 # Chosen on deblurring, MRI, CT and inpainting together, for pictures that training holds out.
-_OF_NOISE = 1.0
-_OF_CONTRAST = 0.1
-_WEIGHT = 1.0
+_OF_CONTRAST = 0.4
 _LEAST_WEIGHT = 1e-4
+_CONCAVITY = 0.88  # with all of it, what the physics does not see drifts towards a cartoon
+
+
+class Regularisation(NamedTuple):
+    """The solvers' objective is ‖Ax − y‖²/2 + weight·R(x, level, concavity)."""
+
+    weight: Tensor
+    level: Tensor
+    concavity: float
 
 
 class RidgePrior(AnalysisPrior, Recorded):
@@ -43,7 +50,8 @@ class RidgePrior(AnalysisPrior, Recorded):
     Each method takes σ after the image, as deepinv passes its `g_param`: a number, or one for each
     image or channel, in the image's units, and by default `sigma`. Once `train_prior` has run,
     `prox(y, σ)` removes white noise of that level, and R/σ² serves as a negative log-density. The
-    value, the gradient and the Hessian's products never store the responses on a CPU.
+    value, the gradient and the Hessian's products never store the responses on a CPU. With a
+    `concavity` below 1 each slope makes only that share of its fall, and with 0 R is convex.
 
     >>> prior, y = RidgePrior(), torch.rand(2, 1, 16, 16)
     >>> x = prior.prox(y, 0.2)
@@ -79,8 +87,10 @@ class RidgePrior(AnalysisPrior, Recorded):
         self.potentials.zero_()
         self.potentials[3] = _FIRST_FALL
 
-    def _weights(self, like: Tensor) -> Tensor:
+    def _weights(self, like: Tensor, concavity: float) -> Tensor:
         """As `RidgeStage.weight_shapes` lays them out."""
+        if not 0 <= concavity <= 1:
+            raise ValueError(f"concavity must lie between 0 and 1, not {concavity}")
         real = like.real.new_empty((), dtype=working_dtype(like.real.dtype))
         with torch.autocast("cpu" if real.is_meta else real.device.type, enabled=False):
             filters = multilinear.kronecker(self.op.factors_for(real))
@@ -92,7 +102,7 @@ class RidgePrior(AnalysisPrior, Recorded):
         fall = slopes[1] * (self.weak_convexity / bounds[1])
         peak = peak.exp() * (_FIRST_PEAK / len(peak))
         first_knee = peak / rise
-        second_knee = first_knee + lost.sigmoid() * peak / fall
+        second_knee = first_knee + concavity * lost.sigmoid() * peak / fall
         return torch.cat([filters.flatten(), rise + fall, first_knee, -fall, second_knee])
 
     def _stage(self, like: Tensor) -> RidgeStage:
@@ -102,23 +112,38 @@ class RidgePrior(AnalysisPrior, Recorded):
     def _levels(self, like: Tensor, sigma: Level | None) -> Tensor:
         return per_channel(self.scale if sigma is None else sigma, like)
 
-    def forward(self, x: Tensor, sigma: Level | None = None, *args: Any, **kwargs: Any) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        sigma: Level | None = None,
+        *args: Any,
+        concavity: float = 1.0,
+        **kwargs: Any,
+    ) -> Tensor:
         """R for each image of (B, C, H, W)."""
         x = require_images(x, self.op.patch_shape)
         levels, stage = self._levels(x, sigma), self._stage(x)._replace(quotient=True)
         planes = _planes(_centred(x), levels)
-        slopes = ops.stage(planes, self._weights(x), stage, 1, self.padding_mode)
+        slopes = ops.stage(planes, self._weights(x, concavity), stage, 1, self.padding_mode)
         values = (planes * slopes).sum((1, 2, 3))
         return (values.view_as(levels) * levels.square()).flatten(1).sum(1)
 
     def grad(self, x: Tensor, sigma: Level | None = None, *args: Any, **kwargs: Any) -> Tensor:
         """∇R, in one pass that never stores the responses."""
         x = require_images(x, self.op.patch_shape)
-        return self.smooth(x, sigma).gradient(_centred(x)).to(x.dtype)
+        return self.smooth(x, sigma, **kwargs).gradient(_centred(x)).to(x.dtype)
 
-    def smooth(self, like: Tensor, sigma: Level | None = None, *args: Any, **kwargs: Any) -> Smooth:
+    def smooth(
+        self,
+        like: Tensor,
+        sigma: Level | None = None,
+        *args: Any,
+        concavity: float = 1.0,
+        **kwargs: Any,
+    ) -> Smooth:
         """R as a solver takes it, for images like these."""
-        levels, weights, stage = self._levels(like, sigma), self._weights(like), self._stage(like)
+        levels, stage = self._levels(like, sigma), self._stage(like)
+        weights = self._weights(like, concavity)
 
         def gradient(x: Tensor) -> Tensor:
             planes = ops.stage(_planes(x, levels), weights, stage, 1, self.padding_mode)
@@ -130,15 +155,15 @@ class RidgePrior(AnalysisPrior, Recorded):
 
         return Smooth(gradient, hessian_product, self.lipschitz)
 
-    def regularisation(self, sigma: Level, contrast: Level) -> tuple[Tensor, Tensor]:
-        """The weight and the level for the solvers' objective, ‖Ax − y‖²/2 + weight·R(x, level).
+    def regularisation(self, sigma: Level, contrast: Level) -> Regularisation:
+        """The `weight`, `level` and `concavity` of R with which `reconstruct` minimises.
 
         A has the norm 1, y has white noise of the level `sigma`, and `contrast` is the standard
         deviation of a first fit. Even without noise, what A loses leaves errors of a share of that.
         """
         sigma, contrast = torch.as_tensor(sigma), torch.as_tensor(contrast)
-        level = torch.hypot(_OF_NOISE * sigma, _OF_CONTRAST * contrast)
-        return _WEIGHT * (sigma / level).square() + _LEAST_WEIGHT, level
+        level = torch.hypot(sigma, _OF_CONTRAST * contrast)
+        return Regularisation((sigma / level).square() + _LEAST_WEIGHT, level, _CONCAVITY)
 
     def blocks(self) -> list[dict[str, Any]]:
         """Parameter groups for `WhitenedAdam`."""

@@ -38,7 +38,7 @@ def _marked() -> Iterator[None]:
 
 
 def removed_if_swamped(y: Tensor, removed: Tensor) -> Tensor:
-    """What to remove from pictures or volumes y, in σ and of zero mean, given a network's answer."""
+    """What to remove from pictures or volumes y, which are in σ, given a network's answer."""
     if not is_eager(y, removed) or _local.get() or not y.numel():
         return removed
     if y.is_cuda and torch.cuda.is_current_stream_capturing():

@@ -2,8 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import assert_near, operator, same_weights
-from torch.utils.checkpoint import checkpoint
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import csaol_torch as cs
 

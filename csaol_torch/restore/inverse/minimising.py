@@ -18,7 +18,7 @@ from ...nn.proximal import Smooth, is_stationary
 from ...physics.terms import DataTerm, LeastSquares
 from .options import Prior, SolverOptions
 
-_TOLERANCE = 2e-3  # of the objective's gradient, beside the prior's
+_TOLERANCE = 5e-3  # of the objective's gradient, beside the prior's
 _MOST_ITERATIONS = 3000
 _USUAL_ITERATIONS = 100  # at which a progress bar shows two thirds
 
@@ -32,8 +32,9 @@ def minimised(
     ill-conditioned physics as for denoising. A lower bound on x is a stiff penalty within R.
     """
     assert isinstance(prior.model, RidgeDenoiser)
-    weight, level = prior.model.prior.regularisation(options.strength * sigma, prior.spread)
-    smooth = prior.model.smooth(start, level)
+    noise = options.strength * sigma
+    weight, level, concavity = prior.model.prior.regularisation(noise, prior.spread)
+    smooth = prior.model.smooth(start, level, concavity)
     tolerance, most = options.tolerance or _TOLERANCE, options.max_iterations or _MOST_ITERATIONS
     rho, size = weight * smooth.lipschitz, smooth.lipschitz**2 * inner(start, start).detach()
 
