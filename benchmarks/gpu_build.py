@@ -138,6 +138,8 @@ def descent(shapes):
 
 
 def jobs_of(model):
+    if isinstance(model, cs.RidgePrior):  # a GPU runs it on its own convolutions
+        return
     for direction in ("forward", "backward"):
         backward = direction == "backward"
         if isinstance(model, cs.AnalysisOperator):  # every solver runs on Huber potentials

@@ -167,6 +167,8 @@ distil volume-fast-3 volume-fast-2 volume-sources --batch-size 1 --crop 28 32 64
 distil volume-fast-v4 volume-fast-3 volume-sensors $small --steps 1500 --lr 0.015 \
     --from-clean 0.5 --seed 1
 
-train train-prior ridge-v1 "$out/grey" --config training/configs/ridge-v1.yaml
+train train-prior ridge-start "$out/grey" --config training/configs/ridge-start.yaml
+train train-prior ridge-v1 "$out/grey" --config training/configs/ridge-v1.yaml \
+    --init "$out/ridge-start.safetensors"
 
 python training/train_noise_estimator.py --data "$data" --out "$out"

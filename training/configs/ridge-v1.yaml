@@ -1,5 +1,5 @@
-# `csaol train-prior` as it made the shipped ridge-v1; see training/train_shipped.sh.
-init: scratch
-sigma: [10, 45] # grey levels of 8-bit pictures
-steps: 12000
-crop: 96
+# The second run, from the first one's weights. Large crops weigh flat parts as whole pictures do.
+sigma: [18, 32]
+steps: 1500
+crop: 208
+lr: 0.015
