@@ -13,11 +13,10 @@ from jsonargparse import Namespace
 
 from ..core.files import shortened, writing
 from ..core.tensors import require_non_negative
-from ..io.folders import contents, image_files
-from ..io.formats import claimant, suffixes
-from ..io.formats.tiff.writing import ONLY_READ
+from ..io.folders import contents, files_in, image_files
+from ..io.formats import claimant, suffixes, written_in_place_of
 from ..io.info import ImageInfo
-from ..io.named import Image, open_series
+from ..io.named import Image, open_series, stacked
 from ..io.writing import check_format, require_one_file, write_image
 from ..models.defaults import is_speed
 from ..models.files import load
@@ -57,13 +56,13 @@ class FileJobs:
         named = options.model is not None and not is_speed(options.model)
         self.model = load(options.model, device=self.device) if named else options.model
         source, out, folder = options.input, options.out, options.report
-        files = image_files(source)
+        self.stack = _to_stack(source, out) if options.stack else []
+        files = [source] if self.stack else image_files(source)
         inner = [path.resolve() for path in (out, folder) if path and self._inside(path)]
         skipped = {f for f in files if _lies_in(f, inner)}
         # A store, or a series that goes into one file, is a single image.
-        single = not source.is_dir() or (
-            files == [source] and (_is_store(source) or _is_image(out))
-        )
+        whole = files == [source] and (_is_store(source) or _is_image(out))
+        single = whole or not source.is_dir()
         root = source.parent if single else source
         names = {file: file.relative_to(root) for file in files if file not in skipped}
         if not names:
@@ -84,7 +83,7 @@ class FileJobs:
         for source, target in self.targets.items():
             if _names_a_store(target):
                 unknown = [file for file in skipped if not is_remembered(file)]
-                check_store(target, options.overwrite, [*self.targets, *unknown])
+                check_store(target, options.overwrite, [*self.targets, *self.stack, *unknown])
             elif source.is_dir() and not _is_image(target):
                 outputs |= {target / file.name: IMAGE for file in _files_of(source)}
             else:
@@ -95,7 +94,7 @@ class FileJobs:
         lying = [file for image in skipped for file in _files_of(image)]
         at_risk = [f for f in lying if f.resolve() in written and not is_remembered(f)]
         read = [options.get(name) for name in ("model", "noise", "mask", "kernel", "dark", "flat")]
-        originals = [file for image in self.targets for file in _files_of(image)]
+        originals = self.stack or [file for image in self.targets for file in _files_of(image)]
         check_outputs(outputs, options.overwrite, read, [*originals, *at_risk])
 
     @staticmethod
@@ -143,7 +142,11 @@ class FileJobs:
         return int(failures > 0)
 
     def _opened(self, source: Path, plan: Planner, header: Header) -> _Opened:
-        images, target = open_series(source, axes=self.options.axes), self.targets[source]
+        axes, target = self.options.axes, self.targets[source]
+        if self.stack:
+            images: Sequence[Image] = [stacked(source, self.stack, self.options.stack, axes)]
+        else:
+            images = open_series(source, axes=axes)
         require_one_file(
             [check_format(target, like=header(each), dtype=self.dtype) for each in images]
         )
@@ -182,6 +185,13 @@ class FileJobs:
             self._pending.pop(0)()
 
 
+def _to_stack(folder: Path, out: Path) -> list[Path]:
+    """The folder's files, less the results of earlier runs."""
+    if not _is_image(out):
+        raise ValueError(f"--stack makes one image, so --out must name a file, as {out}.ome.tif")
+    return [file for file in files_in(folder) if not is_remembered(file)] or files_in(folder)
+
+
 def _overlaps(device: torch.device) -> bool:
     return device.type != "cpu" or torch.get_num_threads() > 1
 
@@ -213,8 +223,7 @@ def _files_of(image: Path) -> list[Path]:
 
 
 def _writable(path: Path) -> Path:
-    suffix = path.suffix.lower()
-    return path.with_suffix(ONLY_READ[suffix]) if suffix in ONLY_READ else path
+    return path.with_suffix(suffix) if (suffix := written_in_place_of(path)) else path
 
 
 def _dtype(name: str | None) -> Any:

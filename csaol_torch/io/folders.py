@@ -50,6 +50,17 @@ def image_files(path: PathLike) -> list[Path]:
     return found
 
 
+def files_in(folder: Path) -> list[Path]:
+    """The image files in a folder itself, and not those below it."""
+    require_exists(folder)
+    if not folder.is_dir():
+        raise ValueError(f"{folder} is no folder, so it has no files to stack")
+    named = (f for f in sorted(folder.iterdir()) if f.name.lower().endswith(suffixes()))
+    if not (found := [file for file in named if not file.name.startswith(".")]):
+        raise ValueError(f"the folder {folder} itself has no images ({', '.join(suffixes())})")
+    return found
+
+
 def paired_files(sources: Sequence[PathLike], partners: PathLike) -> dict[Path, Path]:
     """Each file of `sources` with the one of its name under `partners`, whatever its extension."""
     files = {file: Path(source) for source in sources for file in image_files(source)}

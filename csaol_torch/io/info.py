@@ -15,6 +15,16 @@ SPATIAL = "ZYX"
 FLIPS = {2: (-1,), 3: (-2, -1), 4: (-2,), 6: (-1,), 7: (-2, -1), 8: (-2,)}
 
 
+def folded(named: str, shape: Sequence[int]) -> str:
+    """`ImageInfo.axes` for named axes. Time takes the place of a missing Z.
+
+    >>> folded("TCYXS", (5, 2, 9, 9, 3))
+    'ZCYXS'
+    """
+    deep = [a for a in "ZT" if a in named and shape[named.index(a)] > 1][:1]
+    return "".join(a if a in "YXS" else "Z" if a in deep else "C" for a in named)
+
+
 @dataclass(frozen=True)
 class ImageInfo:
     """An image file's header.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .formats import format_of, formats
+from .formats import format_of, formats, written_in_place_of
 from .info import SPATIAL, ImageInfo
 
 # What may pass from one format to another, if the target's `HOLDS` lists it.
@@ -51,6 +51,8 @@ def planned(
     path: Path, shape: tuple[int, ...], own: np.dtype, source: ImageInfo | None, dtype: Any
 ) -> ImageInfo:
     """The header for (C, *spatial) values of the type `own`, or an error if none can hold them."""
+    if other := written_in_place_of(path):
+        raise ValueError(f"{path.suffix[1:].upper()} files are only read; write {path.stem}{other}")
     name, chosen = format_of(path, source).NAME, dtype is not None
     if isinstance(dtype, torch.dtype):
         dtype = torch.empty(0, dtype=dtype, device="cpu").numpy().dtype
@@ -83,7 +85,9 @@ def _layout(
     leading = [("C", "S" if channels == 3 else "C", channels)] * (channels > 1)
     shared: dict[str, Any] = {}
     if source and source.shape == shape:
-        shared = {"metadata": {k: v for k, v in source.metadata.items() if k in _SHARED}}
+        shared = {
+            "metadata": {k: v for k, v in source.metadata.items() if k in (*_SHARED, "optics")}
+        }
         if "spacing" in holds:
             shared |= {"spacing": source.spacing, "unit": source.unit}
         if "mosaic" in holds:
@@ -96,7 +100,10 @@ def _layout(
             leading = [*kept, ("S", "S", channels // math.prod(n for *_, n in kept))]
         if leading and leading[-1][1] == "S":
             space.append(("S", "S", leading.pop()[2] + alpha))
-    axes, named, stored = zip(*leading, *space, strict=True)
+    entries = [*leading, *space]
+    if source and source.shape == shape and "axes" in holds and source.named.endswith("YX"):
+        entries.sort(key=lambda entry: (entry[0] == "S", source.named.find(entry[1])))
+    axes, named, stored = zip(*entries, strict=True)
     return ImageInfo(
         path, name, dtype, stored, "".join(axes), alpha, named="".join(named), **shared
     )

@@ -13,14 +13,17 @@ from ..core.axes import completed
 from ..core.extras import needed
 from ..core.files import PathLike
 from ..core.tensors import Array, as_float
+from .folders import files_in
 from .formats import formats
+from .formats import stack as stacks
 from .info import ImageInfo
 from .reading import alpha_of, reading, series_in, values_of
 
 
 @dataclass(frozen=True)
 class Image:
-    """One series of a file, in the file's own order of axes, upright and without alpha.
+    """One series of a file, in the file's own order of axes, upright and without alpha. In
+    HDF5 and the makers' formats, Y and X are moved to the end.
 
     `axes` has a letter for each axis: T is time; Z, Y and X are space; C counts unrelated channels
     and S a pixel's colour samples; P counts positions or other separate images. `info` is the
@@ -57,7 +60,7 @@ class Image:
         return self.unflattened(values_of(self.info)) if self.values is None else self.values
 
     def lazy(self) -> Any:
-        """The values as a Dask array. Zarr, MRC, .npy and plain TIFF are read piece by piece."""
+        """The values as a Dask array. Most formats are read piece by piece."""
         dask = needed("dask.array", "zarr", "a lazy image")
         stored = self.stored()
         chunks = getattr(stored, "chunks", "auto")
@@ -134,13 +137,28 @@ def open_series(path: PathLike, *, axes: str | None = None) -> Sequence[Image]:
     return images if axes is None else [image.with_axes(axes) for image in images]
 
 
-def open_image(path: PathLike, *, axes: str | None = None, series: int | None = None) -> Image:
+def stacked(folder: Path, files: Sequence[Path], axis: str, axes: str | None = None) -> Image:
+    """These files of a folder as one image. `axes` are those of one file, or of the whole."""
+    axis = axis.upper()
+    own = axes and axes.upper().replace(axis, "", 1)
+    images = [open_image(file.absolute(), axes=own) for file in stacks.in_order(files, axis)]
+    return Image(stacks.header_of(folder, images, axis))
+
+
+def open_image(
+    path: PathLike, *, axes: str | None = None, series: int | None = None, stack: str | None = None
+) -> Image:
     """A file as an `Image` with named axes, from its header. No pixel is read yet.
 
     The extension of `path` tells the format. `axes`, such as "TZYX", overrides the file's names;
     without either, the pages of a grey TIFF are taken for Z. `series` counts from 0, and is needed
     if the file has several. A damaged file raises a ValueError that names it.
+
+    With `stack`, "T", "Z" or "C", the numbered files of a folder are one image along that axis. A
+    gap in their numbers, or a file that is unlike the others, raises a ValueError.
     """
+    if stack is not None:
+        return stacked(Path(path), files_in(Path(path)), stack, axes)
     found = open_series(path)
     if series is None and len(found) > 1 or not 0 <= (series or 0) < len(found):
         raise ValueError(f"{path} holds {len(found)} series; choose one, or use open_series")

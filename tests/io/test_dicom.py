@@ -1,3 +1,4 @@
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
@@ -51,9 +52,9 @@ def test_a_mixed_folder_is_done_whole_and_says_what_it_skipped(tmp_path, stack, 
     first = write_series(folder := tmp_path / "scan", stack[:4])
     second = write_series(folder, stack[4:, :32], "IM{}")
     cs.write_image(folder / "a.png", stack[0])
-    (folder / "a.czi").write_text("x")
+    (folder / "a.oib").write_text("x")
     assert (
-        "skipped 1 file of no known image format: a.czi"
+        "skipped 1 file of no known image format: a.oib"
         in csaol("denoise", folder, "--out", tmp_path / "out").err
     )
     assert len(list((tmp_path / "out").iterdir())) == 9
@@ -185,3 +186,17 @@ def test_every_encoding_that_is_read_is_written(tmp_path, name):
     path = pydicom.data.get_testdata_file(f"{name}.dcm", download=False)
     cs.write_image(out := tmp_path / "a.dcm", cs.open_image(path))
     assert np.array_equal(pydicom.dcmread(out).pixel_array, pydicom.dcmread(path).pixel_array)
+
+
+@pytest.mark.parametrize(
+    "syntax, lossless", [("JPEGExtended12Bit", False), ("JPEGLosslessSV1", True)]
+)
+def test_jpeg_of_twelve_bits_is_read(tmp_path, stack, syntax, lossless):
+    (file,) = write_series(tmp_path / "scan", stack[:1])
+    cards = pydicom.dcmread(file)
+    coded = imagecodecs.jpeg8_encode(stack[0], 100, lossless=lossless, bitspersample=12)
+    cards.PixelData = pydicom.encaps.encapsulate([coded])
+    cards.file_meta.TransferSyntaxUID = getattr(pydicom.uid, syntax)
+    cards["PixelData"].is_undefined_length = True
+    cards.save_as(file)
+    assert np.abs(cs.read_image(file)[0].numpy() + 1024 - stack[0]).max() <= 2 * (not lossless)

@@ -169,3 +169,11 @@ def test_packed_fits_stays_packed_and_loses_nothing(tmp_path, stack, dtype):
     with fits.open(out) as new:
         assert isinstance(new[1], fits.CompImageHDU) and new[1].header["BUNIT"] == "adu"
         assert np.array_equal(new[1].data, values)
+
+
+def test_a_zipped_map_is_read_and_written_zipped(tmp_path):
+    values = np.arange(120, dtype="float32").reshape(4, 5, 6)
+    mrcfile.new(tmp_path / "a.map.gz", values, "gzip").close()
+    cs.write_image(tmp_path / "b.map.gz", cs.open_image(tmp_path / "a.map.gz"))
+    assert (tmp_path / "b.map.gz").read_bytes()[:2] == b"\x1f\x8b"
+    assert np.array_equal(mrcfile.read(tmp_path / "b.map.gz"), values)

@@ -189,3 +189,10 @@ def test_an_ome_description_that_breaks_off_is_refused(tmp_path, stack, refused)
     tifffile.imwrite(path := tmp_path / "a.ome.tif", stack, metadata={"axes": "TYX"})
     tifffile.tiffcomment(path, tifffile.tiffcomment(path)[:-60])
     refused(path, "OME-XML is truncated")
+
+
+def test_pages_with_a_grey_palette_keep_their_axis(tmp_path):
+    greys = np.tile(np.arange(256, dtype="uint16") * 257, (3, 1))
+    tifffile.imwrite(tmp_path / "a.tif", np.ones((5, 8, 9), "uint8"), colormap=greys, metadata=None)
+    cs.write_image(tmp_path / "b.tif", image := cs.open_image(tmp_path / "a.tif"))
+    assert cs.open_image(tmp_path / "b.tif").axes == image.axes == "ZYX"

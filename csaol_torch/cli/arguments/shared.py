@@ -88,6 +88,7 @@ def restoring(add: Add, sigma: str, masked: str) -> None:
     add("--mask", type=Path, help=f"an image in which white marks what to {masked}")
     nodata(add)
     axes(add)
+    add("--stack", type=text, help="T, Z or C: a folder's numbered files are one image along it")
     add("--report", type=Path, help="a folder for before, after and residual pictures, and the fit")
     add("--tile", type=int | None, help="the edge of a tile; chosen by the size if unset")
     add("--scheduler", type=text, help="a dask.distributed cluster's address, for --out X.zarr")

@@ -12,8 +12,9 @@ from ..info import ImageInfo
 
 
 class Format(Protocol):
-    """What such a module defines. It may add:
+    """What such a module defines. Without `encode`, results go to OME-TIFF. It may add:
 
+    - `ONLY_READ`: suffixes that are not written, each with the one that is written in its place.
     - `HOLDS`: what it takes over from other formats; see `io.layouts`.
     - `require_fits(info)` to refuse a planned file, and `loses(info)` to name what that will lack.
     - `series(path)` and `encode_series(path, pairs)`, if a file may hold several images,
@@ -43,6 +44,16 @@ def formats() -> dict[str, Format]:
 
 def suffixes() -> tuple[str, ...]:
     return tuple(suffix for module in formats().values() for suffix in module.SUFFIXES)
+
+
+def written_in_place_of(path: Path) -> str | None:
+    """The suffix that a result gets, if files with this one are only read."""
+    suffix = path.suffix.lower()
+    for module in formats().values():
+        if suffix in module.SUFFIXES:
+            usual = None if hasattr(module, "encode") else ".ome.tif"
+            return getattr(module, "ONLY_READ", {}).get(suffix, usual)
+    return None
 
 
 def claimant(folder: Path) -> Any:

@@ -1,6 +1,5 @@
 """FITS, through astropy. Each science image is a series, and all other units are copied."""
 
-import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,19 +11,11 @@ import numpy as np
 from ...core.extras import needed
 from .. import mosaics
 from ..info import SPATIAL, ImageInfo
+from ..names import is_science
 
 NAME = "fits"
 SUFFIXES = (".fits", ".fit", ".fts", ".fits.gz", ".fz")
 HOLDS = ("mosaic",)
-# The words in the names of extensions that describe an image's pixels, and of calibration frames.
-_DESCRIBING = re.compile(
-    r"(ERR|ERROR|I?VAR|INVVAR|VARIANCE|COVAR|STAT|SIG|SIGMA|STD|STDDEV|RMS|UNC|UNCERT|UNCERTAINTY"
-    r"|R?NOISE|WHT|WGT|WEIGHT|W(?=MAP)|(PIXEL|GROUP)?DQ|QUAL|QUALITY|(BIT|PIX)?MASK|MSK|FLAG|BPM"
-    r"|BADPIX|CON|CTX|CONTEXT|COVERAGE|AREA|N?SAMP|(EXP)?TIME|EXP(?=MAP)|WCSDVARR|D2IMARR|WAVE"
-    r"|WAVELENGTH|PSF|SEG|SEGM|SEGMENTATION)(S|MAP|IMG)?"
-)
-_CALIBRATING = re.compile(r"(BKG|BKGD|BACKGROUND|FLAT|FLATFIELD|DARK|BIAS)(MAP|IMG)?")
-_CALIBRATED = {"SUB", "SUBTRACTED", "CORR", "CORRECTED"}
 # Capture programs differ in their names for the offsets of a colour mosaic.
 _ROW_OFFSETS, _COLUMN_OFFSETS = ("YBAYROFF", "BAYOFFY"), ("XBAYROFF", "BAYOFFX")
 _AXES = {"STOKES": "C", "RGB": "C", "TIME": "T", "UTC": "T"}  # by CTYPE
@@ -48,23 +39,11 @@ def _open(path: Path) -> Iterator[Any]:
 def series(path: Path) -> list[ImageInfo]:
     with _open(path) as units:
         images = [n for n, unit in enumerate(units) if unit.is_image and len(unit.shape) > 1]
-        science = [n for n in images if _is_science(units[n].name)]
+        science = [n for n in images if is_science(units[n].name)]
         science = science or [n for n in images if units[n].name == units[images[0]].name]
         if not science:
             raise ValueError("it holds no image")
         return [_header(path, units, index) for index in science]
-
-
-def _is_science(name: str) -> bool:
-    """
-    >>> [_is_science(name) for name in ("SIGNAL", "VAR_POISSON", "EXPOSURE2", "FLAT1", "BKG_SUB")]
-    [True, False, True, False, True]
-    """
-    words = re.findall("D2IMARR|[A-Z]+", name.upper())
-    # Without a number, it is a map of the exposure time.
-    describing = name.upper() in ("EXP", "EXPOSURE") or any(map(_DESCRIBING.fullmatch, words))
-    calibrating = any(map(_CALIBRATING.fullmatch, words)) and not _CALIBRATED.intersection(words)
-    return not (describing or calibrating)
 
 
 def header(path: Path) -> ImageInfo:

@@ -11,7 +11,7 @@ from ..info import SPATIAL, ImageInfo
 from ..units import LENGTHS, in_one_unit
 
 NAME = "mrc"
-SUFFIXES = (".mrc", ".mrcs", ".map", ".rec", ".st", ".ali")
+SUFFIXES = (".mrc", ".mrcs", ".map", ".map.gz", ".mrc.gz", ".rec", ".st", ".ali")
 HOLDS = ("axes", "spacing")
 _TYPES = ("int8", "uint8", "int16", "uint16", "float16", "float32", "complex64")
 # These follow from the new values.
@@ -23,7 +23,8 @@ _IMOD_STAMP, _IMOD_FIELDS, _SIGNED = 1146047817, slice(40, 48), 1
 def _mapped(path: Path) -> Any:
     """Microscopes often leave out the map ID and the stamp, so only the values must be whole."""
     with warnings.catch_warnings(record=True, action="always") as complaints:
-        file = needed("mrcfile", "mrc", "MRC files").mmap(path, permissive=True)
+        library = needed("mrcfile", "mrc", "MRC files")
+        file = (library.open if _is_zipped(path) else library.mmap)(path, permissive=True)
     # Those of other threads were recorded too.
     for other in (each for each in complaints if "mrcfile" not in each.filename):
         warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
@@ -33,6 +34,10 @@ def _mapped(path: Path) -> Any:
             f"it is truncated or damaged: {complaints[-1].message if complaints else ''}"
         )
     return file
+
+
+def _is_zipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
 
 
 def _imod_flags(fields: Any) -> int | None:
@@ -71,6 +76,8 @@ def header(path: Path) -> ImageInfo:
 
 def opened(info: ImageInfo) -> np.ndarray:
     with _mapped(info.path) as file:
+        if _is_zipped(info.path):
+            return file.data.view(_dtype(file))
         return np.memmap(info.path, _dtype(file), "r", file.data.offset, file.data.shape)
 
 
@@ -94,7 +101,8 @@ def encode(path: Path, stored: np.ndarray, info: ImageInfo) -> None:
     # mrcfile widens unsigned bytes to 16 bits. Where the source had bytes, they stay bytes.
     as_bytes = old is not None and old.mode == 0 and stored.dtype == np.uint8
     values = stored.view(np.int8) if as_bytes else stored
-    with needed("mrcfile", "mrc", "MRC files").new(path, values) as file:
+    compression = "gzip" if _is_zipped(path) else None
+    with needed("mrcfile", "mrc", "MRC files").new(path, values, compression) as file:
         if old is not None:
             if info.metadata["extended"] is not None:
                 file.set_extended_header(info.metadata["extended"])

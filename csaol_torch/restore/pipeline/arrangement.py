@@ -13,6 +13,7 @@ from ...core.tensors import require_layout, require_positive, shaped
 
 Spacing = Mapping[str, float] | Sequence[float] | None
 Region = tuple[slice, ...]
+_LEAST_PICTURE, _LEAST_SPECTRUM = 8, 256  # pixels a side; channels
 _CUBIC = 2.0  # voxels up to this many times as deep as wide are always taken as a volume
 
 
@@ -40,9 +41,10 @@ class Arrangement:
         axes, steps = checked(axes, shape), steps_of(axes.upper(), spacing)
 
         def where(letters: str) -> tuple[int, ...]:
-            return tuple(n for letter in letters for n, name in enumerate(axes) if name == letter)
+            return tuple(n for letter in letters for n, role in enumerate(roles) if role == letter)
 
-        depth = [axis for axis in where("ZT") if shape[axis] > 1 and "Y" in axes][:1]
+        roles = _roles(axes, shape)
+        depth = [axis for axis in where("ZT") if shape[axis] > 1 and "Y" in roles][:1]
         space = [*depth, *sorted(where("YX"))]
         frames = bool(depth) and axes[depth[0]] == "T"
         known = [] if frames else [steps[axes[axis]] for axis in space if axes[axis] in steps]
@@ -129,6 +131,21 @@ class Arrangement:
                 index = index * shape[axis] + starts[axis]
             place.append(index)
         return [*place, *(starts[axis] for axis in self.space)]
+
+
+def _roles(axes: str, shape: Sequence[int]) -> str:
+    """What each axis serves as, where Y and X span no picture.
+
+    >>> _roles("TZYX", (5, 40, 1, 40)), _roles("CYX", (2048, 2, 2))
+    ('TYZX', 'XZY')
+    """
+    sizes = dict(zip(axes, shape, strict=True))
+    if sizes.get("Y", 1) == 1 < sizes.get("Z", 1):  # the rows of an XZ scan lie along Z
+        return axes.translate(str.maketrans("YZ", "ZY"))
+    few = sorted(axes) == sorted("CYX") and max(sizes["Y"], sizes["X"]) < _LEAST_PICTURE
+    if few and sizes["C"] >= _LEAST_SPECTRUM:  # a few spectra have neighbours only along them
+        return axes.translate(str.maketrans("YXC", "ZYX"))
+    return axes
 
 
 def steps_of(axes: str, spacing: Spacing) -> dict[str, float]:

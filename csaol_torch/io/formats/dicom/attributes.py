@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ....core.extras import needed
+from . import jpeg
 
 # For each element that may hold the pixels, those of its padding value and of that range's limit.
 _PADDING = {
@@ -111,4 +112,5 @@ def is_padding(dataset: Any, raw: np.ndarray) -> np.ndarray:
 
 def raw_frames(dataset: Any) -> np.ndarray:
     """(frames, values), as stored."""
+    jpeg.register(library())
     return dataset.pixel_array.reshape(frame_count(dataset), -1)

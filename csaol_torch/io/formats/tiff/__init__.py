@@ -5,6 +5,7 @@ from .writing import encode, encode_series, loses, require_fits
 
 NAME = "tiff"
 SUFFIXES = (".tif", ".tiff", ".btf", ".lsm", ".dng")
+ONLY_READ = {".lsm": ".ome.tif", ".dng": ".tif"}
 HOLDS = (
     "alpha", "samples", "axes", "spacing", "channel_names", "dpi", "icc_profile", "nodata", "mosaic"
 )  # fmt: skip

@@ -91,7 +91,7 @@ def _header(path: Path, file: tifffile.TiffFile, found: list[Any], index: int | 
         shape, axes = ((*shape, 3), axes + "S") if palette.shape[1] == 3 else (shape, axes)
     if (table := cfa.light_table(page)) is not None:
         dtype = table.dtype
-    colour = photometric in _COLOUR
+    colour = photometric in _COLOUR and (palette is None or palette.shape[1] > 1)
     alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA
     metadata["premultiplied"] = alpha and page.extrasamples[-1] == EXTRASAMPLE.ASSOCALPHA
     metadata["axes"] = axes

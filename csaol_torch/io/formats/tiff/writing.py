@@ -10,7 +10,6 @@ import tifffile
 from ...info import ImageInfo
 from . import cfa, geo, ome, tags
 
-ONLY_READ = {".lsm": ".ome.tif", ".dng": ".tif"}  # and what is written in their place
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _MOST_BYTES = 2**32 - 2**25  # above this, offsets need BigTIFF
 
@@ -26,9 +25,6 @@ def _kind(info: ImageInfo) -> str:
 
 
 def require_fits(info: ImageInfo) -> None:
-    if (suffix := info.path.suffix.lower()) in ONLY_READ:
-        other = f"{info.path.stem}{ONLY_READ[suffix]}"
-        raise ValueError(f"{suffix[1:].upper()} files are only read; write {other}")
     if ".ome" in info.path.suffixes and _kind(info) != "ome":
         raise ValueError(f"OME-TIFF cannot hold {info.dtype} values; write float32")
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ....core.extras import needed
-from ...info import ImageInfo
+from ...info import ImageInfo, folded
 from ...units import in_one_unit
 from ..npy import guessed_axes
 
@@ -51,9 +51,7 @@ def header(path: Path) -> ImageInfo:
     letters = {"time": "T", "channel": "C", "band": "C"} | {a.lower(): a for a in "TCZYX"}
     given = "".join(letters.get(str(name).lower(), "P") for name in dims or ())
     if known := "Y" in given and "X" in given:
-        named = given
-        deep = [a for a in "ZT" if a in named and array.shape[named.index(a)] > 1][:1]
-        axes = "".join(a if a in "YX" else "Z" if a in deep else "C" for a in named)
+        axes, named = folded(given, array.shape), given
     spacing, unit = in_one_unit(steps)
     dtype = np.dtype(np.uint8 if array.dtype == np.bool_ else array.dtype).newbyteorder("=")
     return ImageInfo(
