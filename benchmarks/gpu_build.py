@@ -195,12 +195,13 @@ def main():
     options.add_argument("--only", default="", help="build only for users whose name has this")
     arguments, failures = options.parse_args(), []
     torch.set_num_threads(1)  # a forked child cannot use its parent's threads
+    os.environ["CUDA_CACHE_DISABLE"] = "1"  # before NVRTC loads; what it has cached prints no log
     import triton
 
     print(f"torch {torch.__version__}, NVRTC {compiler.version()}, Triton {triton.__version__}")
     jobs = {job: users for job, users in all_jobs().items() if arguments.only in " ".join(users)}
     with tempfile.TemporaryDirectory() as cache:
-        os.environ.update(TRITON_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1")
+        os.environ["TRITON_CACHE_DIR"] = cache
         header = ["used by", "kernel", "pass", "GPU", "seconds", "registers", "spilled bytes"]
         table(header, rows(jobs, arguments.architectures, failures))
     sys.exit("\n".join(failures) or 0)

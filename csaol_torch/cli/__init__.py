@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import sys
 import warnings
 from argparse import ArgumentError
@@ -14,6 +15,9 @@ from .messages import MISTAKES, report
 def program() -> None:
     """`main` as a process of its own. Searching torch's objects for garbage would take a second."""
     gc.set_threshold(100_000)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a Windows pipe's code page lacks most letters
+            stream.reconfigure(errors="backslashreplace")
     status = main()
     gc.freeze()
     sys.exit(status)

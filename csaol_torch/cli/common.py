@@ -1,4 +1,4 @@
-"""What the commands share: the device, the ranks, and the input files."""
+"""What the commands share: the ranks and the input files."""
 
 import atexit
 import gc
@@ -14,25 +14,6 @@ from tqdm import tqdm
 
 from ..io.images import image_files
 from .messages import MISTAKES, report
-
-
-def choose_device(name: str | None) -> torch.device:
-    """The device asked for, or CUDA if there is one. Under torchrun each rank has its own GPU."""
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError:
-        raise ValueError(f"{name!r} is not a device; try cpu, cuda or cuda:1") from None
-    if device.type == "cpu":
-        return device
-    found = torch.accelerator.current_accelerator(check_available=True)
-    count = torch.accelerator.device_count() if found and found.type == device.type else 0
-    index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
-    if index >= count:
-        raise ValueError(
-            f"{device.type}:{index} was asked for, but torch finds {count or 'no'} "
-            f"{device.type.upper()} device{'s' * (count > 1)} here; use --device cpu"
-        )
-    return torch.device(device.type, index)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from ..models.files import save
 from ..nn.operator import AnalysisOperator
 from ..noise.white import add_noise
 from ..restore.api import denoise
-from .common import choose_device
+from .devices import choose_device
 from .outputs import MODEL, PLOT, check_outputs
 
 _SIGMA = 25.0

@@ -13,7 +13,8 @@ from ..core.tensors import require_positive
 from ..data.patches import PatchStream
 from ..data.sources import spatial_dims_of
 from ..dictionary.learn import METHODS, learn_dictionary
-from .common import all_files, choose_device
+from .common import all_files
+from .devices import choose_device
 from .outputs import IMAGE, PLOT, check_outputs
 
 _PATCHES = {1: (32,), 2: (8, 8), 3: (4, 4, 4)}

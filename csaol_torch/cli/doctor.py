@@ -4,7 +4,6 @@ import functools
 import importlib.metadata
 import os
 import platform
-import time
 import warnings
 from collections.abc import Callable
 
@@ -22,8 +21,7 @@ from ..models.files import load
 from ..models.proximal import ProximalDenoiser
 from ..nn.operator import AnalysisOperator
 from ..nn.prior import AnalysisPrior
-from ..restore.api import denoise
-from .common import choose_device
+from .devices import choose_device, seconds_to_denoise
 
 _PACKAGES = "torch", "numpy", "llvmlite", "numba", "cuda-bindings", "triton"
 _VARIABLES = "CSAOL_BACKEND", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS"
@@ -134,10 +132,4 @@ def _fitting(device: torch.device) -> str:
 
 
 def _timing(device: torch.device) -> str:
-    generator = torch.Generator().manual_seed(0)
-    noisy, times = torch.randn(_TIMED_EDGE, _TIMED_EDGE, generator=generator).to(device), []
-    for _ in range(4):
-        began = time.perf_counter()
-        denoise(noisy, 1.0).cpu()
-        times.append(time.perf_counter() - began)
-    return f"{1e3 * min(times):.1f} ms"
+    return f"{1e3 * seconds_to_denoise(device, _TIMED_EDGE):.1f} ms"

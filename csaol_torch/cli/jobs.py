@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from jsonargparse import Namespace
 
+from ..core.devices import holding
 from ..core.files import shortened, writing
 from ..core.tensors import require_non_negative
 from ..io.folders import contents, files_in, image_files
@@ -22,7 +23,8 @@ from ..models.defaults import is_speed
 from ..models.files import load
 from . import reports
 from .ahead import OneAhead
-from .common import choose_device, for_each_file
+from .common import for_each_file
+from .devices import choose_device
 from .messages import report
 from .outputs import IMAGE, Kind, check_outputs, check_store, is_remembered, remember
 
@@ -159,7 +161,8 @@ class FileJobs:
             return _Opened(images, members, [plan(i.with_values(i.read())) for i in images])
 
         def late(image: Image) -> Image:
-            return plan(image.with_values(image.read().to(self.device)))()
+            values = image.read()
+            return plan(image.with_values(values.to(holding(values.dtype, self.device))))()
 
         return _Opened(images, members, [functools.partial(late, image) for image in images])
 

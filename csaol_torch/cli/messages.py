@@ -1,5 +1,6 @@
 """One-line results, errors and warnings."""
 
+import contextlib
 import sys
 
 from tqdm import tqdm
@@ -16,5 +17,6 @@ def report(kind: str, problem: object) -> None:
 
 
 def say(line: str) -> None:
-    """Print without tearing a progress bar."""
-    tqdm.write(line, file=sys.stdout)
+    """Print without tearing a progress bar. A reader that has left must not cost the result."""
+    with contextlib.suppress(BrokenPipeError):
+        tqdm.write(line, file=sys.stdout)

@@ -20,7 +20,8 @@ from ..models.files import load
 from ..models.tiling import window
 from ..noise.white import add_noise
 from ..restore.api import denoise_with_report
-from .common import all_files, choose_device, for_each_file
+from .common import all_files, for_each_file
+from .devices import choose_device
 from .restoring import noise_of
 
 _SCORES = ("noisy_psnr", "psnr", "ssim", "seconds")

@@ -13,7 +13,8 @@ from ..learning.recipes import Learned, learn_denoiser, learn_operator, learn_pr
 from ..learning.reconstructor_recipe import learn_reconstructor
 from ..learning.validation import described
 from ..models.files import save
-from .common import all_files, choose_device, process_group
+from .common import all_files, process_group
+from .devices import choose_device
 from .outputs import MODEL, check_outputs
 
 _SHARED = "batch_size lr seed resume checkpoint_seconds"

@@ -6,7 +6,6 @@ import os
 import secrets
 import shutil
 import sys
-import tempfile
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -43,12 +42,16 @@ def _check_place(path: Path) -> None:
     folder = next(filter(os.path.lexists, path.absolute().parents), path)
     if not folder.is_dir():
         raise NotADirectoryError(errno.ENOTDIR, "is a file, so nothing can go in it", str(folder))
+    # Not by `tempfile`, which on Windows takes a refusal for a name in use, and tries without end.
+    probe = folder / _hidden_name()
     try:
-        with tempfile.TemporaryFile(buffering=0, prefix=".", dir=folder) as probe:
-            probe.write(b"\0")
+        probe.write_bytes(b"\0")
     except OSError as error:
         reason = f"nothing can be written in {folder}: {error.strerror}"
         raise OSError(error.errno, reason, str(path)) from None
+    finally:
+        with suppress(OSError):
+            probe.unlink()
 
 
 def shortened(name: str, spare: int) -> str:

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .devices import adaptively_pooled
+
 POOLS: dict[int, Any] = {1: F.avg_pool1d, 2: F.avg_pool2d, 3: F.avg_pool3d}
 INTERPOLATIONS = {1: "linear", 2: "bilinear", 3: "trilinear"}
 
@@ -15,9 +17,8 @@ def filled(values: Tensor, weights: Tensor) -> Tensor:
     dims, sizes = values.ndim - 2, values.shape[2:]
     if weights.all() or max(sizes) == 1:
         return values
-    pool: Any = (F.adaptive_avg_pool1d, F.adaptive_avg_pool2d, F.adaptive_avg_pool3d)[dims - 1]
     halves = [(n + 1) // 2 for n in sizes]
-    sums, shares = pool(values * weights, halves), pool(weights.to(values), halves)
+    sums, shares = (adaptively_pooled(t, halves) for t in (values * weights, weights.to(values)))
     coarse = filled(sums / shares.clamp(min=1e-30), shares > 0)
     closed = F.interpolate(coarse, sizes, mode=INTERPOLATIONS[dims])
     return torch.where(weights > 0, values, closed)
@@ -42,6 +43,10 @@ def _closed(values: Tensor, known: Tensor) -> Tensor:
 
 def pooled(batch: Tensor, edge: int) -> Tensor:
     """The means of blocks of `edge` pixels a side; the last ones may be cut short."""
+    if batch.ndim == 5:  # in two passes, since on CUDA one has no deterministic gradient
+        planes = pooled(batch.flatten(1, 2), edge).unflatten(1, batch.shape[1:3])
+        means = F.avg_pool2d(planes.flatten(3), (min(edge, batch.shape[2]), 1), ceil_mode=True)
+        return means.unflatten(3, planes.shape[3:])
     return POOLS[batch.ndim - 2](batch, [min(edge, n) for n in batch.shape[2:]], ceil_mode=True)
 
 

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .devices import has_double
+
 Array = Tensor | np.ndarray
 Level = float | Sequence[float] | Array
 
@@ -27,7 +29,8 @@ def as_float(values: Any) -> Tensor:
     if values.itemsize < 4 or not values.numel():
         return single
     least, most = single.aminmax()
-    return values.double() if max(-least, most) > _LARGEST_SINGLE else single
+    large = max(-least, most) > _LARGEST_SINGLE and has_double(values.device)
+    return values.double() if large else single
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:

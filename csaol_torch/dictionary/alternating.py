@@ -30,7 +30,7 @@ def alternate(
     Samples stand in for the atoms that `start` lacks.
     """
     generator = torch.Generator().manual_seed(seed)
-    pilot = rows.pilot().double()
+    pilot = rows.pilot().cpu().double()
     if not (unit := float(pilot.square().mean().sqrt())):
         raise ValueError("the samples are all zeros, which gives nothing to learn from")
     weight = 0.5 if penalty is None else penalty / unit

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..core.devices import holding
 from .symmetric import Pairs
 
 _BLOCK = 8  # coordinates whose products go into one matrix product
@@ -24,7 +25,7 @@ class Cumulant(NamedTuple):
 
 def whitening(pilot: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, W such that (y − mean)·W is white, and W's inverse; flat directions are dropped."""
-    pilot = pilot.double()
+    pilot = pilot.to(holding(torch.float64, pilot.device)).double()
     mean = pilot.mean(0)
     variances, axes = torch.linalg.eigh((pilot - mean).T @ (pilot - mean) / len(pilot))
     kept = variances > _NO_VARIANCE * variances[-1].clamp(min=0)
@@ -47,7 +48,7 @@ def fourth_cumulant(batches: Iterable[Tensor], start: tuple[Tensor, Tensor, Tens
     sums = [mean.new_zeros(2, len(rows), pairs.count - column) for rows, column in blocks]
     squares, counts = mean.new_zeros(2, pairs.count), [0, 0]
     for batch in batches:
-        white = ((batch.double() - mean) @ whiten).float()
+        white = ((batch.to(mean.device).double() - mean) @ whiten).float()
         for chunk in white.tensor_split(2 + 2 * (len(white) * pairs.count // (2 * _CHUNK_VALUES))):
             y, half = chunk.T.contiguous(), int(counts[1] < counts[0])
             products = torch.cat([y[k] * y[k:] for k in range(pairs.size)])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..core.devices import holding
 from ..core.tensors import Array, as_float, require_finite
 from . import sos, subspace
 from .limits import require_within_limits
@@ -44,8 +45,8 @@ def decompose_tensor(
     require_finite(tensor, "the tensor")
     if tensor.is_complex() or not tensor.any():
         raise ValueError("the tensor must be real, and not all zeros")
-    pairs, generator = Pairs(len(tensor), tensor.device), torch.Generator().manual_seed(seed)
-    matrix = tensor.double()
+    matrix = tensor.to(holding(torch.float64, tensor.device)).double()
+    pairs, generator = Pairs(len(tensor), matrix.device), torch.Generator().manual_seed(seed)
     for _ in range(2):
         matrix = pairs.pack(matrix + matrix.mT).movedim(-1, 0) / 2
     matrix = pairs.symmetrized(matrix, pairs.monomials())
@@ -57,4 +58,6 @@ def decompose_tensor(
         units = subspace.components(pairs, vectors[:, values.abs().topk(rank).indices], generator)
         weights, units = subspace.refined(pairs, matrix, units, gaussian=False)
     order = weights.abs().argsort(descending=True)
-    return Decomposition(weights[order].to(tensor), units[order].to(tensor))
+    return Decomposition(
+        *(each[order].to(tensor.dtype).to(tensor.device) for each in (weights, units))
+    )

@@ -79,6 +79,7 @@ def learn_dictionary(
         require_within_limits(first, start[1].shape[1], atoms, "directions of variance")
         batches = tqdm(rows, "summing moments", total=0, unit=" batches", disable=not progress)
         found = atoms_of(fourth_cumulant(batches, start), atoms, first, seed, first == method)
+        found = found.to(rows.dtype).to(rows.device)
     elif init is not None:
         found = normalize(checked_atoms(init, rows.size, "init").to(rows.device))
         if len(found) > atoms:

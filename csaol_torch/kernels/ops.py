@@ -9,7 +9,7 @@ from ..core import filling
 from ..core.tensors import working_dtype
 from . import convolutions, reference
 from .choice import FUSED, backend_for, confirmed, is_eager, kernels
-from .spec import AnyStage, PriorStage, RidgeStage, prior_stage_of
+from .spec import AnyStage, DenseStage, PriorStage, RidgeStage, prior_stage_of
 
 _ARGUMENTS = "str backend, str influence, int[] shape, int dilation, str mode"
 _library = torch.library.Library("csaol", "DEF")
@@ -26,7 +26,14 @@ _ops = torch.ops.csaol
 def backend_of(operation: str, spec: AnyStage | RidgeStage, x: Tensor, *others: Tensor) -> str:
     """What runs a "stage" or a "step" on these tensors, and its derivative if that is wanted."""
     case = x.dtype, _learns(x, *others), spec.kind, *spec.as_integers()
-    return confirmed(backend_for(x, *others), operation, x.device, *case)
+    backend = backend_for(x, *others)
+    if (
+        backend == "cuda"
+        and isinstance(spec, DenseStage)
+        and torch.are_deterministic_algorithms_enabled()
+    ):
+        backend = "convolutions"  # the dense stage's sums are atomic
+    return confirmed(backend, operation, x.device, *case)
 
 
 def in_plain_torch(backend: str) -> Any:

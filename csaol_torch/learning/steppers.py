@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core import oblique
+from ..core.devices import has_double
 from ..core.tensors import require_finite
 from ..kernels import descent, search
 from ..kernels.choice import backend_for, confirmed, kernels
@@ -56,7 +57,7 @@ class SearchStepper:
     ) -> None:
         self.op, self.loss, self.optimizer, self.run = op, loss, optimizer, run
         first = op.weights[0]
-        dtype = torch.float32 if first.is_mps else torch.float64
+        dtype = torch.float64 if has_double(first.device) else torch.float32
         self.point = torch.cat(
             [oblique.normalize(w.detach().to(dtype)).flatten() for w in op.weights]
         )

@@ -23,7 +23,7 @@ def measured_score(ratios: Sequence[Tensor]) -> Score:
     """The mean in dB of each image's squared error after denoising over that before."""
     if not ratios:
         return Score(0.0, None)
-    decibels = -10 * float(torch.stack(list(ratios)).double().log10().mean())
+    decibels = -10 * float(torch.stack(list(ratios)).cpu().double().log10().mean())
     return Score(decibels, decibels if math.isfinite(decibels) else None)
 
 

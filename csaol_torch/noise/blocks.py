@@ -146,7 +146,7 @@ def runs(image: Tensor, length: int, most: int) -> np.ndarray:
     values = image.flatten()
     count = len(values) // length
     every = values[: count * length].view(count, length)
-    return every[:: count // most * 2 + 1].double().numpy(force=True)
+    return every[:: count // most * 2 + 1].cpu().double().numpy(force=True)
 
 
 def apart(tiles: np.ndarray, edge: int) -> np.ndarray:

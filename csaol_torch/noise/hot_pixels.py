@@ -30,7 +30,7 @@ def find(
             some = suspects[start : start + _MOST_SUSPECTS]
             around = torch.as_tensor(_neighbourhoods(some, plane), device=batch.device)
             hot, median = _judged(
-                batch.take(around).numpy(force=True), sigmas[some // size], isolation
+                batch.view(-1)[around].numpy(force=True), sigmas[some // size], isolation
             )
             places.append(some[hot])
             medians.append(median[hot])
@@ -57,7 +57,7 @@ def find_clusters(batch: Tensor, sigmas: np.ndarray, isolation: float) -> np.nda
         for some in peaks.view(-1).nonzero()[:, 0].split(_MOST_SUSPECTS):
             places = some.numpy(force=True)
             around = some.new_tensor(_neighbourhoods(places, plane, 2))
-            values = image.take(around).numpy(force=True)
+            values = image.view(-1)[around].numpy(force=True)
             values *= np.sign(values[:, centre] - np.median(values, 1))[:, None]  # cold ones too
             near = np.sort(values[:, inner], 1)
             ground = np.hstack([near[:, :5], values[:, ~inner]])

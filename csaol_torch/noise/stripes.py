@@ -11,6 +11,7 @@ import torch
 from scipy import fft, linalg, ndimage
 from torch import Tensor
 
+from ..core.devices import median_along
 from ..core.smoothing import blurred
 
 LEAST_SIZE = 32  # pixels, along the stripes and across them
@@ -65,12 +66,12 @@ def column_steps(pictures: Tensor) -> tuple[Tensor, Tensor]:
     """
     steps = pictures.diff(dim=-1)
     known = steps.isfinite()
-    level = steps.nanmedian(-2, keepdim=True).values.nan_to_num_(0, 0, 0)
+    level = median_along(steps, -2).unsqueeze(-2).nan_to_num_(0, 0, 0)
     steps = torch.where(known, steps, level)
     for _ in range(2):
         squares = (steps - level).square_()
         scatter = blurred(squares, 5, 2).add_(squares, alpha=0.1)
-        usual = scatter.flatten(-2)[..., ::7].median(-1).values[..., None, None]
+        usual = median_along(scatter.flatten(-2)[..., ::7], -1)[..., None, None]
         least = 0.05 * usual + 1e-4 * scatter.mean((-1, -2), keepdim=True) + 1e-30
         weights = known * least / (scatter + least)
         totals = torch.stack([half.sum(-2) for half in weights.chunk(2, -2)]).clamp_(min=1e-12)

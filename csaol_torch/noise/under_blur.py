@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.devices import median_along
 from . import blocks, hot_pixels
 from .bins import Bins
 from .families.gaussian import Gaussian
@@ -41,7 +42,7 @@ def without_defects(part: Tensor) -> Tensor:
     mean."""
     if part.ndim < 3 or part.is_complex() or part.shape[-1] < 2:
         return part
-    rough = part.diff().abs().flatten(1).nanmedian(1).values.nan_to_num().numpy(force=True)
+    rough = median_along(part.diff().abs().flatten(1), 1).nan_to_num().numpy(force=True)
     if len(hot := hot_pixels.find_clusters(part[None], rough, hot_pixels.ISOLATION)):
         places = torch.as_tensor(hot, device=part.device)
         part = part.flatten().index_fill(0, places, torch.nan).view(part.shape)

@@ -53,7 +53,7 @@ class Measurements:
         at = self.clipped.nonzero(as_tuple=True)
         limits, steps = self.values[at], self.clipped[at] * self.deviations[at]
         z = ((prediction[at] - limits) / steps).nan_to_num_().clamp_(-_FAR, _FAR)
-        mills = torch.exp(-z.square() / 2 - torch.special.log_ndtr(z)) / math.sqrt(2 * math.pi)
+        mills = math.sqrt(2 / math.pi) * torch.exp(-z.square() / 2) / torch.erfc(-z / math.sqrt(2))
         return type(self)(
             self.values.index_put(at, limits + steps * (z + 1 / (mills + z))),
             weights.index_put(at, weights[at] * mills * (mills + z) * (z < _FAR)),

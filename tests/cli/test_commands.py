@@ -50,8 +50,9 @@ def test_show_gives_no_condition_number_for_dense_stages(csaol):
 )
 def test_configs_load_and_flags_win(config):
     command = "train" if config.stem in ("default", "paper") else "train-denoiser"
+    command = "train-prior" if config.stem.startswith("ridge") else command
     options = parse([command, "a", "--batch-size", "3", "--out", "b", "--config", str(config)])[1]
-    assert options.batch_size == 3 and (options.filters or options.init)
+    assert options.batch_size == 3 and (options.get("filters") or options.init)
 
 
 def test_the_papers_settings_reach_the_fit(csaol, folder, tmp_path):

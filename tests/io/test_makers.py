@@ -43,11 +43,12 @@ CASES = {
     ),
     "a.ims": Case(makers.write_imaris, noisy(2, 2, 3, 24, 32), "TCZYX", dict.fromkeys("ZYX", 0.25)),
     "a.sdt": Case(
-        lambda path, x: makers.write_sdt(path, x.transpose(1, 2, 0)), noisy(8, 24, 32), "CYX", {}, None
+        lambda path, x: makers.write_sdt(path, x.transpose(1, 2, 0)),
+        noisy(8, 24, 32), "CYX", {}, None,
     ),
     "a.ptu": Case(
         lambda path, x: makers.write_ptu(path, x.transpose(1, 2, 0)[None, :, :, None]),
-        noisy(6, 24, 32, level=12), "CYX", {"Y": 0.4, "X": 0.4},
+        noisy(6, 24, 32), "CYX", {"Y": 0.4, "X": 0.4},
     ),
     "a.avi": Case(
         lambda path, x: makers.write_video(path, x, "rawvideo", "gray"),
@@ -75,7 +76,7 @@ def assert_described(image, case):
 
 
 def test_a_file_is_read_whole_and_in_pieces(made):
-    (path, case), image = made, cs.open_image(made[0])
+    case, image = made[1], cs.open_image(made[0])
     assert_described(image, case)
     assert np.array_equal(image.read(), case.values) and image.info.dtype == case.values.dtype
     region = tuple(slice(size // 2, size - (size > 4)) for size in image.shape)

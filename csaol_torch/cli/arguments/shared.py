@@ -14,7 +14,7 @@ def text(value: object) -> str:
 
 
 def running(add: Add) -> None:
-    add("--device", type=text, help="cpu, cuda, cuda:1 and so on; CUDA if there is one")
+    add("--device", type=text, help="cpu, cuda, cuda:1 or mps; the fastest if unset")
     add("--quiet", action="store_true", help="show no progress")
 
 

@@ -2,14 +2,17 @@
 
 After each parallel operation torch's OpenMP workers spin for a while, and would take the cores
 from threads of our own. So the kernels run on those very workers where torch exposes them. They do
-not survive a fork, so a forked child uses ordinary threads.
+not survive a fork, so a forked child uses a pool of ordinary threads.
 """
 
 import ctypes
+import functools
 import os
+import sys
 from array import array
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,11 +22,37 @@ from .compiler import Routine
 from .simd import BEGUN, FINISHED, SHARES
 
 _Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_parallel: Any = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-if _parallel is not None:
-    _parallel.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
-    _parallel.restype = None
+
+
+def _team() -> Callable[[Any, int | None, int], None] | None:
+    """What calls a C function with one argument on so many of torch's workers."""
+    if sys.platform == "win32":
+        if not (library := Path(torch.__file__).with_name("lib") / "libiomp5md.dll").exists():
+            return None
+        runtime: Any = ctypes.CDLL(str(library))
+        runtime._vcomp_fork.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p
+
+        def fork(function: Any, argument: int | None, count: int) -> None:
+            runtime._vcomp_set_num_threads(count)
+            runtime._vcomp_fork(True, 1, function, argument)
+
+        return fork
+    parallel: Any = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if parallel is None:
+        return None
+    parallel.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    parallel.restype = None
+    return lambda function, argument, count: parallel(function, argument, count, 0)
+
+
+_parallel: Any = _team()
 _process = os.getpid()
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has lost its parent's threads."""
+    return ThreadPoolExecutor(os.cpu_count(), "csaol")
 
 
 def has_team() -> bool:
@@ -50,7 +79,7 @@ class BoundRoutine:
         if (shares := self.values[SHARES]) == 1:
             self.routine.call(self.address)
         elif has_team():
-            _parallel(self.routine.address, self.address, shares, 0)
+            _parallel(self.routine.address, self.address, shares)
         else:
             run(lambda _: self.routine.call(self.address), shares)
 
@@ -59,10 +88,6 @@ def run(task: Callable[[int], None], count: int) -> None:
     """Call `task(0)` to `task(count − 1)` at once. The tasks should release the GIL."""
     if count == 1:
         return task(0)
-    if not has_team():
-        with ThreadPoolExecutor(count) as pool:
-            list(pool.map(task, range(count)))
-        return None
     waiting, failures = iter(range(count)), []
 
     def work(_: object) -> None:
@@ -72,7 +97,12 @@ def run(task: Callable[[int], None], count: int) -> None:
         except BaseException as failure:  # ctypes would swallow it, Ctrl-C included
             failures.append(failure)
 
-    _parallel(_Work(work), None, count, 0)
+    if has_team():
+        _parallel(_Work(work), None, count)
+    else:
+        helpers = [_pool(os.getpid()).submit(work, None) for _ in range(count - 1)]
+        work(None)
+        wait([helper for helper in helpers if not helper.cancel()])
     if failures:
         raise failures[0]
     return None

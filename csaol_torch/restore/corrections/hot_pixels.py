@@ -66,7 +66,7 @@ class MarkedHotPixels(HotPixels):
         piece.findings.hot_pixels += len(places)
         result = inner(piece.but(valid=piece.counted(piece.but(hot=hot)))).values.contiguous()
         if not self.repaired:
-            result.view(-1)[hot] = piece.values.take(hot)
+            result.view(-1)[hot] = piece.values.flatten()[hot]
         return piece.but(values=result)
 
 

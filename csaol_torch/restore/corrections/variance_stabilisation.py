@@ -80,7 +80,7 @@ class VarianceStabilisation(Correction):
                         torch.where(noisy < law.floor, noisy, clean, out=clean)
         # The inverse would not give a hot pixel its very value, so it is put back out here.
         if (hot := outcome.hot) is not None and not self.repaired:
-            result.view(-1)[hot] = piece.values.take(hot)
+            result.view(-1)[hot] = piece.values.flatten()[hot]
         return piece.but(values=result, hot=hot)
 
     def noise_after(self, noise: NoiseModel) -> NoiseModel:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
+from ...core.devices import holding
 from ...core.progress import ProgressCallback, silent
 from ...core.tensors import as_float
 from ...kernels.memory import give_back
@@ -63,6 +64,7 @@ class Blocks:
         mask: torch.Tensor | None = None,
     ) -> Self:
         dtype = np.result_type(dtype, np.float32)
+        device = holding(_like(dtype, "cpu").dtype, device)
         request = request.fitted_to(shape, _like(dtype, device))
         stated = request.stated_noises(shape)
         if any(noise.sigma_map is not None for noises in stated for noise in noises):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.devices import holding
 from ...core.progress import Progress, ProgressCallback, progress_callback, silent, subinterval
 from ...core.tensors import Array, as_float, require_finite, working_dtype
 from ...io.info import ImageInfo
@@ -63,7 +64,8 @@ class Work(NamedTuple):
             header, values, mask = request.result_header(image), image.read(), known_in(image, mask)
         else:
             header, values = None, as_float(image)
-        like = values.new_empty(0, dtype=working_dtype(values.dtype), device=device)
+        dtype = working_dtype(values.dtype)
+        like = values.new_empty(0, dtype=dtype, device=holding(dtype, device or values.device))
         request = request.fitted_to(values.shape, like)
         if request.nodata is not None and values.itemsize < 4:  # as half precision has rounded it
             request = request.but(nodata=values.new_tensor(request.nodata).item())

@@ -8,12 +8,12 @@ likelihood; for a rigid specimen that is zero.
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from ...core.devices import adaptively_pooled
 from . import warping
 from .details import Details, rims
 
@@ -91,7 +91,7 @@ def _aligned(frames: Tensor, shifts: Tensor, displacements: Tensor | None) -> Al
 def _equations(aligned: Aligned, grid: Sequence[int], details: Details) -> _Equations:
     (frames, inside), mean = aligned, aligned.mean()
     dims, count = len(grid), len(frames)
-    pool: Any = F.adaptive_avg_pool2d if dims == 2 else F.adaptive_avg_pool3d
+    pool = adaptively_pooled
     slopes = torch.stack([_slope(mean, axis) for axis in range(1, dims + 1)])
     differences = (frames - mean) * inside
     # A cell counts for less if its frames differ by more than their noise.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ...core.devices import median_along
 from .details import Details
 
 _SURE = 5.5  # a peak this many deviations high does not come from chance
@@ -87,7 +88,7 @@ def _speed(waves: Tensor, sizes: Sequence[int], limits: Sequence[int]) -> Tensor
 
 
 def _deviations(maps: Tensor) -> Tensor:
-    return 1.48 * maps.flatten(1)[:, ::7].abs().median(1).values
+    return 1.48 * median_along(maps.flatten(1)[:, ::7].abs(), 1)
 
 
 def _ramps(shifts: Tensor, sizes: Sequence[int]) -> Tensor:

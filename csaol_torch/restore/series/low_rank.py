@@ -122,7 +122,7 @@ def _levels(white: Tensor, whitening: Whitening) -> Tensor:
     A fit that is too low there would fill the rank with noise, so it is raised, within limits.
     """
     finest = window(slice(size // 2, None) for size in white.shape[-2:])
-    energies = white[finest].square().flatten(2).sum(2).quantile(0.5, 1)
+    energies = white[finest].square().flatten(2).sum(2).cpu().quantile(0.5, 1).to(white.device)
     expected = whitening.variances[finest].sum() * (1 - 1 / white.shape[1])
     return (energies / expected).clamp_(1, _MOST_LEVEL)
 

@@ -77,7 +77,7 @@ class Statistics(NamedTuple):
 def _mean_level(noise: NoiseModel, channel: int, values: Tensor) -> float:
     own = noise.for_channels([channel])
     factor = 1 if own.sigma_map is None else own.sigma_map.double().square().mean().sqrt()
-    return float(own.laws[0].deviation(values.double()).square().mean().sqrt() * factor)
+    return float(own.laws[0].deviation(values.cpu().double()).square().mean().sqrt() * factor)
 
 
 @dataclass(frozen=True, eq=False)
