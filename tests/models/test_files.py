@@ -11,6 +11,7 @@ import csaol_torch as cs
 from csaol_torch.models.files import shipped_models
 
 SHIPPED = {
+    "ridge-v1": "7c82bd2a57e0959c",
     "grey-v3": "4921b7ef70381942",
     "grey-fast-v4": "4f872c87614fbbcb",
     "rgb-v4": "959d9220dfbe2599",
