@@ -109,12 +109,12 @@ def inverse(arguments):
 
 @torch.no_grad()
 def plug_and_play(arguments):
-    """Proximal gradients on fourfold MRI, with a network at a fixed σ in the place of `prox`."""
+    """Gradient descent on inpainting, with a network's residual as the prior's gradient (RED)."""
     clean, net = problems.middle(tested(arguments, "Set12"), 128)[:3], cs.load("grey-v2")
-    physics = cs.CartesianMRI(problems.columns(128, 4), real=True)
-    x = physics.A_adjoint(y := problems.measured(physics, clean, 2.0))
+    physics = cs.Masking(torch.rand(128, 128, generator=torch.Generator().manual_seed(0)) < 0.3)
+    x = cs.reconstruct(y := problems.measured(physics, clean, 5.0), physics, 5.0, net)
     for iteration in range(1, LATER + 1):
-        x = net(x - physics.A_adjoint(physics.A(x) - y), 10.0)
+        x = x - physics.A_adjoint(physics.A(x) - y) - 0.1 * (x - net(x, 13.0))
         if iteration in (50, 200, 1000, LATER):
             yield iteration, f"{problems.mean_psnr(x, clean):.2f}"
 

@@ -21,7 +21,8 @@ from ..models.files import load
 from ..models.proximal import ProximalDenoiser
 from ..nn.operator import AnalysisOperator
 from ..nn.prior import AnalysisPrior
-from .devices import choose_device, seconds_to_denoise
+from ..restore.execute.device_choice import seconds_to_denoise
+from .devices import choose_device
 
 _PACKAGES = "torch", "numpy", "llvmlite", "numba", "cuda-bindings", "triton"
 _VARIABLES = "CSAOL_BACKEND", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS"

@@ -70,7 +70,8 @@ class TrainingChart(_Chart):
     def plot(self, history: History, seconds: float) -> None:
         loss, *others = plots = self._blank(2 if history.gains else 1)
         loss.set_title("Error on the training data (lower is better)", **self._text)
-        loss.set_xlim(0, 1.05 * seconds)
+        reached = [points[-1][0] for points in (history.losses, history.gains) if points]
+        loss.set_xlim(0, 1.05 * max([seconds, *reached]))  # a step or a score may overrun
         plots[-1].set_xlabel("seconds", **self._text)
         # A single step's error tells more about its crops than about the network.
         if len(losses := np.array(history.losses[:])):

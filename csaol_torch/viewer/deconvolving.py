@@ -12,14 +12,13 @@ from ..physics import stated_optics
 from ..physics.optics import IMMERSIONS, KINDS
 from ..physics.psf_choice import MeasuredPSF
 from ..restore.tasks.deconvolution import DeconvolutionRequest
-from .fields import Choice, LayerChoice, numbers_in, paragraph
+from .fields import Choice, LayerChoice, paragraph
 from .geometry import geometry_of, levels_of, spacing_of
 from .layers import view_of
 from .panel import Action
 from .restoring import RestoringPanel
+from .wording import numbers_in
 from .work import restoring
-
-_NOISES = {"Fit the camera's": None, "Photon counts": "poisson-gaussian", "Gaussian": "gaussian"}
 
 
 class DeconvolvePanel(RestoringPanel):
@@ -33,7 +32,6 @@ class DeconvolvePanel(RestoringPanel):
         media = {name.capitalize(): index for name, index in IMMERSIONS.items()}
         self.immersion = Choice({"The file's, or the NA's usual": None} | media)
         self.pinhole = QDoubleSpinBox(value=1.0, singleStep=0.1, suffix=" Airy units")
-        self.noise = Choice(_NOISES)
         rows = {
             "PSF": self.blur,
             "PSF layer": self.psf,
@@ -42,14 +40,13 @@ class DeconvolvePanel(RestoringPanel):
             "Microscope": self.kind,
             "Pinhole": self.pinhole,
             "Immersion": self.immersion,
-            "Noise": self.noise,
         }
         for label, field in rows.items():
             self.form.addRow(label, field)
         self.add_model_rows()
         self.found = paragraph()
         self.findings.addWidget(self.found)
-        for choice in (self.blur, self.psf, self.kind, self.immersion, self.noise):
+        for choice in (self.blur, self.psf, self.kind, self.immersion):
             choice.currentIndexChanged.connect(self._fields_changed)
         for changed in (self.na.textChanged, self.wavelength.textChanged, self.pinhole.textChanged):
             changed.connect(self._fields_changed)
@@ -74,6 +71,8 @@ class DeconvolvePanel(RestoringPanel):
 
     def _fields_changed(self) -> None:
         computed = self.blur.value() == "optics"
+        if not computed:
+            self.input.layer.leave(self.psf.value())
         shown = dict.fromkeys((self.na, self.wavelength, self.kind, self.immersion), computed)
         shown[self.psf] = not computed
         shown[self.pinhole] = computed and self.kind.value() == "confocal"
@@ -117,16 +116,13 @@ class DeconvolvePanel(RestoringPanel):
                 flags += [f"--{name}", *(f"{value:g}" for value in np.ravel(values))]
         if steps := [f"{source.spacing[letter]:g}" for letter in "ZYX" if letter in source.spacing]:
             flags += ["--spacing", *steps]
-        if self.noise.value():
-            flags += ["--noise", self.noise.value()]
         return ["deblur", "FOLDER", "--out", "deconvolved", *flags, *self.model_flags()]
 
     def task(self) -> Action:
         layer, source, model = self.input.layer.layer(), self.input.source(), self.model.value()
-        kernel, chosen = self._kernel(), (None, model.value, self.noise.value())
-        request = functools.partial(
-            DeconvolutionRequest.of, *chosen, strength=self.chosen_strength()
-        )
+        options = {"model": model.value, "strength": self.chosen_strength()}
+        options |= self.stated_noise.keywords()
+        kernel, request = self._kernel(), functools.partial(DeconvolutionRequest.of, **options)
         order = restoring.Order(source, lambda: request(kernel=kernel()), model.name)
 
         def finish(outcome: restoring.Outcome) -> None:

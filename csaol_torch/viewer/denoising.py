@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QCheckBox
 from ..restore.tasks.denoising import DenoisingRequest
 from .camera_fields import CameraFields
 from .charts import NoiseChart
-from .fields import PREVIEW, Model, paragraph
+from .fields import PREVIEW, Model, SelectedLayerChoice, paragraph
 from .layers import add_like, add_residual, translation_of, view_of
 from .panel import Action
 from .restoring import RestoringPanel
@@ -38,9 +38,11 @@ class DenoisePanel(RestoringPanel):
         self._timer = QTimer(self, singleShot=True, timeout=lambda: self.start(self._preview_task))
         for changed in (self.model.changed, self.strength.valueChanged):
             changed.connect(self._options_changed)
-        for changed in (self.input.changed, self.camera.changed):
+        for changed in (self.input.changed, self.camera.changed, self.stated_noise.changed):
             changed.connect(self._source_changed)
         self.input.layer.changed.connect(self._layer_changed)
+        for frame in (self.camera.dark, self.camera.flat):
+            frame.changed.connect(lambda frame=frame: self.input.layer.leave(frame.value()))
         self.preview.toggled.connect(self._preview_toggled)
         self.cancel_button.clicked.connect(lambda: self.preview.setChecked(False))
         camera, dims = napari_viewer.scene.camera.events, napari_viewer.dims.events
@@ -50,7 +52,8 @@ class DenoisePanel(RestoringPanel):
 
     def _order(self, strength: float) -> restoring.Order:
         model, camera = self.model.value(), self.camera.keywords()
-        request = functools.partial(DenoisingRequest.of, model=model.value, strength=strength)
+        options = self.stated_noise.keywords() | {"model": model.value, "strength": strength}
+        request = functools.partial(DenoisingRequest.of, **options)
         return restoring.Order(self.input.source(), lambda: request(**camera()), model.name)
 
     def command(self) -> list[str]:
@@ -68,7 +71,8 @@ class DenoisePanel(RestoringPanel):
             self.add_result(layer, outcome.result, "denoised", source.lazy)
             result = self.viewer.layers[-1]
             add_residual(self.viewer, layer, outcome.residual)
-            self.viewer.layers.selection.active = result
+            with SelectedLayerChoice.staying():
+                self.viewer.layers.selection.active = result
             self.status.setText(
                 f"{self.status.text()} The hidden “residual” is what was removed, and should "
                 "look like noise."
@@ -157,7 +161,8 @@ class DenoisePanel(RestoringPanel):
     def _remove_preview(self) -> None:
         layer, self.preview_layer = self.preview_layer, None
         if layer is not None and layer in self.viewer.layers:
-            self.viewer.layers.remove(layer)
+            with SelectedLayerChoice.staying():
+                self.viewer.layers.remove(layer)
 
     def _layer_removed(self, event: Any) -> None:
         super()._layer_removed(event)

@@ -1,5 +1,7 @@
 """The fields that several panels have."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,16 +25,6 @@ def paragraph(text: str = "") -> QLabel:
     label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
     label.setWordWrap(True)
     return label
-
-
-def numbers_in(text: str, name: str) -> list[float]:
-    """Numbers with spaces between them. "0,5" is refused, as it could be one or two."""
-    try:
-        return [float(word.rstrip(",")) for word in text.split()]
-    except ValueError:
-        raise ValueError(
-            f"{name} takes numbers such as 0.5, with spaces between them, not “{text}”"
-        ) from None
 
 
 def strength_slider() -> Any:
@@ -114,6 +106,39 @@ class LayerChoice(_Layers):
         if self.value() is None:
             raise ValueError("there is no image layer; open a file or a sample from the File menu")
         return self.value()
+
+
+class SelectedLayerChoice(LayerChoice):
+    """Follows the user's selection of a layer."""
+
+    _is_user_selecting = True
+
+    def __init__(self, viewer: Any) -> None:
+        super().__init__(viewer)
+        self._followed: tuple[Any, Any] = None, None  # from one layer to another
+        viewer.layers.selection.events.active.connect(self._selected)
+
+    @classmethod
+    @contextmanager
+    def staying(cls) -> Iterator[None]:
+        """napari selects each layer that a panel adds, which is no choice of the user's."""
+        before, cls._is_user_selecting = cls._is_user_selecting, False
+        try:
+            yield
+        finally:
+            cls._is_user_selecting = before
+
+    def _selected(self) -> None:
+        active = self.viewer.layers.selection.active
+        if self._is_user_selecting and active in self.values.values() and active != self.value():
+            self._followed = self.value(), active
+            self.setCurrentText(active.name)
+
+    def leave(self, layer: Any) -> None:
+        """Go back from a layer that was selected only by opening it, as a PSF or a dark frame."""
+        before, followed = self._followed
+        if layer == followed == self.value() and before in self.values.values():
+            self.setCurrentText(before.name)
 
 
 class Model(NamedTuple):

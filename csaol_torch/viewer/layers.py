@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..restore.pipeline.arrangement import Region
-from .fields import MADE_FROM
-from .geometry import levels_of
+from .fields import MADE_FROM, SelectedLayerChoice
+from .geometry import HEADER, TYPED_AXES, TYPED_SPACING, header_of, levels_of
 from .work.results import View
 
 _PLACE = "scale", "translate", "rotate", "shear", "affine", "units", "axis_labels"
@@ -66,7 +66,12 @@ def add_like(viewer: Any, source: Any, levels: Sequence[Any], suffix: str, **cha
     options |= {"name": f"{source.name} {suffix}", "rgb": source.rgb, "visible": False}
     multiscale = len(levels) > 1
     values = list(levels) if multiscale else levels[0]
-    layer = viewer.add_image(values, multiscale=multiscale, **(options | changes))
+    typed = {
+        key: source.metadata[key] for key in (TYPED_AXES, TYPED_SPACING) if key in source.metadata
+    }
+    options["metadata"] = typed | {HEADER: header_of(source)}
+    with SelectedLayerChoice.staying():
+        layer = viewer.add_image(values, multiscale=multiscale, **(options | changes))
     layer.metadata[MADE_FROM] = source.unique_id
     if "contrast_limits" not in changes:
         layer.contrast_limits_range = source.contrast_limits_range

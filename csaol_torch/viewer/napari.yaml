@@ -12,6 +12,15 @@ contributions:
     - id: csaol_torch.train
       title: Train a denoiser on layers
       python_name: csaol_torch.viewer.training:TrainPanel
+    - id: csaol_torch.read
+      title: Open a file with its axes and scale
+      python_name: csaol_torch.viewer.files:get_reader
+    - id: csaol_torch.write
+      title: Save a layer with its axes and scale
+      python_name: csaol_torch.viewer.files:write
+    - id: csaol_torch.write_series
+      title: Save layers as the series of one file
+      python_name: csaol_torch.viewer.files:write_series
     - id: csaol_torch.nuclei
       title: Make a noisy picture
       python_name: csaol_torch.viewer.samples:nuclei
@@ -24,6 +33,30 @@ contributions:
     - id: csaol_torch.blurred
       title: Make a blurred picture and its PSF
       python_name: csaol_torch.viewer.samples:blurred
+  readers:
+    - command: csaol_torch.read
+      accepts_directories: true
+      filename_patterns: [
+        "*.3fr", "*.ali", "*.arw", "*.avi", "*.bmp", "*.btf", "*.cr2", "*.cr3", "*.czi",
+        "*.dcm", "*.dicom", "*.dm3", "*.dm4", "*.dng", "*.fit", "*.fits", "*.fits.gz",
+        "*.fts", "*.fz", "*.h5", "*.hdf5", "*.hspy", "*.iiq", "*.ima", "*.ims", "*.jpeg",
+        "*.jpg", "*.lif", "*.lsm", "*.m4v", "*.map", "*.map.gz", "*.mkv", "*.mov", "*.mp4",
+        "*.mrc", "*.mrc.gz", "*.mrcs", "*.nd2", "*.nef", "*.nii", "*.nii.gz", "*.npy",
+        "*.nrw", "*.nxs", "*.orf", "*.pef", "*.png", "*.ptu", "*.raf", "*.rec", "*.rw2",
+        "*.sdt", "*.srw", "*.st", "*.tif", "*.tiff", "*.webm", "*.webp", "*.zarr"
+      ]
+  writers:
+    - command: csaol_torch.write
+      layer_types: [image]
+      filename_extensions: [
+        ".ome.tif", ".ali", ".bmp", ".btf", ".dcm", ".dicom", ".fit", ".fits", ".fits.gz",
+        ".fts", ".fz", ".h5", ".hdf5", ".hspy", ".ima", ".ims", ".jpeg", ".jpg", ".map",
+        ".map.gz", ".mrc", ".mrc.gz", ".mrcs", ".nii", ".nii.gz", ".npy", ".nxs", ".png",
+        ".rec", ".st", ".tif", ".tiff", ".webp", ".zarr"
+      ]
+    - command: csaol_torch.write_series
+      layer_types: ["image{2,9999}"]
+      filename_extensions: [".ome.tif", ".h5"]
   widgets:
     - {command: csaol_torch.denoise, display_name: Denoise, tabify: true}
     - {command: csaol_torch.deconvolve, display_name: Deconvolve, tabify: true}

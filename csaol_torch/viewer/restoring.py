@@ -8,13 +8,14 @@ from qtpy.QtWidgets import QCheckBox, QPushButton
 
 from .fields import MADE_FROM, ModelChoice, strength_slider
 from .layers import add_result
+from .noise_fields import NoiseFields
 from .panel import Panel
 
 _LAZY = " It is lazy: other parts are computed as you look at them."
 
 
 class RestoringPanel(Panel):
-    """Has a model, a strength, and a button that flicks between the source and the result."""
+    """Has a noise, a model, a strength, and a button that flicks between source and result."""
 
     def __init__(self, viewer: Any, action: str) -> None:
         super().__init__(viewer, action, "The same for a folder, in a terminal:")
@@ -37,6 +38,8 @@ class RestoringPanel(Panel):
             widget.hide()
 
     def add_model_rows(self) -> None:
+        self.stated_noise = NoiseFields(self.form)
+        self.stated_noise.changed.connect(self.show_command)
         self.form.addRow("Model", self.model)
         self.form.addRow("Strength", self.strength)
 
@@ -46,7 +49,7 @@ class RestoringPanel(Panel):
 
     def model_flags(self) -> list[str]:
         flag, strength = self.model.value().flag, self.chosen_strength()
-        flags = ["--model", flag] if flag else []
+        flags = self.stated_noise.flags() + (["--model", flag] if flag else [])
         return flags if strength == 1 else [*flags, "--strength", f"{strength:g}"]
 
     def add_result(self, source: Any, levels: Sequence[Any], suffix: str, lazy: bool) -> None:

@@ -8,9 +8,8 @@ from qtpy.QtWidgets import QFormLayout, QLineEdit
 
 from ..core.axes import checked
 from ..io.info import ImageInfo
-from ..restore.pipeline.arrangement import steps_of
-from .fields import LayerChoice, numbers_in, paragraph
-from .geometry import geometry_of, header_of, levels_of, spacing_of
+from .fields import SelectedLayerChoice, paragraph
+from .geometry import TYPED_AXES, TYPED_SPACING, geometry_of, header_of, levels_of, typed_spacing
 from .work.sources import Source
 
 _NAMES = {"T": "frames", "Z": "slices", "C": "channels", "S": "colours", "P": "separate images"}
@@ -20,8 +19,17 @@ _AXES_HELP = (
 )
 
 
+class _Typing(QObject):
+    """Tells every panel that one of them has noted something in a layer."""
+
+    done = Signal()
+
+
+_typing = _Typing()
+
+
 class SourceFields(QObject):
-    """The axes and the pixel size follow the layer until the user types others."""
+    """The axes and the pixel size are the layer's. What the user types stays with that layer."""
 
     changed = Signal()
 
@@ -30,7 +38,7 @@ class SourceFields(QObject):
         self.viewer, self.guessed = viewer, False
         self._watched: list[Any] = []
         self.header: ImageInfo | None = None
-        self.layer, self.axes, self.spacing = LayerChoice(viewer), QLineEdit(), QLineEdit()
+        self.layer, self.axes, self.spacing = SelectedLayerChoice(viewer), QLineEdit(), QLineEdit()
         self.meaning = paragraph()
         self.axes.setToolTip(_AXES_HELP)
         self.spacing.setToolTip("One number for Y and X, or one for each of Z, Y and X in order.")
@@ -40,8 +48,9 @@ class SourceFields(QObject):
         form.addRow("", self.meaning)
         form.addRow("Pixel size (µm)", self.spacing)
         self.layer.changed.connect(self._take_layer)
-        self.axes.editingFinished.connect(self._axes_typed)
-        self.spacing.editingFinished.connect(self.changed)
+        self.axes.editingFinished.connect(lambda: self._note(TYPED_AXES, self.axes))
+        self.spacing.editingFinished.connect(lambda: self._note(TYPED_SPACING, self.spacing))
+        _typing.done.connect(self._follow_layer)
         self._take_layer()
 
     def source(self) -> Source:
@@ -50,10 +59,7 @@ class SourceFields(QObject):
         axes = checked(self.axes.text().strip(), levels[0].shape)
         if not np.issubdtype(levels[0].array.dtype, np.number):
             raise ValueError(f"the layer holds {levels[0].array.dtype} values, not intensities")
-        steps = numbers_in(self.spacing.text(), "the pixel size")
-        in_plane = dict(zip((a for a in axes if a in "YX"), steps * 2, strict=False))
-        spacing = steps_of(axes, in_plane if len(steps) < 3 else steps)
-        spacing = {a: n for a, n in spacing.items() if a in "ZYX"}
+        spacing = typed_spacing(self.spacing.text(), axes)
         return Source(levels, axes, spacing, self.header, pages=self.guessed and axes == "ZYX")
 
     def flags(self) -> list[str]:
@@ -68,8 +74,6 @@ class SourceFields(QObject):
         self._watched = [] if layer is None else [getattr(layer.events, name) for name in names]
         for event in self._watched:
             event.connect(self._follow_layer)
-        self.axes.setModified(False)
-        self.spacing.setModified(False)
         self._follow_layer()
 
     def _follow_layer(self) -> None:
@@ -78,26 +82,18 @@ class SourceFields(QObject):
         if layer is None:
             self.axes.clear()
             self.spacing.clear()
-        elif self.axes.isModified():
-            self._show_spacing(spacing_of(layer, self.axes.text().strip().upper()))
         else:
             found = geometry_of(layer, self.viewer)
+            steps = [f"{found.spacing[axis]:.6g}" for axis in found.axes if axis in found.spacing]
             self.guessed = found.guessed
-            self.axes.setText(found.axes)
-            self._show_spacing(found.spacing)
+            self.axes.setText(layer.metadata.get(TYPED_AXES, found.axes))
+            self.spacing.setText(layer.metadata.get(TYPED_SPACING, " ".join(steps)))
         self._explain()
 
-    def _axes_typed(self) -> None:
+    def _note(self, key: str, field: QLineEdit) -> None:
         if (layer := self.layer.value()) is not None:
-            self.guessed = False
-            stated = spacing_of(layer, self.axes.text().strip().upper())
-            self._show_spacing(stated or geometry_of(layer, self.viewer).spacing)
-        self._explain()
-
-    def _show_spacing(self, spacing: dict[str, float]) -> None:
-        if not self.spacing.isModified():
-            steps = [spacing[letter] for letter in self.axes.text().upper() if letter in spacing]
-            self.spacing.setText(" ".join(f"{step:.6g}" for step in steps))
+            layer.metadata[key] = field.text().strip()
+            _typing.done.emit()
 
     def _explain(self) -> None:
         """Say what the letters make of the shape, so that a wrong guess is seen."""

@@ -14,6 +14,7 @@ from ..models.files import save
 from .charts import TrainingChart
 from .fields import MODEL_FILES, Choice, LayerChoice, own_models, paragraph
 from .geometry import levels_of
+from .noise_fields import NoiseFields
 from .panel import MISTAKES, Action, Panel
 from .work import training
 from .work.sources import Source
@@ -40,6 +41,8 @@ class TrainPanel(Panel):
         self.form.addRow("Learn from", self.method)
         self.form.addRow("", self.needs)
         self.form.addRow("Second layer", self.target)
+        self.stated_noise = NoiseFields(self.form)
+        self.stated_noise.changed.connect(self.show_command)
         self.form.addRow("Minutes", self.minutes)
         self.chart, self.save_button = TrainingChart(napari_viewer), QPushButton("Save the model…")
         self.findings.addWidget(self.chart)
@@ -52,6 +55,7 @@ class TrainPanel(Panel):
         self.method.currentIndexChanged.connect(self._method_changed)
         self.minutes.valueChanged.connect(self.show_command)
         self.input.layer.changed.connect(self._suggest_method)
+        self.target.activated.connect(lambda: self.input.layer.leave(self.target.value()))
         self.save_button.clicked.connect(self._save)
         self._suggest_method()
         self._method_changed()
@@ -73,7 +77,10 @@ class TrainPanel(Panel):
 
     def command(self) -> list[str]:
         time = ["--minutes", f"{self.minutes.value():g}", "--steps", str(training.STEPS)]
-        return ["train-denoiser", "FOLDER", *_FLAGS[self.method.value()], *time, "--out", _UNSAVED]
+        flags, noise = _FLAGS[self.method.value()], self.stated_noise.flags()
+        if "--gain" in noise:
+            raise ValueError("the command takes a gain only from the file of a fit")
+        return ["train-denoiser", "FOLDER", *flags, *noise, *time, "--out", _UNSAVED]
 
     def task(self) -> Action:
         layers, source, target = [self.input.layer.layer()], self.input.source(), None
@@ -83,7 +90,14 @@ class TrainPanel(Panel):
             target = Source(levels_of(layers[1]), source.axes, source.spacing)
         self.history = training.History()
         self._redraw.start()
-        given = source, target, method, self.minutes.value(), self.history
+        given = (
+            source,
+            target,
+            method,
+            self.stated_noise.keywords(),
+            self.minutes.value(),
+            self.history,
+        )
         work = functools.partial(training.trained, *given)
         return Action("Training", work, lambda learned: self._offer(learned, name), layers)
 

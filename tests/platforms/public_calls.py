@@ -21,7 +21,7 @@ from skimage import data
 
 import csaol_torch as cs
 from csaol_torch import cli
-from csaol_torch.cli.devices import is_faster_than_cpu
+from csaol_torch.restore.execute.device_choice import is_faster_than_cpu
 
 # These never meet a tensor of the user's, or only hold what the other calls return.
 WITHOUT_TENSORS = """

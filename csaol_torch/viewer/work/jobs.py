@@ -5,8 +5,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from ...core.cancelling import Cancelled, cancellable
 
 _running = threading.local()
@@ -44,11 +42,6 @@ class Job:
                 return self.work(self)
         finally:
             _running.job = None
-
-
-def device() -> str:
-    """As the commands choose it."""
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class _Router:

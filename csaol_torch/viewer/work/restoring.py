@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.devices import holding
 from ...core.tensors import as_float
 from ...restore.execute.blocks import Blocks, Halos
+from ...restore.execute.device_choice import fastest_device
 from ...restore.execute.memory import restore_in_memory
 from ...restore.execute.regions import Regions
 from ...restore.pipeline.arrangement import Region
 from ...restore.pipeline.plan import Plan
 from ...restore.pipeline.request import Request
-from .jobs import Job, device
+from .jobs import Job
 from .noise_facts import NoiseFacts, facts_of
 from .results import Lazy, View, prepare
 from .sources import PyramidLevel, Source, middle_of, size_of
@@ -48,7 +50,7 @@ class Order(NamedTuple):
                     each.shape,
                     each.array.dtype,
                     source.asked(request, each),
-                    device(),
+                    fastest_device(),
                     source.known(each),
                 ),
                 each.read,
@@ -77,7 +79,10 @@ def restored(order: Order, view: View, job: Job) -> Outcome:
         return _lazily(order, view, job)
     values, request = as_float(level.read(level.whole)), source.asked(order.request(), level)
     report = restore_in_memory(
-        values.to(device()), request, mask=source.known(level), progress=job.progress
+        values.to(holding(values.dtype, fastest_device())),
+        request,
+        mask=source.known(level),
+        progress=job.progress,
     )
     report.warn()
     series = report.plans[0].layout.place(source.shape, [cut.start for cut in view.region])[0]

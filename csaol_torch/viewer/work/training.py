@@ -3,13 +3,14 @@
 import time
 import warnings
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from ...learning.recipes import Learned, learn_denoiser
 from ...models.defaults import default_model
-from .jobs import Job, device
+from ...restore.execute.device_choice import fastest_device
+from .jobs import Job
 from .sources import Source, middle_of, size_of
 
 Method = Literal["noisy", "frames", "pairs"]
@@ -34,6 +35,7 @@ def trained(
     source: Source,
     target: Source | None,
     method: Method,
+    noise: dict[str, Any],
     minutes: float,
     history: History,
     job: Job,
@@ -82,5 +84,6 @@ def trained(
     return learn_denoiser(
         images, init=default_model(colour=colour, deep=deep), targets=targets,
         frames=method == "frames", noisy=method == "noisy", minutes=minutes, steps=STEPS,
-        device=device(), progress=False, callback=stepped, on_validation=validated,
+        device=fastest_device(), progress=False, callback=stepped, on_validation=validated,
+        **noise,
     )  # fmt: skip
