@@ -4,6 +4,7 @@ Such a format only lists a file's `Recording`s. An `Adapter` makes headers and v
 """
 
 import itertools
+import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from ..core.extras import Unsupported
 from .info import ImageInfo, folded
 from .units import in_one_unit
 
 Region = tuple[slice, ...]
 Steps = Mapping[str, tuple[float, str | None]]
 SETTINGS = "the instrument's other settings"
+_LONGEST_DETAIL = 80  # characters of a library's message
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,14 @@ class Adapter:
     recordings: Callable[[Path], Sequence[Recording]]
 
     def series(self, path: Path) -> list[ImageInfo]:
-        if not (found := self.recordings(path)):
+        try:
+            found = self.recordings(path)
+        except (Unsupported, MemoryError, PermissionError):
+            raise
+        except Exception as error:  # the libraries tell where they stumbled, but not why
+            kind, detail = path.suffix[1:].upper(), textwrap.shorten(str(error), _LONGEST_DETAIL)
+            raise ValueError(f"it is truncated, damaged or no {kind} file ({detail})") from error
+        if not found:
             raise ValueError("it holds no image")
         return [self._header(path, each, n if found[1:] else None) for n, each in enumerate(found)]
 

@@ -100,13 +100,13 @@ def test_the_result_has_the_axes_and_the_spacing(made, tmp_path, csaol):
 
 
 def test_a_cut_file_gets_one_line(made, refused):
-    refused(truncate(made[0]), "cannot read", "out.ome.tif")
+    refused(truncate(made[0]), "truncated", "out.ome.tif")
 
 
 @pytest.mark.parametrize("name", [*CASES, "a.nd2", "a.dm4", "a.mp4", "a.h5"])
 def test_a_foreign_file_gets_one_line(name, tmp_path, refused):
     (tmp_path / name).write_text("not an image\n" * 200)
-    refused(tmp_path / name, "cannot read", "out.ome.tif")
+    refused(tmp_path / name, f"no {name[2:].upper()} file", "out.ome.tif")
 
 
 def test_a_missing_extra_is_named(tmp_path, refused):
@@ -189,3 +189,30 @@ def test_a_few_spectra_are_denoised_along_their_channels():
     with pytest.warns(cs.NoiseWarning):
         found = cs.denoise(counts, axes="CYX").numpy()
     assert (found - clean).std() < 0.6 * (counts - clean).std()
+
+
+def test_an_nd2_is_read_frame_by_frame(tmp_path, monkeypatch):
+    """No library writes the format, so this stands in for the one that reads it."""
+    values, channel = noisy(3, 2, 2, 9, 11), mock.MagicMock()
+    channel.channel.configure_mock(name="GFP", emissionLambdaNm=525.0, excitationLambdaNm=None)
+    channel.microscope.configure_mock(objectiveNumericalAperture=1.2, immersionRefractiveIndex=-1)
+    channel.microscope.modalityFlags, channel.volume.axesCalibrated = ["TIRF"], [True] * 3
+    file = mock.MagicMock(shape=values.shape, dtype=values.dtype, is_legacy=False)
+    file.sizes, file.metadata.channels = (
+        dict(zip("TPCYX", values.shape, strict=True)),
+        [channel] * 2,
+    )
+    file.experiment = [mock.Mock(type="TimeLoop", **{"parameters.periodMs": 250})]
+    file.voxel_size.return_value, file.__enter__.return_value = (0.1, 0.2, 1), file
+    file.read_frame = values.reshape(6, 2, 9, 11).__getitem__
+    monkeypatch.setitem(sys.modules, "nd2", mock.Mock(ND2File=lambda _: file))
+    (tmp_path / "a.nd2").touch()
+    image = cs.open_image(tmp_path / "a.nd2")
+    assert_described(image, Case(None, values, "TPCYX", {"T": 0.25, "Y": 0.2, "X": 0.1}))
+    assert np.array_equal(image.stored()[1:, 1:, :1, 2:], values[1:, 1:, :1, 2:])
+    with pytest.warns(UserWarning, match="other settings"):
+        cs.write_image(tmp_path / "a.ome.tif", image)
+    second = cs.open_image(tmp_path / "a.ome.tif", series=1)
+    assert np.array_equal(second.read(), values[:, 1])
+    stated = {"na": 1.2, "index": None, "wavelength": 525, "mode": "TIRF"}
+    assert second.info.metadata["optics"][1].items() >= stated.items()

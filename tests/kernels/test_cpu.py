@@ -141,7 +141,7 @@ def test_the_way_to_a_pooled_stage_and_back(threads, edge):
         assert_near(torch.stack(found), torch.stack([first, second]) + large)
 
 
-@pytest.mark.parametrize("unit", [(16, 16), (32, 16)])
+@pytest.mark.parametrize("unit", [(16, 16), (32, 16), (16, 32)], ids=["SSE", "AVX2", "NEON"])
 def test_narrow_vector_units_give_the_same_results(monkeypatch, unit):
     monkeypatch.setattr(compiler, "host", lambda itemsize: Machine(itemsize, *unit))
     check_step(cpu, STAGES[3], (1, 9, 21), 1, 1)

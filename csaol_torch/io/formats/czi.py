@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from ...core.extras import needed
+from ...core.extras import Unsupported, needed
 from ..adapters import SETTINGS, Adapter, Recording, Region, gathered, indices
 
 NAME = "czi"
@@ -28,7 +28,7 @@ def _recordings(path: Path) -> list[Recording]:
         scenes = scenes or {None: file.total_bounding_rectangle_no_pyramid}
         root = ElementTree.fromstring(file.raw_metadata or "<none/>")
     if len(colours := {name.startswith("Bgr") for name in types}) > 1:
-        raise ValueError("it has both grey and colour channels; export them apart")
+        raise Unsupported("it has both grey and colour channels; export them apart")
     loops = {name: box[name][1] for name in _LOOPS if name in box}
     samples, dtype = (3,) * colours.pop(), np.result_type(*(_TYPES[name] for name in types))
     axes = "".join(name if name in "TCZ" else "P" for name in loops) + "YX" + "S" * len(samples)

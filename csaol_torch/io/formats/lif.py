@@ -31,7 +31,7 @@ def _recording(path: Path, number: int, image: Any, lost: tuple[str, ...]) -> Re
         image.memory_block.offset + image.nbytes > path.stat().st_size
         or not image.memory_block.size
     ):
-        raise ValueError(f"it is truncated: the values of {image.name} are missing")
+        raise ValueError(f"the values of {image.name} are missing")
     axes = "".join(_LETTERS.get(name[0], "P") for name in image.dims)
     steps = {a: (step_of(image.coords[a]) * 1e6, "µm") for a in "ZYX" if a in image.coords}
     steps["T"] = step_of(image.coords.get("T", [0])), "s"

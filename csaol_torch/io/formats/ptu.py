@@ -22,7 +22,7 @@ def _recordings(path: Path) -> list[Recording]:
     with _open(path) as file:
         records = file.tags.get("TTResult_NumberOfRecords", 0)
         if file.record_offset + _RECORD_BYTES * records > path.stat().st_size:
-            raise ValueError("it is truncated")
+            raise ValueError("it has fewer records than it states")
         if not (file.is_image and file.is_t3):
             return []
         places = file.coords

@@ -60,7 +60,7 @@ def _indexed(path: Path, *state: int) -> list[Recording]:
         period = 1 / float(stream.average_rate or stream.guessed_rate)
         last = stamps[-1] if stamps else packets[-1].decoded
         if any(p.is_corrupt for p in packets) or _ends_early(file, stream, last, period):
-            raise ValueError("it is truncated or damaged")
+            raise ValueError("some of its frames are missing")
     with _open(path) as file:
         first = next(file.decode(video=0))
         frames = _Frames(stamps, keys, _pixel_format(first.format), round(first.rotation / 90))

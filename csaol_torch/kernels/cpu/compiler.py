@@ -53,6 +53,14 @@ def routine(trace: Callable[[Code, Any], None], shape: Hashable, machine: Machin
     target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         llvm.get_host_cpu_name(), _features(), opt=2, jit=True
     )
+    module = optimised(traced, target)
+    engine = llvm.create_mcjit_compiler(module, target)
+    engine.finalize_object()
+    address = engine.get_function_address("entry")
+    return Routine(address, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address), engine)
+
+
+def optimised(traced: ir.Module, target: Any) -> Any:
     traced.triple, traced.data_layout = target.triple, str(target.target_data)
     module = llvm.parse_assembly(str(traced), llvm.create_context())
     module.verify()
@@ -61,7 +69,4 @@ def routine(trace: Callable[[Code, Any], None], shape: Hashable, machine: Machin
     tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
     passes = llvm.create_pass_builder(target, tuning)
     passes.getModulePassManager().run(module, passes)
-    engine = llvm.create_mcjit_compiler(module, target)
-    engine.finalize_object()
-    address = engine.get_function_address("entry")
-    return Routine(address, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address), engine)
+    return module
