@@ -1,4 +1,5 @@
 import json
+import os
 
 import nibabel
 import numpy as np
@@ -73,6 +74,8 @@ def test_the_papers_settings_reach_the_fit(csaol, folder, tmp_path):
 
 @pytest.mark.parametrize("name", ["007", "1e3", "null", "a: b", "[x]", "año #1"])
 def test_names_stay_as_typed(csaol, folder, tmp_path, monkeypatch, name):
+    if ":" in name and os.name == "nt":
+        pytest.skip("Windows has no such names")
     monkeypatch.chdir(tmp_path)
     cs.save(cs.load("operator-v1"), f"{name}0")
     folder.rename(name)

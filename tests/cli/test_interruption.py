@@ -1,7 +1,6 @@
 """Real processes, killed while they write checkpoints as fast as they can."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -36,7 +35,7 @@ def kill_at_first_checkpoint(process, out):
         time.sleep(0.002)
     process.kill()
     process.communicate()
-    assert process.returncode == -signal.SIGKILL and not out.exists()
+    assert process.returncode and not out.exists()
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -50,6 +49,7 @@ def test_a_killed_run_resumes_to_the_unbroken_result(csaol, folder, tmp_path, co
     assert not list(tmp_path.glob("broken.*"))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="several ranks are only tested on Linux")
 def test_a_lost_rank_ends_the_run_and_torchrun_resumes_it(folder, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])

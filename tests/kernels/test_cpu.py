@@ -1,5 +1,6 @@
 import math
 import multiprocessing
+import os
 
 import pytest
 import torch
@@ -202,6 +203,7 @@ def test_sampler(patch, center, normalize):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_kernels_run_in_forked_workers_after_the_parent(threads):
     prior, x = cs.AnalysisPrior(operator((7, 7)), potential="huber"), torch.randn(1, 1, 200, 200)
 
