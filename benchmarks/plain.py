@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from csaol_torch.core.padding import pad, pad_adjoint
+from csaol_torch.kernels.convolutions import separable_form
 from csaol_torch.kernels.spec import inertia
-from csaol_torch.models.export import separable_form
 
 
 def huber_gradients(op):

@@ -101,7 +101,7 @@ def _layout(
         if leading and leading[-1][1] == "S":
             space.append(("S", "S", leading.pop()[2] + alpha))
     entries = [*leading, *space]
-    if source and source.shape == shape and "axes" in holds and source.named.endswith("YX"):
+    if source and source.shape == shape and "order" in holds and source.named.endswith("YX"):
         entries.sort(key=lambda entry: (entry[0] == "S", source.named.find(entry[1])))
     axes, named, stored = zip(*entries, strict=True)
     return ImageInfo(

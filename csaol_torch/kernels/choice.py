@@ -75,7 +75,7 @@ def backend_for(*tensors: Tensor) -> str:
     _require_known(_forced)
     first = tensors[0]
     if _forced != "reference" and torch.compiler.is_exporting():
-        return "convolutions"  # with a fifth of the reference's operations
+        return "convolutions"  # in far fewer operations than the reference
     if _forced == "reference" or first.is_meta or _needs_plain_torch(tensors):
         return "reference"
     if _forced == "convolutions":

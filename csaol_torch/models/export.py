@@ -1,7 +1,6 @@
 """A network as an ONNX file, for programs without torch."""
 
 import copy
-import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core import cosines, filling, multilinear
+from ..core import cosines, filling
 from ..core.extras import needed
 from ..core.files import PathLike, atomic
 from ..core.padding import margins
+from ..kernels.convolutions import dense_form, separable_form
 from ..kernels.lattice import lattices
-from ..kernels.spec import AnyStage, DenseStage, Stage, inertia
+from ..kernels.spec import AnyStage, DenseStage, inertia
 from ..nn.network import Network
 from ..nn.stages import Stages
 from .files import load
@@ -48,27 +48,6 @@ class _Step(nn.Module):
             self.second, self.taps, self.dilation, *map(list, places),
         )  # fmt: skip
         return step + self.kept * removed - self.momentum * previous
-
-
-def dense_form(weights: Tensor, spec: DenseStage) -> tuple[Tensor, ...]:
-    """Ω and Ψ as (filters, planes, *taps), the energies' mixer, and the gate's two gains."""
-    analysis, synthesis, mixing, gains, _ = spec.unpack(weights)
-    return spec.as_bank(analysis), spec.as_bank(synthesis), mixing, gains
-
-
-def separable_form(weights: Tensor, spec: Stage) -> tuple[Tensor, ...]:
-    """As `dense_form`."""
-    vertical, coefficients, *mixers, _, horizontal = spec.unpack(weights[: spec.own_weights])
-    shape = spec.step_shapes()[0]
-    to_planes = weights[spec.own_weights :][: math.prod(shape)].view(shape)[: spec.planes]
-    factors = [to_planes, vertical, horizontal] if spec.depth_taps else [vertical, horizontal]
-    matrix = multilinear.kronecker(factors)
-    matrix = matrix - matrix.mean(1, keepdim=True)
-    if spec.channels > 1:
-        matrix = multilinear.kronecker([to_planes, matrix])
-    bank = matrix.view(-1, spec.channels, *(factor.shape[1] for factor in factors))
-    mixing = multilinear.kronecker([m if len(m) > 1 else torch.ones_like(m) for m in mixers])
-    return bank, bank, mixing * coefficients[2:].T, coefficients[:2]
 
 
 def _pooled(x: Tensor, edge: int) -> Tensor:

@@ -27,6 +27,13 @@ def freeze(model: nn.Module) -> None:
     _frozen.update(model.modules())
 
 
+def may_read(*tensors: Tensor) -> bool:
+    """Whether the host may look at their values: no graph is being compiled or captured."""
+    return is_eager(*tensors) and not (
+        tensors[0].is_cuda and torch.cuda.is_current_stream_capturing()
+    )
+
+
 def reused(
     net: nn.Module, sources: Sequence[Tensor], settings: object, pack: Callable[[], Stages]
 ) -> Stages:
@@ -35,11 +42,9 @@ def reused(
     The values are compared, since a change through `.data` leaves no other trace. A CUDA graph
     packs for itself: it cannot wait for a comparison, and must follow the weights when replayed.
     """
-    if not is_eager(*sources) or (torch.is_grad_enabled() and _learns(sources)):
+    if not may_read(*sources) or (torch.is_grad_enabled() and _learns(sources)):
         return pack()
     device = sources[0].device
-    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-        return pack()
     circumstances = (
         settings,
         [(source.device, source.dtype) for source in sources],

@@ -5,6 +5,7 @@ filter sees the whole image, and shrinks a faint region's flux. So only a user's
 """
 
 import contextlib
+import math
 from collections.abc import Iterator
 from contextvars import ContextVar
 
@@ -13,10 +14,11 @@ from torch import Tensor
 
 from ..core import cosines
 from ..kernels import ops
-from ..kernels.choice import is_eager
+from .reuse import may_read
 
 _SWAMPED, _CLEAR = 0.5, 0.8  # the span of a network's result, in σ; between them, the two blend
 _POOLING = 4  # pixels a side; a network leaves a few spikes in pure noise
+_DEVIATIONS = 3  # standard deviations of a result that its span has at least
 _SCORING_STEPS = 8
 _DOUBT = 0.5  # standard errors that are taken off the height, lest noise pass for a signal
 _TINY = 1e-30
@@ -39,12 +41,12 @@ def _marked() -> Iterator[None]:
 
 def removed_if_swamped(y: Tensor, removed: Tensor) -> Tensor:
     """What to remove from pictures or volumes y, which are in σ, given a network's answer."""
-    if not is_eager(y, removed) or _local.get() or not y.numel():
+    if not may_read(y, removed) or _local.get() or not y.numel():
         return removed
-    if y.is_cuda and torch.cuda.is_current_stream_capturing():
-        return removed
-    found = ops.pooled(y - removed, _POOLING).flatten(2)
-    span = (found.amax(2) - found.amin(2)).amax(1).view(-1, *[1] * (y.ndim - 1))
+    coarse = ops.pooled(found := y - removed, _POOLING).flatten(2)
+    deviation = torch.linalg.vector_norm(found.flatten(2), dim=2) / math.sqrt(y[0, 0].numel())
+    span = torch.maximum(coarse.amax(2) - coarse.amin(2), _DEVIATIONS * deviation)
+    span = span.amax(1).view(-1, *[1] * (y.ndim - 1))
     share = ((_CLEAR - span) / (_CLEAR - _SWAMPED)).clamp(0, 1)
     if not (share > 0).any():
         return removed

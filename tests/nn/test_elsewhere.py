@@ -74,3 +74,12 @@ def test_an_exported_network_takes_any_size(tmp_path, csaol, kind):
         sigma = torch.rand(count) / 3
         (result,) = session.run(None, {"noisy": noisy.numpy(), "sigma": sigma.numpy()})
         assert_near(result, net(noisy, sigma), 1e-4)
+
+
+@pytest.mark.parametrize("kind", ["colour", "strided"])
+def test_torchs_export_gives_the_networks_result(kind):
+    net = EXPORTED[kind]()
+    for weight in net.parameters():
+        weight.data += 0.05 * torch.randn_like(weight)
+    given = torch.rand(2, net.channels, 13, 18), torch.tensor([0.1, 0.2])
+    assert_near(torch.export.export(net, given).module()(*given), net(*given), 1e-4)

@@ -4,7 +4,7 @@ from .reading import NAME, adapter
 from .writing import encode, encode_series, require_fits
 
 SUFFIXES = (".h5", ".hdf5", ".nxs", ".hspy", ".ims")
-HOLDS = ("axes", "spacing", "channel_names")
+HOLDS = ("axes", "spacing", "channel_names", "order")
 series, header, opened, decode = adapter.series, adapter.header, adapter.opened, adapter.decode
 
 __all__ = ["NAME", "encode", "encode_series", "require_fits"]
