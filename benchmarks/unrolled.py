@@ -137,12 +137,13 @@ def main():
     options.add_argument("--iterations", nargs="*", type=int, default=[3, 6, 20])
     options.add_argument("--validate", action="store_true", help="score held-out training data")
     arguments = start(options)
-    for name in arguments.tasks:
-        found = rows(TASKS[name], arguments)
-        table([name, "dB", "ms"], ((who, f"{dB:.2f}", f"{1e3 * s:.0f}") for who, dB, s in found))
+    # First, since a new process inherits its parent's peak.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         sizes = pool.imap(training_megabytes, arguments.iterations)
         table(["iterations", "MB"], zip(arguments.iterations, sizes, strict=True))
+    for name in arguments.tasks:
+        found = rows(TASKS[name], arguments)
+        table([name, "dB", "ms"], ((who, f"{dB:.2f}", f"{1e3 * s:.0f}") for who, dB, s in found))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from ...nn.proximal import Smooth, is_stationary
 from ...physics.terms import DataTerm, LeastSquares
 from .options import Prior, SolverOptions
 
-_TOLERANCE = 2e-3  # of the objective's gradient, beside the prior's
+_TOLERANCE = 1e-3  # of the objective's gradient, beside the prior's
 _MOST_ITERATIONS = 3000
 _USUAL_ITERATIONS = 100  # at which a progress bar shows two thirds
 

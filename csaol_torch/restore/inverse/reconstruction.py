@@ -56,7 +56,7 @@ def reconstruct(
     A denoiser runs in plug-and-play ADMM. After a fixed schedule of 30 steps, iterations go on
     until the image changes by less than `tolerance`, by default 0.005, times its standard
     deviation. A `RidgePrior`, as "ridge-v1", has an objective, which FISTA minimises until its
-    gradient is `tolerance`, by default 0.002, times the prior's. A `ConvergenceWarning` tells if
+    gradient is `tolerance`, by default 0.001, times the prior's. A `ConvergenceWarning` tells if
     `max_iterations` came first, by default 100 or 3,000. They start from `init`, if given.
     `callback(iteration, batch)` ends them by returning True. `model` may also be an
     `UnrolledReconstructor`, which runs its own few iterations.

@@ -53,12 +53,13 @@ def test_counts_are_deconvolved_with_their_flux(clean):
 
 
 def test_more_iterations_change_nothing(clean):
-    mri = cs.CartesianMRI((torch.arange(48) - 24).abs() % 5 < 2, real=True)
+    lines = torch.arange(48)
+    mri = cs.CartesianMRI(((lines - 24).abs() < 4) | (lines % 5 == 0), real=True)
     counts, more = [], []
     y = mri(cs.add_noise(clean, 2))
     usual = cs.reconstruct(y, mri, 2, RIDGE, callback=lambda n, _: counts.append(n))
     long = cs.reconstruct(y, mri, 2, RIDGE, tolerance=1e-5, callback=lambda n, _: more.append(n))
-    assert len(more) > 2 * len(counts)
+    assert len(more) > len(counts) + 20
     assert abs(cs.psnr(usual, clean) - cs.psnr(long, clean)) < 0.05
 
 

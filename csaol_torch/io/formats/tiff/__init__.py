@@ -7,8 +7,8 @@ NAME = "tiff"
 SUFFIXES = (".tif", ".tiff", ".btf", ".lsm", ".dng")
 ONLY_READ = {".lsm": ".ome.tif", ".dng": ".tif"}
 HOLDS = (
-    "alpha", "samples", "axes", "spacing", "channel_names", "dpi", "icc_profile", "nodata", "mosaic",
-    "order",
+    "alpha", "samples", "axes", "spacing", "channel_names", "dpi", "icc_profile", "nodata",
+    "mosaic", "order",
 )  # fmt: skip
 
 __all__ = [
