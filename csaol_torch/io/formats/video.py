@@ -3,6 +3,7 @@
 import bisect
 import functools
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -93,6 +94,7 @@ def _array(frame: Any, frames: _Frames) -> np.ndarray:
 
 def _read(path: Path, frames: _Frames, region: Region) -> np.ndarray:
     times, *inner = region
+    decoded: Iterator[Any]
     with _open(path) as file:
         first = frames.stamps[times.start] if frames.stamps else 0
         # From the key frame before the last, since frames beside one may lean on earlier ones.

@@ -39,7 +39,7 @@ def recording(path: Path, file: Any, **fields: Any) -> Recording:
         steps[axis] = (high - low) / size, _text(image, "Unit") or "µm"
     channels = [file["DataSetInfo"].get(f"Channel {n}", image) for n in range(counts[1])]
     names = [_text(channel, "Name") for channel in channels]
-    metadata = {"optics": [_optics(image, channel) for channel in channels]}
+    metadata: dict[str, Any] = {"optics": [_optics(image, channel) for channel in channels]}
     metadata |= {"channel_names": names} if any(names) else {}
     shape, read = (*counts, *_sizes(first)), functools.partial(_read, path)
     return Recording(first["Data"].dtype, "TCZYX", shape, read, steps, metadata, **fields)
