@@ -52,7 +52,8 @@ class DenoisePanel(RestoringPanel):
 
     def _order(self, strength: float) -> restoring.Order:
         model, camera = self.model.value(), self.camera.keywords()
-        options = self.stated_noise.keywords() | {"model": model.value, "strength": strength}
+        options: dict[str, Any] = {"model": model.value, "strength": strength}
+        options |= self.stated_noise.keywords()
         request = functools.partial(DenoisingRequest.of, **options)
         return restoring.Order(self.input.source(), lambda: request(**camera()), model.name)
 
