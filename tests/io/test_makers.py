@@ -163,6 +163,12 @@ def test_only_the_images_of_an_hdf5_file_change(tmp_path, csaol):
         assert np.array_equal(file["table"], noisy(90, 3))
 
 
+def test_a_lone_dataset_is_the_image_whatever_its_name(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["time_series/psf"] = noisy(20, 24)
+    assert cs.open_image(tmp_path / "a.h5").shape == (20, 24)
+
+
 def test_another_format_keeps_its_axes_in_hdf5(tmp_path):
     steps = {"PhysicalSizeX": 0.3, "PhysicalSizeY": 0.3, "TimeIncrement": 2.0}
     metadata = {"axes": "TCYX", "Channel": {"Name": ["é", "b"]}, **steps}

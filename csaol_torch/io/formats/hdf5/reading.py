@@ -1,6 +1,7 @@
 """Which of a file's datasets are images, and what their axes mean."""
 
 import functools
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from . import datasets, imaris
 NAME = "hdf5"
 VOXEL_SIZE, TIME_STEP, NAMES = "element_size_um", "time_step_s", "channel_names"  # attributes
 _KEPT = ("the file's other datasets and attributes",)
+_AUXILIARY = re.compile("label|white", re.IGNORECASE)  # tomography's flat fields are white
 _LEAST_EDGE = 16  # a narrower dataset without named axes is a table
 _LETTERS = {a.lower(): a for a in "TCZYXSP"} | {"time": "T", "channel": "C"}
 
@@ -54,16 +56,24 @@ def _of_signal(data: Any) -> dict[str, Any]:
 
 
 def _images(file: Any) -> list[Any]:
-    """Those that are no tables, and by their names no masks, labels or calibration frames."""
+    """Those that are no tables, and by their names no masks, labels or calibration frames.
+
+    If all of them have such names, the names mean something else.
+    """
     found = []
 
     def note(name: str, node: Any) -> None:
         if _is_numeric(node) and 2 <= node.ndim <= 5:
             wide = sorted(node.shape)[-2] >= _LEAST_EDGE or _labelled(node)
-            found.extend([node] if wide and is_science(name) else [])
+            found.extend([node] if wide else [])
 
     file.visititems(note)
-    return found
+    by_name = [data for data in found if _may_be_an_image(data.name.rpartition("/")[2])]
+    return [data for data in by_name if _may_be_an_image(data.name)] or by_name or found
+
+
+def _may_be_an_image(name: str) -> bool:
+    return is_science(name) and not _AUXILIARY.search(name)
 
 
 def _labelled(data: Any) -> str:
