@@ -192,7 +192,8 @@ def _to_stack(folder: Path, out: Path) -> list[Path]:
     """The folder's files, less the results of earlier runs."""
     if not _is_image(out):
         raise ValueError(f"--stack makes one image, so --out must name a file, as {out}.ome.tif")
-    return [file for file in files_in(folder) if not is_remembered(file)] or files_in(folder)
+    files = files_in(folder)
+    return [file for file in files if not is_remembered(file)] or files
 
 
 def _overlaps(device: torch.device) -> bool:

@@ -115,9 +115,8 @@ def train(
     reason, spent, every = "max_steps", 0.0, max(_FEWEST_STEPS, steps // _VALIDATIONS)
     with run.bar(progress, desc="training", total=steps, initial=len(losses)) as bar:
         for step in range(len(losses) + 1, steps + 1):
-            rate = min(1, max(step / _WARM_UP, spent / _LONGEST_WARM_UP)) * (
-                1 - max((step - 1) / steps, spent)
-            )
+            warm = min(1, max(step / _WARM_UP, spent / _LONGEST_WARM_UP))
+            rate = warm * (1 - max((step - 1) / steps, spent))
             for group in optimizer.param_groups:
                 group["lr"] = run.settings["lr"] * rate
             with torch.enable_grad(), locally():

@@ -305,6 +305,7 @@ def _module(denoiser: Any) -> nn.Module:
 def start_for(normal: Normal, init: Array | None = None) -> Tensor:
     """A smooth fit to the data, or `init` as a batch."""
     if init is None:
+        # `torch.compile` cannot call the field's default factory.
         return LeastSquares(normal, normal.right, pace=Pace()).smooth_fit(_START_STEPS)
     if (init := as_float(init)).shape != normal.image.shape:
         wanted = tuple(normal.image.shape)

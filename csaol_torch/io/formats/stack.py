@@ -49,9 +49,10 @@ def in_order(files: Sequence[Path], axis: str) -> list[Path]:
 def header_of(folder: Path, images: Sequence[Any], axis: str) -> ImageInfo:
     """For `Image`s in their order, which must be alike."""
     first, info = images[0], images[0].info
+    usual = _traits(first)
     for image in images[1:]:
         for name, own in _traits(image).items():
-            if own != (wanted := _traits(first)[name]):
+            if own != (wanted := usual[name]):
                 files = image.info.path.name, info.path.name
                 raise ValueError(f"{files[0]} has the {name} {own}, but {files[1]} has {wanted}")
     if dict(zip(first.axes, first.shape, strict=True)).get(axis, 1) > 1:

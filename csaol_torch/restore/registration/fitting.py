@@ -91,17 +91,21 @@ def _aligned(frames: Tensor, shifts: Tensor, displacements: Tensor | None) -> Al
 def _equations(aligned: Aligned, grid: Sequence[int], details: Details) -> _Equations:
     (frames, inside), mean = aligned, aligned.mean()
     dims, count = len(grid), len(frames)
-    pool = adaptively_pooled
     slopes = torch.stack([_slope(mean, axis) for axis in range(1, dims + 1)])
     differences = (frames - mean) * inside
     # A cell counts for less if its frames differ by more than their noise.
-    scatter = pool(differences.square().sum((0, 1))[None], grid).flatten() / max(1, count - 1)
+    scatter = adaptively_pooled(differences.square().sum((0, 1))[None], grid).flatten() / max(
+        1, count - 1
+    )
     power = scatter.clamp(min=details.noise + 1e-30) * details.grain / len(mean)
     weights = (mean[0].numel() / math.prod(grid) / power).cpu().double()
 
     products = (slopes[:, None] * slopes).sum(2) * inside.mean(0)
-    normal = pool(products, grid).flatten(2).cpu().double() * weights
-    right = pool((differences[:, None] * slopes).sum(2), grid).flatten(2).cpu().double() * weights
+    normal = adaptively_pooled(products, grid).flatten(2).cpu().double() * weights
+    right = (
+        adaptively_pooled((differences[:, None] * slopes).sum(2), grid).flatten(2).cpu().double()
+        * weights
+    )
     return _Equations(normal.permute(2, 0, 1), -right.transpose(1, 2), float(scatter.mean()))
 
 

@@ -82,13 +82,14 @@ def _labelled(data: Any) -> str:
 
 
 def _of_dataset(data: Any) -> dict[str, Any]:
-    axes = _labelled(data) or guessed_axes(data.shape, data.dtype)[1]
+    labelled = _labelled(data)
+    axes = labelled or guessed_axes(data.shape, data.dtype)[1]
     sizes = np.ravel(data.attrs.get(VOXEL_SIZE, []))[::-1]
     steps = {axis: (size, "µm") for axis, size in zip("XYZ", sizes, strict=False)}
     steps["T"] = data.attrs.get(TIME_STEP, 0), "s"
     names = [n.decode() if isinstance(n, bytes) else n for n in data.attrs.get(NAMES, [])]
     metadata = {"channel_names": names} if names else {}
-    return {"axes": axes, "steps": steps, "metadata": metadata, "guessed": not _labelled(data)}
+    return {"axes": axes, "steps": steps, "metadata": metadata, "guessed": not labelled}
 
 
 def _read(path: Path, name: str, region: Region) -> np.ndarray:
