@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..nn.swamped import locally
 from .validation import Metric, Score
 
 
@@ -29,7 +30,8 @@ class Best:
         self.weights: list[Tensor] = []
 
     def consider(self, step: int) -> float | None:
-        merit, decibels = self.score()
+        with locally():
+            merit, decibels = self.score()
         if decibels is not None:
             self.scores += [(step, decibels)] * (step > 0)
             if self.on_score:

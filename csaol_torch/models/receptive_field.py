@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core import cosines, multilinear
+from ..nn.swamped import locally
 from .frames import FrameDenoiser
 from .protocol import first_weight, traits_of
 
@@ -46,7 +47,8 @@ def measured_receptive_field(model: Any, spectrum: Tensor | None = None) -> int:
     known = _known.setdefault(model, {})
     if key not in known:
         extras = {} if spectrum is None else {"spectrum": spectrum.to(weight)}
-        found = max(_along(model, axis, weight, extras) for axis in range(2, 2 + dims))
+        with locally():
+            found = max(_along(model, axis, weight, extras) for axis in range(2, 2 + dims))
         known[key] = min(radius, math.ceil(found * traits.reach_margin))
     return known[key]
 
